@@ -1,0 +1,30 @@
+from .errors import InputError as InputError
+from .errors import InvalidProof as InvalidProof
+from .networks import ELU as ELU
+from .networks import GRU as GRU
+from .networks import LSTM as LSTM
+from .networks import NARMA as NARMA
+from .networks import NARX as NARX
+from .networks import Activation as Activation
+from .networks import CentredLogistic as CentredLogistic
+from .networks import Dense as Dense
+from .networks import Elman as Elman
+from .networks import HardSigmoid as HardSigmoid
+from .networks import HardTanh as HardTanh
+from .networks import LeakyReLU as LeakyReLU
+from .networks import Linear as Linear
+from .networks import Link as Link
+from .networks import Logistic as Logistic
+from .networks import Lure as Lure
+from .networks import Network as Network
+from .networks import Pipelined as Pipelined
+from .networks import RateRNN as RateRNN
+from .networks import Readout as Readout
+from .networks import ReLU as ReLU
+from .networks import Softplus as Softplus
+from .networks import Softsign as Softsign
+from .networks import Stack as Stack
+from .networks import Tanh as Tanh
+from .networks import WilliamsZipser as WilliamsZipser
+
+__version__: str

@@ -1,0 +1,1 @@
+"""What a network does: fixed points, warm-up, exponents and sweeps."""

@@ -1,0 +1,1 @@
+"""Files and live objects to networks, and back."""

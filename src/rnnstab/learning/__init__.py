@@ -1,0 +1,1 @@
+"""Predictors, mending and constrained training."""

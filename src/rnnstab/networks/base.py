@@ -1,0 +1,201 @@
+"""What every network is and can do."""
+
+from __future__ import annotations
+
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rnnstab import storage
+from rnnstab.errors import InputError
+from rnnstab.intervals import Array, Interval
+from rnnstab.networks import arrays, differentials, evaluation, running
+from rnnstab.networks.program import INPUT, STATE, Builder, Program, Value
+from rnnstab.networks.readout import Readout
+
+FORMAT_KIND, FORMAT_VERSION = "network", 1
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Network(ABC):
+    """An immutable float64 recurrent network.
+
+    Every kind takes these keywords: `reset_state`, where runs start (zero by default); `readout`,
+    from the hidden output to the model's output; `sample_rate`, in steps a second; and `notes`,
+    sentences on what was read from a file and what was left out.
+    """
+
+    _: KW_ONLY
+    reset_state: Any = None
+    readout: Readout | None = None
+    sample_rate: float | None = None
+    notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        self._check_weights()
+        if self.state_size > arrays.MAX_STATES:
+            raise InputError(f"{self.state_size} states is past the limit of {arrays.MAX_STATES:,}.")
+        start = arrays.vector(self.reset_state, "reset_state", self.state_size)
+        arrays.settle(self, reset_state=start)
+        notes = [self.notes] if isinstance(self.notes, str) else self.notes
+        arrays.settle(self, notes=tuple(map(str, notes)))
+        if self.readout is not None:
+            if not isinstance(self.readout, Readout):
+                raise InputError("readout must be a Readout, such as Readout(Dense(W, b)).")
+            self.readout.check_fit(self.hidden_size, self.input_size)
+        if self.sample_rate is not None:
+            arrays.settle(self, sample_rate=arrays.number(self.sample_rate, "sample_rate"))
+            if self.sample_rate <= 0:
+                raise InputError(f"sample_rate must be positive, not {self.sample_rate}.")
+
+    @abstractmethod
+    def _check_weights(self) -> None:
+        """Replace the subclass's fields with checked, read-only values."""
+
+    @abstractmethod
+    def equations(self, ops: Builder, x: Value, u: Value) -> list[Value]:
+        """The parts of the next state. The first begins with the hidden output."""
+
+    @property
+    @abstractmethod
+    def state_size(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def input_size(self) -> int: ...
+
+    @property
+    def hidden_size(self) -> int:
+        """How many entries of the state are passed on to a readout or to the next layer."""
+        return self.state_size
+
+    @property
+    def output_size(self) -> int:
+        return self.hidden_size if self.readout is None else self.readout.size
+
+    @property
+    def has_readout(self) -> bool:
+        return self.readout is not None
+
+    @property
+    def layers(self) -> tuple[Network, ...]:
+        """The layers of a stack; any other network is its own only layer."""
+        return (self,)
+
+    @property
+    def domain(self) -> Interval:
+        """The starts that a verdict covers. No run leaves this box."""
+        return Interval.everything(self.state_size)
+
+    def output_equations(self, ops: Builder, x: Value, u: Value) -> Value:
+        """The output, from (the start of) the state that the input `u` has just led to."""
+        hidden = x[: self.hidden_size]
+        return hidden if self.readout is None else self.readout.equations(ops, hidden, u)
+
+    def _trace(self, equations: Callable[[Builder, Value, Value], list[Value]]) -> Program:
+        ops = Builder()
+        outputs = equations(ops, Value(STATE, 0, self.state_size), Value(INPUT, 0, self.input_size))
+        present = tuple(output for output in outputs if len(output))
+        return Program(self.state_size, self.input_size, tuple(ops.operations), present)
+
+    @cached_property
+    def program(self) -> Program:
+        return self._trace(self.equations)
+
+    @cached_property
+    def output_program(self) -> Program:
+        return self._trace(lambda ops, x, u: [self.output_equations(ops, x, u)])
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the kind and the weights, which ties a proof to this network."""
+        return storage.digest(self._dynamics())
+
+    def _dynamics(self) -> object:
+        shared = {field.name for field in dataclasses.fields(Network)}
+        names = [field.name for field in dataclasses.fields(self) if field.name not in shared]
+        return [type(self).__name__, *(getattr(self, name) for name in names)]
+
+    def step(self, x: ArrayLike, u: ArrayLike | None = None) -> Array:
+        """The next state. Batch axes come first and broadcast; `u=None` is a zero input."""
+        return evaluation.step(self.program, *self._arguments(x, u))
+
+    def jacobian(self, x: ArrayLike, u: ArrayLike | None = None) -> Array:
+        """The derivative of `step` in the state: entry [i, j] carries state j to state i."""
+        return differentials.jacobian(self.program, *self._arguments(x, u))
+
+    def output(self, x: ArrayLike, u: ArrayLike | None = None) -> Array:
+        """The readout's output, or the hidden output, at the state `x` that `u` has led to."""
+        return evaluation.step(self.output_program, *self._arguments(x, u))
+
+    def run(self, inputs: ArrayLike, x0: ArrayLike | None = None) -> Array:
+        """The T states that follow `x0` under inputs of shape (T, input_size).
+
+        A network with no inputs also takes the number of steps. Batch axes go after T.
+        """
+        samples = self.as_signal(inputs)
+        start = self.as_states(self.reset_state if x0 is None else x0, "x0")
+        return running.run(self.program, _broadcast(start, samples.shape[1:-1]), samples)
+
+    def as_signal(self, inputs: ArrayLike) -> Array:
+        """Check a sequence of inputs, and give it the shape (T, ..., input_size)."""
+        if isinstance(inputs, int | np.integer) and inputs >= 0 and not self.input_size:
+            return np.zeros((int(inputs), 0))
+        samples = arrays.numbers(inputs, "The input signal")
+        if samples.ndim == 1 and self.input_size == 1:
+            samples = samples[:, None]
+        if samples.ndim < 2 or samples.shape[-1] != self.input_size:
+            raise InputError(
+                f"The input signal must have shape (steps, {self.input_size}), not {samples.shape}."
+            )
+        return samples
+
+    def as_states(self, x: ArrayLike, name: str = "The state") -> Array:
+        """Check states along the last axis."""
+        return _last_axis(arrays.numbers(x, name), self.state_size, name)
+
+    def as_inputs(self, u: ArrayLike | None) -> Array:
+        """Check inputs along the last axis. None is zero, and a scalar goes to every channel."""
+        return _last_axis(
+            arrays.numbers(0.0 if u is None else u, "The input"), self.input_size, "The input"
+        )
+
+    def _arguments(self, x: ArrayLike, u: ArrayLike | None) -> tuple[Array, Array]:
+        inputs = self.as_inputs(u)
+        return _broadcast(self.as_states(x), inputs.shape[:-1]), inputs
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some of the constructor's arguments changed."""
+        return dataclasses.replace(self, **changes)
+
+    def save(self, path: storage.PathLike) -> None:
+        """Write a versioned `.npz`, which `rnnstab.load` opens."""
+        storage.write(path, FORMAT_KIND, FORMAT_VERSION, self)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(states={self.state_size}, inputs={self.input_size})"
+
+
+def _last_axis(array: Array, size: int, name: str) -> Array:
+    if array.ndim == 0:
+        return np.full(size, array)
+    if array.shape[-1] != size:
+        raise InputError(f"{name} has {array.shape[-1]} values, but the network takes {size}.")
+    return array
+
+
+def _broadcast(x: Array, batch: tuple[int, ...]) -> Array:
+    if not batch or batch == x.shape[:-1]:
+        return x
+    try:
+        return np.broadcast_to(x, (*np.broadcast_shapes(x.shape[:-1], batch), x.shape[-1]))
+    except ValueError:
+        raise InputError(
+            f"The batch axes of the states, {x.shape[:-1]}, and inputs, {batch}, do not broadcast."
+        ) from None

@@ -1,0 +1,119 @@
+"""The basic nondecreasing curves that activations are made of.
+
+Each has a value and a derivative in floats, and an enclosure of both. At a kink the enclosure of
+the derivative holds the slopes on both sides. `p` is the curve's parameter, if it has one.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from rnnstab.intervals import Array, Interval, elementary
+
+
+@dataclass(frozen=True)
+class Curve:
+    value: Callable[[Array, float], Array]
+    derivative: Callable[[Array, Array, float], Array]  # from the argument and the value
+    enclose: Callable[[Interval, float], Interval]
+    enclose_derivative: Callable[[Interval, float], Interval]
+
+
+def _logistic(v: Array, _: float) -> Array:
+    # Stay clear of overflow in single precision too; the value there is below its smallest number.
+    limit = 80.0 if v.dtype == np.float32 else 700.0
+    result: Array = 1.0 / (1.0 + np.exp(np.minimum(-v, limit)))
+    return result
+
+
+def _clipped(v: Interval, low: float, high: float) -> Interval:
+    return Interval(np.clip(v.low, low, high), np.clip(v.high, low, high))
+
+
+def _clip_slopes(v: Interval, low: float, high: float) -> Interval:
+    inside = (low < v.low) & (v.high < high)
+    touching = (low <= v.high) & (v.low <= high)
+    return Interval(inside * 1.0, touching * 1.0)
+
+
+def _clip(limits: Callable[[float], tuple[float, float]]) -> Curve:
+    return Curve(
+        lambda v, p: np.minimum(np.maximum(v, limits(p)[0]), limits(p)[1]),
+        lambda v, y, p: ((limits(p)[0] < v) & (v < limits(p)[1])).astype(v.dtype),
+        lambda v, p: _clipped(v, *limits(p)),
+        lambda v, p: _clip_slopes(v, *limits(p)),
+    )
+
+
+def _joined_at_zero(v: Interval, left: Interval) -> Interval:
+    """Enclose the curve that is `left` below zero and the identity above."""
+    return Interval(np.where(v.low < 0, left.low, v.low), np.where(v.high < 0, left.high, v.high))
+
+
+def _slopes_joined_at_zero(v: Interval, left: Interval) -> Interval:
+    right = Interval.of(1.0)
+    return right.where(v.low > 0, left.where(v.high < 0, left.hull(right)))
+
+
+def _enclose_ramp(v: Interval, p: float) -> Interval:
+    return _joined_at_zero(v, v * p) if p else _clipped(v, 0.0, np.inf)
+
+
+def _enclose_softsign(v: Interval, _: float) -> Interval:
+    ends = np.clip(np.array([v.low, v.high]), -1e300, 1e300)
+    values = Interval.of(ends) / (Interval.of(np.abs(ends)) + 1.0)
+    return _clipped(Interval(values.low[0], values.high[1]), -1.0, 1.0)
+
+
+def _softsign_slopes(v: Interval, _: float) -> Interval:
+    root = Interval.of(1.0) / (Interval(v.mignitude, v.magnitude) + 1.0)
+    return _clipped(root * root, 0.0, 1.0)
+
+
+CURVES = {
+    "identity": Curve(
+        lambda v, _: v,
+        lambda v, y, _: np.ones_like(v),
+        lambda v, _: v,
+        lambda v, _: Interval.of(np.ones_like(v.low)),
+    ),
+    "tanh": Curve(
+        lambda v, _: np.tanh(v),
+        lambda v, y, _: 1.0 - y * y,
+        lambda v, _: elementary.tanh(v),
+        lambda v, _: elementary.tanh_slope(v),
+    ),
+    "logistic": Curve(
+        _logistic,
+        lambda v, y, _: y * (1.0 - y),
+        lambda v, _: elementary.logistic(v),
+        lambda v, _: elementary.logistic_slope(v),
+    ),
+    "ramp": Curve(  # slope p below zero, 1 above
+        lambda v, p: np.where(v > 0, v, p * v) if p else np.maximum(v, 0.0),
+        lambda v, y, p: np.where(v > 0, np.ones_like(v), p),
+        _enclose_ramp,
+        lambda v, p: _slopes_joined_at_zero(v, Interval.of(p)),
+    ),
+    "unit_clip": _clip(lambda _: (0.0, 1.0)),
+    "clip": _clip(lambda p: (-p, p)),
+    "elu": Curve(
+        lambda v, p: np.where(v > 0, v, p * np.expm1(np.minimum(v, 0.0))),
+        lambda v, y, p: np.where(v > 0, 1.0, y + p),
+        lambda v, p: _joined_at_zero(v, elementary.expm1_of_negative(v) * p),
+        lambda v, p: _slopes_joined_at_zero(v, elementary.exp_of_negative(v) * p),
+    ),
+    "softsign": Curve(
+        lambda v, _: v / (1.0 + np.abs(v)),
+        lambda v, y, _: (1.0 / (1.0 + np.abs(v))) ** 2,
+        _enclose_softsign,
+        _softsign_slopes,
+    ),
+    "softplus": Curve(
+        lambda v, _: np.logaddexp(v, 0.0),
+        lambda v, y, p: _logistic(v, p),
+        lambda v, _: elementary.softplus(v),
+        lambda v, _: elementary.logistic(v),
+    ),
+}

@@ -1,0 +1,88 @@
+"""Recurrent layers in a chain."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rnnstab.errors import InputError
+from rnnstab.intervals import Interval
+from rnnstab.networks import arrays
+from rnnstab.networks.base import Network
+from rnnstab.networks.program import Builder, Value
+
+MAX_LAYERS = 256
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Stack(Network):
+    """Each layer takes the new output of the one before, through that one's readout if it has one.
+
+    The state runs layer by layer.
+    """
+
+    layers: Any = ()
+
+    def _check_weights(self) -> None:
+        given = self.layers if isinstance(self.layers, list | tuple) else ()
+        if not given or not all(isinstance(layer, Network) for layer in given):
+            raise InputError("A Stack needs a list of one or more networks.")
+        if any(isinstance(layer, Stack) and layer.readout for layer in given):
+            raise InputError("A Stack inside a Stack must keep its readout on its last layer.")
+        layers = tuple(inner for layer in given for inner in layer.layers)
+        if len(layers) > MAX_LAYERS:
+            raise InputError(f"{len(layers)} layers is past the limit of {MAX_LAYERS}.")
+        for number, (before, after) in enumerate(zip(layers, layers[1:], strict=False), 1):
+            if before.output_size != after.input_size:
+                raise InputError(
+                    f"Layer {number} puts out {before.output_size} values, "
+                    f"but layer {number + 1} takes {after.input_size}."
+                )
+        if self.reset_state is None:
+            arrays.settle(self, reset_state=np.concatenate([net.reset_state for net in given]))
+        arrays.settle(self, layers=layers)
+
+    @property
+    def state_size(self) -> int:
+        return sum(layer.state_size for layer in self.layers)
+
+    @property
+    def input_size(self) -> int:
+        return int(self.layers[0].input_size)
+
+    @property
+    def hidden_size(self) -> int:
+        return int(self.layers[-1].output_size)
+
+    @property
+    def has_readout(self) -> bool:
+        return self.readout is not None or self.layers[-1].has_readout
+
+    @property
+    def domain(self) -> Interval:
+        return Interval.concatenate([layer.domain for layer in self.layers])
+
+    @property
+    def spans(self) -> list[slice]:
+        """Where each layer's state lies in the whole."""
+        ends = np.cumsum([0, *(layer.state_size for layer in self.layers)]).tolist()
+        return [slice(start, stop) for start, stop in zip(ends, ends[1:], strict=False)]
+
+    def _dynamics(self) -> object:
+        links = [layer.readout for layer in self.layers[:-1]]
+        return ["Stack", [layer.fingerprint for layer in self.layers], links]
+
+    def equations(self, ops: Builder, x: Value, u: Value) -> list[Value]:
+        state: list[Value] = []
+        for layer, span in zip(self.layers, self.spans, strict=True):
+            parts = layer.equations(ops, x[span], u)
+            state += parts
+            if span.stop < len(x):
+                u = layer.output_equations(ops, parts[0], u)
+        return state
+
+    def output_equations(self, ops: Builder, x: Value, u: Value) -> Value:
+        y = u
+        for layer, span in zip(self.layers, self.spans, strict=True):
+            y = layer.output_equations(ops, x[span], y)
+        return y if self.readout is None else self.readout.equations(ops, y, u)

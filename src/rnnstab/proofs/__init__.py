@@ -1,0 +1,1 @@
+"""Certificates, witnesses and their verifier: the trusted part."""

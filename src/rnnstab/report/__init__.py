@@ -1,0 +1,1 @@
+"""The whole check of a network, and its text, plots and pages."""

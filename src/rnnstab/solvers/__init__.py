@@ -1,0 +1,1 @@
+"""Plain numerics, which know nothing of networks."""

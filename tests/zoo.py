@@ -1,0 +1,66 @@
+"""Seeded networks of every kind, for tests that must hold for all of them."""
+
+import numpy as np
+import scipy.sparse
+
+import rnnstab as rs
+
+
+def _kinds(rng, n, m, scale):
+    def recurrent(*shape):
+        return scale * rng.standard_normal(shape) / np.sqrt(shape[-1])
+
+    def free(*shape):
+        return 0.5 * rng.standard_normal(shape)
+
+    def plain(cls, blocks=1, inputs=m, columns=n, **options):
+        rows = blocks * n
+        return cls(recurrent(rows, columns), free(rows, inputs), free(rows), **options)
+
+    def sparse():
+        W = scipy.sparse.csr_array(recurrent(n, n) * (rng.random((n, n)) < 0.5))
+        return rs.Elman(W, free(n, m), free(n), leak=rng.uniform(0.2, 1, n))
+
+    def narx():
+        links = [rs.Link(1, 0, d, free(n, m)) for d in (0, 2)]
+        links += [rs.Link(1, 2, d, recurrent(n, 2)) for d in (1, 2)]
+        links += [rs.Link(1, 1, 1, recurrent(n, n) / 2), rs.Link(2, 1, 0, free(2, n) / n)]
+        return rs.NARX(links, [free(n), free(2)])
+
+    def stack():
+        link = rs.Readout(rs.Dense(free(2, n), free(2), "tanh"), skip=free(2, m))
+        first = plain(rs.GRU, 3, readout=link)
+        return rs.Stack([first, plain(rs.LSTM, 4, inputs=2), plain(rs.Elman, inputs=n)])
+
+    hard = rs.HardSigmoid(0.2)
+    return {
+        "elman": lambda: plain(rs.Elman),
+        "leaky": lambda: plain(rs.Elman, leak=0.3, activation=rs.Logistic(rng.uniform(2, 5, n))),
+        "sparse": sparse,
+        "relu": lambda: plain(rs.Elman, activation="relu"),
+        "rate": lambda: plain(rs.RateRNN, leak=0.2),
+        "rate_softplus": lambda: plain(rs.RateRNN, activation="softplus"),
+        "lure": lambda: rs.Lure(
+            0.3 * free(n, n) / np.sqrt(n), free(n, 2), recurrent(2, n), free(2), free(2, m), "elu"
+        ),
+        "narma": lambda: rs.NARMA(4 * recurrent(n), free(3), 0.1),
+        "williams_zipser": lambda: rs.WilliamsZipser(3 * recurrent(2, n, n), free(n, m), free(n)),
+        "pipelined": lambda: rs.Pipelined(np.hstack([free(n, 3), recurrent(n, n)]), 3, "tanh"),
+        "narx": narx,
+        "gru": lambda: plain(rs.GRU, 3, candidate_bias=free(n)),
+        "gru_before": lambda: plain(rs.GRU, 3, reset_after=False, gate_activation=hard),
+        "lstm": lambda: plain(rs.LSTM, 4),
+        "lstm_projected": lambda: plain(rs.LSTM, 4, columns=2, projection=free(2, n)),
+        "lstm_peepholes": lambda: plain(rs.LSTM, 4, peepholes=scale * free(3, n), clip=2.0),
+        "lstm_coupled": lambda: plain(rs.LSTM, 4, coupled=True, activation="softsign"),
+        "lstm_hard": lambda: plain(rs.LSTM, 4, gate_activation=hard),
+        "stack": stack,
+    }
+
+
+KINDS = list(_kinds(None, 1, 1, 1))
+
+
+def network(kind, seed=0, units=3, inputs=2, scale=1.0):
+    """`scale` multiplies the recurrent weights alone: the same seed gives the same directions."""
+    return _kinds(np.random.default_rng(seed), units, inputs, scale)[kind]()
