@@ -149,7 +149,9 @@ def _encode(value: Any, arrays: Arrays) -> Any:
     if isinstance(value, dict):
         return {"dict": {key: _encode(item, arrays) for key, item in value.items()}}
     if dataclasses.is_dataclass(value):
-        fields = {f.name: _encode(getattr(value, f.name), arrays) for f in dataclasses.fields(value)}
+        fields = {
+            f.name: _encode(getattr(value, f.name), arrays) for f in dataclasses.fields(value)
+        }
         return {"class": type(value).__name__, "fields": fields}
     parts = (value.data, value.indices.astype(np.int64), value.indptr.astype(np.int64))
     return {"csr": _encode(parts, arrays), "shape": [int(size) for size in value.shape]}

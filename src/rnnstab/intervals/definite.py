@@ -1,4 +1,4 @@
-"""Proofs that symmetric matrices are positive definite, at the cost of one Cholesky factorisation."""
+"""Proofs that symmetric matrices are positive definite, by one Cholesky factorisation."""
 
 import numpy as np
 

@@ -180,7 +180,8 @@ def join(parts: Sequence[Array]) -> Array:
     if len(batches) > 1:
         batch = np.broadcast_shapes(*batches)
         parts = [np.broadcast_to(part, (*batch, part.shape[-1])) for part in parts]
-    return np.concatenate(parts, axis=-1)
+    whole: Array = np.concatenate(parts, axis=-1)
+    return whole
 
 
 def blend(gate: Interval, a: Interval, b: Interval) -> Interval:

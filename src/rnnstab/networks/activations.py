@@ -63,7 +63,8 @@ class Activation(ABC):
 
     def __call__(self, v: ArrayLike) -> Array:
         shape = self.shape
-        return self._outer(CURVES[shape.curve].value(self._inner(_floats(v)), shape.parameter))
+        y: Array = self._outer(CURVES[shape.curve].value(self._inner(_floats(v)), shape.parameter))
+        return y
 
     def derivative(self, v: ArrayLike) -> Array:
         """The slope at `v`; at a kink, that of the flatter side of a ReLU or clip."""

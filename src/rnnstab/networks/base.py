@@ -40,7 +40,9 @@ class Network(ABC):
     def __post_init__(self) -> None:
         self._check_weights()
         if self.state_size > arrays.MAX_STATES:
-            raise InputError(f"{self.state_size} states is past the limit of {arrays.MAX_STATES:,}.")
+            raise InputError(
+                f"{self.state_size} states is past the limit of {arrays.MAX_STATES:,}."
+            )
         start = arrays.vector(self.reset_state, "reset_state", self.state_size)
         arrays.settle(self, reset_state=start)
         notes = [self.notes] if isinstance(self.notes, str) else self.notes

@@ -34,7 +34,7 @@ def _clipped(v: Interval, low: float, high: float) -> Interval:
 def _clip_slopes(v: Interval, low: float, high: float) -> Interval:
     inside = (low < v.low) & (v.high < high)
     touching = (low <= v.high) & (v.low <= high)
-    return Interval(inside * 1.0, touching * 1.0)
+    return Interval(inside.astype(np.float64), touching.astype(np.float64))
 
 
 def _clip(limits: Callable[[float], tuple[float, float]]) -> Curve:

@@ -119,7 +119,9 @@ class Pipelined(Network):
             )
         modules = arrays.number(self.modules, "modules")
         if not modules.is_integer() or not 1 <= modules <= MAX_MODULES:
-            raise InputError(f"modules must be a whole number, 1 to {MAX_MODULES}, not {modules:g}.")
+            raise InputError(
+                f"modules must be a whole number, 1 to {MAX_MODULES}, not {modules:g}."
+            )
         activation = as_activation(self.activation, len(W))
         arrays.settle(self, W=W, modules=int(modules), activation=activation)
 

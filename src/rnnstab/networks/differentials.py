@@ -70,7 +70,9 @@ def differentiate(
                     parts.append(algebra.scale(gap, dz))
                 parts.append(of(added))
         present = [part for part in parts if part is not None]
-        differentials.append(algebra.add(present) if len(present) > 1 else next(iter(present), None))
+        differentials.append(
+            algebra.add(present) if len(present) > 1 else next(iter(present), None)
+        )
     return [of(output) for output in program.outputs]
 
 
@@ -195,7 +197,7 @@ class Blocks(Algebra[list[Block]]):
         return (..., slice(top, top + block.rows), block.columns), entries
 
     def _batches(self, block: Block) -> list[tuple[int, ...]]:
-        gain = block.gain.low if isinstance(block.gain, Interval) else block.gain
+        gain: Any = block.gain.low if isinstance(block.gain, Interval) else block.gain
         return [np.shape(gain)[:-1], () if block.matrix is None else block.matrix.shape[:-2]]
 
     def _number(self, gain: Gain) -> Any:

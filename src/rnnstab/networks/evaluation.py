@@ -31,7 +31,7 @@ def step(program: Program, x: Array, u: Array) -> Array:
 
 
 def in_single_precision(program: Program) -> Program:
-    """A copy that keeps float32 arguments in float32, for searches that need only a rough answer."""
+    """A copy that keeps float32 arguments in float32, for searches that need little accuracy."""
 
     def lowered(operation: Operation) -> Operation:
         if not isinstance(operation, Affine):

@@ -110,9 +110,13 @@ class LSTM(Gated):
     def _check_weights(self) -> None:
         units = self._check_blocks(4)
         squash = self.activation if self.cell_activation is None else self.cell_activation
-        arrays.settle(self, cell_activation=as_activation(squash, units), coupled=bool(self.coupled))
+        arrays.settle(
+            self, cell_activation=as_activation(squash, units), coupled=bool(self.coupled)
+        )
         if self.projection is not None:
-            arrays.settle(self, projection=arrays.matrix(self.projection, "projection", None, units))
+            arrays.settle(
+                self, projection=arrays.matrix(self.projection, "projection", None, units)
+            )
         if self.peepholes is not None:
             peepholes = arrays.dense(arrays.matrix(self.peepholes, "peepholes", 3, units))
             arrays.settle(self, peepholes=peepholes)
@@ -137,6 +141,10 @@ class LSTM(Gated):
             return self._activate(ops, self.gate_activation, v)
 
         i, g = gate(v_i, 0, c), self._activate(ops, self.activation, v_g)
-        c = ops.blend(i, g, c) if self.coupled else ops.product(gate(v_f, 1, c), c, ops.product(i, g))
+        c = (
+            ops.blend(i, g, c)
+            if self.coupled
+            else ops.product(gate(v_f, 1, c), c, ops.product(i, g))
+        )
         h = ops.product(gate(v_o, 2, c), ops.activate(self.cell_activation, c))
         return [h if self.projection is None else ops.affine((self.projection, h)), c]

@@ -1,5 +1,6 @@
 """The feedforward layers between a recurrent block and a model's output."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,7 +36,7 @@ class Readout:
         layers = tuple(self.layers) if isinstance(self.layers, list | tuple) else (self.layers,)
         if not layers or not all(isinstance(layer, Dense) for layer in layers):
             raise InputError("A readout needs one or more Dense layers.")
-        for before, after in zip(layers, layers[1:], strict=False):
+        for before, after in itertools.pairwise(layers):
             arrays.matrix(after.W, "The readout's W", columns=len(before.b))
         activation = as_activation(self.activation, layers[0].W.shape[1])
         arrays.settle(self, layers=layers, activation=activation)

@@ -1,5 +1,6 @@
 """Recurrent layers in a chain."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,7 +33,7 @@ class Stack(Network):
         layers = tuple(inner for layer in given for inner in layer.layers)
         if len(layers) > MAX_LAYERS:
             raise InputError(f"{len(layers)} layers is past the limit of {MAX_LAYERS}.")
-        for number, (before, after) in enumerate(zip(layers, layers[1:], strict=False), 1):
+        for number, (before, after) in enumerate(itertools.pairwise(layers), 1):
             if before.output_size != after.input_size:
                 raise InputError(
                     f"Layer {number} puts out {before.output_size} values, "
@@ -66,7 +67,7 @@ class Stack(Network):
     def spans(self) -> list[slice]:
         """Where each layer's state lies in the whole."""
         ends = np.cumsum([0, *(layer.state_size for layer in self.layers)]).tolist()
-        return [slice(start, stop) for start, stop in zip(ends, ends[1:], strict=False)]
+        return [slice(start, stop) for start, stop in itertools.pairwise(ends)]
 
     def _dynamics(self) -> object:
         links = [layer.readout for layer in self.layers[:-1]]
