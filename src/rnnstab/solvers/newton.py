@@ -18,7 +18,7 @@ _HALVINGS = 12
 
 
 class Roots(NamedTuple):
-    """Where each start ended, the max norm of its residual there, and whether that is within tol."""
+    """Where each start ended, the max norm of its residual, and whether that is within tol."""
 
     points: Floats
     residuals: Floats
