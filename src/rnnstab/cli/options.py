@@ -1,0 +1,129 @@
+"""Options that several commands share, and their parsers."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rnnstab.errors import InputError
+
+if TYPE_CHECKING:
+    from rnnstab.proofs import Box
+
+Input = Annotated[
+    str | None,
+    typer.Option("--input", metavar="A,B", help="A constant input: one number for each channel."),
+]
+InputRange = Annotated[
+    str | None,
+    typer.Option(
+        "--input-range",
+        metavar="LOW:HIGH",
+        help="The range of the inputs: one for all channels, or one for each, as in -1:1,0:1. "
+        "An end may be inf.  [default: -1:1]",
+    ),
+]
+TimeLimit = Annotated[
+    float, typer.Option("--time-limit", metavar="SECONDS", help="The most time to spend.")
+]
+Seed = Annotated[int, typer.Option("--seed", metavar="N", min=0, help="Seed of random choices.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, one object a line.")]
+Jobs = Annotated[
+    int | None,
+    typer.Option("--jobs", metavar="N", min=1, help="Processes to use.  [default: every core]"),
+]
+Scheduler = Annotated[
+    str | None,
+    typer.Option("--scheduler", metavar="ADDRESS", help="Work on this Dask scheduler's cluster."),
+]
+
+
+def parse_numbers(text: str, option: str) -> list[float]:
+    """Numbers as people type them: `0,0.5`, `0; 0.5`, `0 0.5` or `[0, 0.5]`."""
+    return [parse_number(item, option) for item in _items(text, option)]
+
+
+def parse_number(text: str, option: str) -> float:
+    """One number, which may be infinite."""
+    try:
+        value = float(text.replace("−", "-").replace("∞", "inf"))
+    except ValueError:
+        value = math.nan
+    if math.isnan(value):
+        raise InputError(f"{option}: {text!r:.40} is not a number. Write numbers as in -0.5,1e-3.")
+    return value
+
+
+def parse_input(text: str | None, channels: int, option: str = "--input") -> list[float] | None:
+    """A constant input, with exactly one number for each of the network's `channels`."""
+    if text is None:
+        return None
+    values = parse_numbers(text, option)
+    if not all(map(math.isfinite, values)):
+        raise InputError(f"{option} must hold finite numbers.")
+    if not channels and not any(values):
+        return []
+    if len(values) != channels:
+        cure = "Give one for each, separated by commas" if channels else f"Leave out {option}"
+        raise InputError(f"{option} has {len(values)} of the network's {channels} inputs. {cure}.")
+    return values
+
+
+def parse_range(text: str | None, channels: int, option: str = "--input-range") -> Box:
+    """A box of inputs, [-1, 1] by default. In a list, a plain number holds its channel constant."""
+    import numpy as np
+
+    from rnnstab.proofs import Box
+
+    items = [item.split(":") for item in _items("-1:1" if text is None else text, option)]
+    # "-1,1" would otherwise be read as two constant channels.
+    if any(len(item) > 2 for item in items) or all(len(item) == 1 for item in items):
+        raise InputError(f"{option} takes LOW:HIGH, as in {option}=-1:1 or {option}=-1:1,0:1.")
+    ends = [[parse_number(item[side], option) for side in (0, -1)] for item in items]
+    for low, high in ends:
+        if low > high:
+            raise InputError(f"{option} {low:g}:{high:g} is reversed. Write {high:g}:{low:g}.")
+    if len(ends) not in (1, channels):
+        raise InputError(
+            f"{option} has {len(ends)} ranges, but the network takes {channels} input(s). "
+            "Give one range for all, or one for each."
+        )
+    lows, highs = np.broadcast_to(ends, (channels, 2)).T
+    return Box(low=lows, high=highs)
+
+
+def parse_box(input: str | None, input_range: str | None, channels: int) -> Box:
+    """The box that `--input` or `--input-range` gives. A constant input is a box of one point."""
+    from rnnstab.proofs import Box
+
+    if input is not None and input_range is not None:
+        raise InputError("Give --input or --input-range, not both.")
+    point = parse_input(input, channels)
+    return parse_range(input_range, channels) if point is None else Box(low=point, high=point)
+
+
+def check_destinations(outputs: Iterable[Path | None], sources: Iterable[Path | None] = ()) -> None:
+    """Before long work, refuse an output that has no folder, is given twice, or is an input."""
+    taken = {os.path.realpath(path) for path in sources if path is not None}
+    for path in filter(None, outputs):
+        real = os.path.realpath(path)
+        if real in taken:
+            raise InputError(f"Cannot write {path}: this command also uses it. Give another name.")
+        if os.path.isdir(real):
+            raise InputError(f"Cannot write {path}: it is a folder. Give a file name.")
+        if not os.path.isdir(os.path.dirname(real)):
+            raise InputError(f"Cannot write {path}: its folder does not exist.")
+        taken.add(real)
+
+
+def _items(text: str, option: str) -> list[str]:
+    if ";" in text and "," in text:
+        raise InputError(f"{option} mixes ';' and ','. Write decimals with a point, as in 0.5,1.")
+    closed_up = re.sub(r"\s*([:,;])\s*", r"\1", " ".join(text.strip("[]() \t\n").split()))
+    return re.split(r"[,; ]", closed_up.removesuffix(","))
