@@ -1,0 +1,140 @@
+"""The compiled run against NumPy, torch and mpmath."""
+
+import subprocess
+import sys
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import mpmath
+import numpy as np
+import pytest
+import scipy.sparse
+import zoo
+
+import rnnstab as rs
+from rnnstab.networks.activations import NAMES
+from rnnstab.networks.curves import CURVES
+from rnnstab.networks.running import run_compiled, run_in_numpy
+from rnnstab.networks.running.lowering import CURVE_CODES, lower
+
+
+def noise(*shape):
+    return np.random.default_rng(0).uniform(-1, 1, shape)
+
+
+def assert_runs_agree(net, x0, inputs):
+    compiled, plain = (run(net.program, x0, inputs) for run in (run_compiled, run_in_numpy))
+    assert compiled.shape == plain.shape
+    np.testing.assert_allclose(compiled, plain, rtol=1e-12, atol=1e-12)
+
+
+def compiled_activation(activation, values):
+    net = rs.Elman([[0.0]], [[1.0]], activation=activation)
+    return run_compiled(net.program, np.zeros(1), np.asarray(values)[:, None])[:, 0]
+
+
+@pytest.mark.parametrize("kind", zoo.KINDS)
+@pytest.mark.parametrize(("units", "inputs"), [(1, 1), (3, 2), (8, 0), (27, 9), (41, 1)])
+def test_every_kind_runs_as_in_numpy(kind, units, inputs):
+    net = zoo.network(kind, units=units, inputs=inputs, scale=0.6)
+    assert_runs_agree(net, noise(net.state_size), noise(40, net.input_size))
+
+
+@pytest.mark.parametrize("extra", [-1, 0, 1])
+def test_state_carries_over_chunks(extra):
+    net = zoo.network("stack", units=30, inputs=10, scale=0.6)
+    steps = 2 * lower(net.program).chunk + extra
+    assert_runs_agree(net, noise(net.state_size), noise(steps, 10))
+
+
+@pytest.mark.parametrize(
+    ("states", "inputs"), [((4,), ()), ((4,), (4,)), ((2, 3), (3,)), ((2, 3), (2, 1)), ((0,), ())]
+)
+def test_batch_axes_broadcast(states, inputs):
+    net = zoo.network("lstm", inputs=9)
+    assert_runs_agree(net, noise(*states, net.state_size), noise(7, *inputs, 9))
+
+
+def test_sparse_input_weights_and_empty_rows():
+    W = scipy.sparse.random_array((16, 16), density=0.05, random_state=0)
+    U = scipy.sparse.random_array((16, 12), density=0.2, random_state=1)
+    assert_runs_agree(rs.Elman(W, U), noise(16), noise(30, 12))
+
+
+def test_no_steps_give_no_states():
+    assert_runs_agree(zoo.network("gru"), np.zeros(3), np.zeros((0, 2)))
+
+
+def test_every_curve_has_an_instruction():
+    assert set(CURVE_CODES) == set(CURVES)
+
+
+@pytest.mark.parametrize(
+    "activation", [*NAMES.values(), rs.Tanh(0.7, 1.7), rs.ELU(0.3), rs.Linear(2.0, 1.0)]
+)
+def test_activations_match_numpy_from_tiny_to_huge(activation):
+    values = np.outer([-1, 1], [0, *np.geomspace(1e-200, 1e200, 401), *np.arange(0, 40, 0.1)])
+    expected = activation(values.ravel())
+    got = compiled_activation(activation, values.ravel())
+    slack = 2e-16 if isinstance(activation, rs.HardSigmoid | rs.Linear) else 1e-300
+    np.testing.assert_allclose(got, expected, rtol=2e-15, atol=slack)
+
+
+@pytest.mark.parametrize(
+    ("name", "exact"), [("tanh", mpmath.tanh), ("logistic", lambda v: 1 / (1 + mpmath.exp(-v)))]
+)
+def test_sigmoids_are_within_four_ulps(name, exact):
+    values = (noise(3, 700) * [[1e-3], [1], [30]]).ravel()
+    with mpmath.workdps(40):
+        for v, y in zip(values, compiled_activation(name, values), strict=True):
+            assert abs(exact(mpmath.mpf(v)) - y) <= 4 * np.spacing(abs(y))
+
+
+def test_overflow_goes_on_quietly_and_stays_in_its_unit():
+    net = rs.Elman(scipy.sparse.diags_array([3.0, 0.5]), b=1.0, activation="relu")
+    states = run_compiled(net.program, np.zeros(2), np.zeros((1000, 0)))
+    assert states[-1].tolist() == [np.inf, 2.0]
+
+
+@pytest.mark.parametrize("name", ["tanh", "logistic", "relu", "hard_tanh", "elu", "softplus"])
+def test_activations_do_not_hide_nan(name):
+    assert np.isnan(compiled_activation(name, [np.nan])).all()
+
+
+@pytest.mark.parametrize("kind", ["RNN", "GRU", "LSTM"])
+def test_agrees_with_torch(kind):
+    import torch
+
+    torch.manual_seed(0)
+    module = getattr(torch.nn, kind)(2, 40, num_layers=2).double()
+    net, inputs = rs.load(module), noise(500, 2)
+    states = run_compiled(net.program, net.reset_state, inputs)
+    expected = module(torch.from_numpy(inputs))[0].detach().numpy()
+    np.testing.assert_allclose(net.output(states, inputs), expected, rtol=0, atol=1e-12)
+
+
+def test_threads_share_a_network():
+    net, inputs = zoo.network("gru", units=16), noise(4, 20_000, 2)
+    expected = [run_compiled(net.program, net.reset_state, signal) for signal in inputs]
+    with ThreadPoolExecutor(4) as pool:
+        np.testing.assert_array_equal(list(pool.map(net.run, inputs)), expected)
+
+
+def test_a_long_run_needs_memory_only_for_its_output():
+    net, inputs = rs.NARMA([0.5, 0.2], [1.0]), noise(1_000_000)
+    net.run(inputs)
+    tracemalloc.start()
+    states = net.run(inputs)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < states.nbytes + 2**20
+
+
+def test_numba_is_loaded_only_once_runs_add_up():
+    script = (
+        "import sys, rnnstab as rs; net = rs.NARMA([0.5]); net.run(500)\n"
+        "assert 'numba' not in sys.modules\n"
+        "for _ in range(300): net.run(500)\n"
+        "assert 'numba' in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
