@@ -1,5 +1,7 @@
 from .errors import InputError as InputError
 from .errors import InvalidProof as InvalidProof
+from .formats import load as load
+from .formats import load_all as load_all
 from .networks import ELU as ELU
 from .networks import GRU as GRU
 from .networks import LSTM as LSTM

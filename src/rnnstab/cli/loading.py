@@ -1,0 +1,60 @@
+"""The options of every command that opens a model."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from rnnstab.cli.options import parse_numbers
+
+# The keywords of `rnnstab.load`, with the placeholder and help of each one's option.
+OPTIONS = {
+    "activation": ("NAME", "The activation, where the file does not record it: tanh, relu, ..."),
+    "leak": ("L", "The leak, dt/tau, of a plain RNN or of bare weights.  [default: 1]"),
+    "layer": ("NAME", "Open only this block of the file, or this layer of a stack."),
+    "gate_activation": ("NAME", "The gates' activation, for a Keras file of weights alone."),
+    "weights": ("ARRAY", "Bare arrays: the recurrent matrix, or a product such as 'm@n/512'."),
+    "input_weights": ("ARRAY", "Bare arrays: the input matrix."),
+    "bias": ("ARRAY", "Bare arrays: the bias."),
+    "form": ("elman|rate", "Bare arrays: φ(Wx + Uu + b) is elman, W φ(x) + Uu + b is rate."),
+    "transposed": (None, "Bare arrays: the model computes x @ W."),
+    "reset_state": ("ARRAY", "Bare arrays: the state that runs start from."),
+    "readout": ("NAME", "The output matrix, or a state dict's Linear layer after the block."),
+}
+
+
+def model_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Replace a command's parameter `loading` with the options, which reach it as a dict.
+
+    The dict holds the keywords that were given, for `load`, `load_all` or `write_back`.
+    """
+
+    @functools.wraps(command)
+    def with_options(**arguments: Any) -> None:
+        given = {name: arguments.pop(name) for name in OPTIONS}
+        loading = {name: value for name, value in given.items() if value not in (None, False)}
+        if "leak" in loading:
+            leaks = parse_numbers(loading["leak"], "--leak")
+            loading["leak"] = leaks[0] if len(leaks) == 1 else leaks
+        command(**arguments, loading=loading)
+
+    own = inspect.signature(command, eval_str=True).parameters.values()
+    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in own if p.name != "loading"]
+    for name, (placeholder, text) in OPTIONS.items():
+        option = typer.Option(f"--{name.replace('_', '-')}", metavar=placeholder, help=text)
+        kind, default = (str | None, None) if placeholder else (bool, False)
+        parameters.append(
+            inspect.Parameter(
+                name,
+                inspect.Parameter.KEYWORD_ONLY,
+                default=default,
+                annotation=Annotated[kind, option],
+            )
+        )
+    with_options.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    with_options.__annotations__ = {p.name: p.annotation for p in parameters}
+    return with_options

@@ -1,0 +1,128 @@
+"""The limits on files, and what every reader does with them."""
+
+import math
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rnnstab.errors import InputError
+from rnnstab.storage import MAX_BYTES, MAX_MEMBERS, PathLike
+
+Tensor: TypeAlias = NDArray[Any]
+
+MAX_TEXT_BYTES = 2**28
+MAX_ELEMENTS = 2**28
+MAX_DEPTH = 32
+ZIP_ALIGNMENT = 64
+PICKLE = (
+    "this is a pickle, which can run any code when it is opened. If you trust it, open it yourself "
+    "and pass the object to rnnstab.load, or save its weights with torch.save or numpy.savez."
+)
+
+
+@contextmanager
+def reading(path: PathLike) -> Iterator[None]:
+    """Turn whatever goes wrong with a file into one line that names it."""
+    try:
+        with np.errstate(all="ignore"):  # the networks refuse what is not finite
+            yield
+    except InputError as error:
+        message = one_line(str(error))
+        raise InputError(message if str(path) in message else f"{path}: {message}") from None
+    except (FileNotFoundError, PermissionError, NotADirectoryError) as error:
+        raise InputError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
+    except Exception as error:  # parsers raise every kind on a damaged file
+        detail = f"no entry {error}" if isinstance(error, KeyError) else str(error) or repr(error)
+        raise InputError(
+            f"{path} is cut off, damaged or malformed ({one_line(detail):.160}). "
+            "Copy or export it again."
+        ) from error
+
+
+def one_line(text: str) -> str:
+    """`text` with its control characters spelt out."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def listing(names: Iterable[object], most: int = 12) -> str:
+    shown = [f"{name!s:.120}" for name in names]
+    rest = f" and {len(shown) - most} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest
+
+
+def check_file(path: Path) -> None:
+    if path.is_dir():
+        raise InputError("this is a folder. Give a file in it.")
+    size = path.stat().st_size
+    if not path.is_file():
+        raise InputError("this is not a regular file. Save it to disk first.")
+    if not size:
+        raise InputError("the file is empty.")
+    check_bytes(size)
+
+
+def check_bytes(size: int, limit: int = MAX_BYTES) -> None:
+    if size > limit:
+        raise InputError(
+            f"{size / 2**20:,.0f} MiB is past the limit of {limit // 2**20:,} MiB. "
+            "Save the part that is needed to a file of its own."
+        )
+
+
+def check_shape(shape: Iterable[Any]) -> tuple[int, ...]:
+    """`shape`, if an array of it may be made."""
+    sizes = tuple(map(int, shape))
+    if min(sizes, default=0) < 0:
+        raise ValueError("an array has a negative size")
+    if len(sizes) > MAX_DEPTH or math.prod(max(size, 1) for size in sizes) > MAX_ELEMENTS:
+        raise InputError(f"an array of shape {sizes!s:.60} is past the limit of {MAX_ELEMENTS:,}.")
+    return sizes
+
+
+def read_buffer(path: Path) -> bytearray:
+    """The file's bytes, such that arrays on them can be written to."""
+    buffer = bytearray(path.stat().st_size)
+    with path.open("rb") as stream:
+        stream.readinto(buffer)
+    return buffer
+
+
+def read_text(path: Path) -> str:
+    check_bytes(path.stat().st_size, MAX_TEXT_BYTES)
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError("this is not UTF-8 text. If it is a table, save it as UTF-8.") from None
+
+
+def dtype_named(name: str) -> np.dtype[Any]:
+    if name.startswith(("bfloat", "float8")):
+        import ml_dtypes
+
+        return np.dtype(getattr(ml_dtypes, name))
+    return np.dtype(name).newbyteorder("<")
+
+
+def open_zip(path: Path) -> zipfile.ZipFile:
+    archive = zipfile.ZipFile(path)
+    if len(archive.infolist()) > MAX_MEMBERS:
+        raise InputError(f"the archive is past the limit of {MAX_MEMBERS:,} members.")
+    check_bytes(sum(member.file_size for member in archive.infolist()))
+    return archive
+
+
+def copy_zip(path: Path, replaced: Mapping[str, bytes | bytearray], stream: IO[bytes]) -> None:
+    """Copy an archive with some members replaced, each aligned as torch's `mmap=True` expects."""
+    with open_zip(path) as archive, zipfile.ZipFile(stream, "w") as copy:
+        for member in archive.infolist():
+            entry = zipfile.ZipInfo(member.filename, max(member.date_time, (1980, 1, 1, 0, 0, 0)))
+            entry.compress_type, entry.external_attr = member.compress_type, member.external_attr
+            padding = -(stream.tell() + 34 + len(member.filename.encode())) % ZIP_ALIGNMENT
+            entry.extra = b"FB" + padding.to_bytes(2, "little") + bytes(padding)
+            known = member.filename in replaced
+            copy.writestr(entry, replaced[member.filename] if known else archive.read(member))

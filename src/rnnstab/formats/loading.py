@@ -1,0 +1,182 @@
+"""Tell a model's format from its content, and hand it to that format's reader."""
+
+import importlib
+import os
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+
+from rnnstab.errors import InputError
+from rnnstab.formats import files
+from rnnstab.formats.blocks import Block, Model
+from rnnstab.formats.options import Keywords, Options
+from rnnstab.networks import Network
+
+HDF5 = b"\x89HDF\r\n\x1a\n"
+PICKLE_SUFFIXES = (".pkl", ".pickle", ".joblib")
+KNOWN_FORMATS = (
+    "It reads PyTorch, safetensors, ONNX, Keras, GuitarML, RTNeural, NAM and pyrenn models, and "
+    "matrices in .npz, .npy, .mat and CSV files."
+)
+# A live object is known by the package of one of its classes. Keras models are torch modules too.
+LIVE_READERS = {
+    "keras": "keras_live",
+    "tf_keras": "keras_live",
+    "torch": "torch_live",
+    "reservoirpy": "reservoir",
+}
+
+
+def load(source: Any, **options: Unpack[Keywords]) -> Network:
+    """Open a model file, a state dict, or a live torch, Keras or reservoirpy object.
+
+    The keywords give what the source does not hold:
+
+    activation, gate_activation, leak
+        As for the networks' constructors. One that contradicts the source is refused.
+    layer
+        The name of one block where there are several, or of one layer of a stack.
+    weights, input_weights, bias, reset_state, readout
+        The names of bare arrays, or products of them such as "m@n/512" or "w_in.T*scale".
+        For a state dict, `readout` names the Linear layer that follows the block.
+    form, transposed
+        For bare arrays: "elman" or "rate", and whether the model computes `x @ W`.
+
+    The network's `notes` say what was read and what was left out.
+    """
+    (network,) = _load(source, Options(**options), only_one=True).values()
+    return network
+
+
+def load_all(source: Any, **options: Unpack[Keywords]) -> dict[str, Network]:
+    """Every recurrent block of a model, by name. The keywords are those of `load`."""
+    return _load(source, Options(**options), only_one=False)
+
+
+def _load(source: Any, options: Options, *, only_one: bool) -> dict[str, Network]:
+    if not isinstance(source, str | os.PathLike):
+        return _networks(_open_live(source, options), options, only_one)
+    with files.reading(source):
+        return _networks(open_file(Path(source), options), options, only_one)
+
+
+def _networks(model: Model, options: Options, only_one: bool) -> dict[str, Network]:
+    blocks = [one_block(model, options)] if only_one else model.select(options.layer)
+    try:
+        networks = {block.name: block.read(model.origin) for block in blocks}
+    except InputError as error:
+        if len(blocks) == 1:
+            raise
+        names = files.listing(block.name for block in blocks)
+        raise InputError(f"{error} (--layer opens one block alone: {names}.)") from None
+    _refuse_contradictions(networks, options)
+    return networks
+
+
+def one_block(model: Model, options: Options) -> Block:
+    blocks = model.select(options.layer)
+    if len(blocks) > 1:
+        raise InputError(
+            f"there are {len(blocks)} separate recurrent blocks. Choose one with --layer (layer= "
+            f"in Python; load_all gives them all): {files.listing((b.name for b in blocks), 40)}."
+        )
+    return blocks[0]
+
+
+def _refuse_contradictions(networks: dict[str, Network], options: Options) -> None:
+    """An option that no layer has taken up must not pass as if it had been."""
+    layers = [layer for network in networks.values() for layer in network.layers]
+    for name, default in (("activation", None), ("gate_activation", None), ("leak", 1.0)):
+        given = getattr(options, name)
+        held = [getattr(layer, name, default) for layer in layers]
+        held += [value for layer in layers for value in getattr(layer, "activations", ())]
+        if given is not None and not any(_same(given, value) for value in held):
+            flag = name.replace("_", "-")
+            own = "it has none" if held[0] is None else f"its own is {held[0]!s:.60}"
+            raise InputError(f"--{flag} does not fit this model: {own}. Leave the option out.")
+
+
+def _same(given: Any, held: Any) -> bool:
+    sizes = {np.size(given), np.size(held)}
+    return len(sizes - {1}) < 2 and bool(np.all(np.ravel(given) == np.ravel(held)))
+
+
+def open_file(path: Path, options: Options) -> Model:
+    files.check_file(path)
+    return _read(_format(path), path, options)
+
+
+def _read(module: str, source: Any, options: Options) -> Model:
+    reader = importlib.import_module(f"rnnstab.formats.{module}")
+    model: Model = reader.read(source, options)
+    if not model.named_arrays:
+        bare = ("weights", "input_weights", "bias", "form", "transposed", "reset_state")
+        for name in (*bare, *(() if model.named_readout else ("readout",))):
+            if getattr(options, name):
+                raise InputError(
+                    f"--{name.replace('_', '-')} is for bare arrays named with --weights, but "
+                    "this model describes its own layers. Leave the option out."
+                )
+    return model
+
+
+def _open_live(source: Any, options: Options) -> Model:
+    if isinstance(source, Network):
+        return _read("numpy_files", source, options)
+    packages = {cls.__module__.partition(".")[0] for cls in type(source).__mro__}
+    for package, module in LIVE_READERS.items():
+        if package in packages:
+            return _read(module, source, options)
+    if hasattr(source, "items"):
+        return _read("torch_live", source, options)
+    raise InputError(
+        f"Cannot load a {type(source).__name__}. Give a path, a state dict, or a torch, Keras or "
+        "reservoirpy model; rnnstab.Elman(W) takes a matrix."
+    )
+
+
+def _format(path: Path) -> str:
+    """The module that reads `path`. Suffixes are too loosely used to go by."""
+    with path.open("rb") as stream:
+        head = stream.read(4096)
+    text = head.removeprefix(b"\xef\xbb\xbf").lstrip()
+    if head[8:9] == b"{" and head[4:8] == bytes(4):
+        return "safetensors_file"
+    if head.startswith(b"PK"):
+        return _zip_format(path)
+    if head.startswith(b"\x93NUMPY"):
+        return "numpy_files"
+    if head.startswith(b"MATLAB "):
+        return "matlab"
+    if head.startswith(HDF5):
+        return "keras_files"
+    if head.startswith(b"\x80"):
+        return "torch_file"
+    if head.startswith(b"\x08") or path.suffix.lower() == ".onnx" and b"\0" in head:
+        return "onnx_model"
+    if text.startswith((b"{", b"[")):
+        return "json_models"
+    if text.startswith(b"version https://git-lfs"):
+        raise InputError("this is a Git LFS pointer, not the model. Run `git lfs pull`.")
+    if text.lower().startswith((b"<!doctype html", b"<html")):
+        raise InputError("this is a web page, not the model. Download the raw file.")
+    if head[4:8] == b"TFL3":
+        raise InputError("TensorFlow Lite files are not read. Give the Keras or ONNX model.")
+    if head.startswith((b"(dp", b"(lp", b"ccopy_reg", b"cnumpy")) or path.suffix in PICKLE_SUFFIXES:
+        raise InputError(files.PICKLE)
+    if b"\0" not in head or head.startswith((b"\xff\xfe", b"\xfe\xff")):
+        return "text_models"
+    raise InputError(f"this is not a model format that rnnstab reads. {KNOWN_FORMATS}")
+
+
+def _zip_format(path: Path) -> str:
+    with files.open_zip(path) as archive:
+        names = archive.namelist()
+    if any(name.endswith("/data.pkl") for name in names):
+        return "torch_file"
+    if "config.json" in names:
+        return "keras_files"
+    if all(name.endswith(".npy") for name in names):
+        return "numpy_files"
+    raise InputError(f"this zip archive is not a model; unpack it first. {KNOWN_FORMATS}")

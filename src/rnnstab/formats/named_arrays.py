@@ -1,0 +1,19 @@
+"""A file of named arrays is a torch state dict if its names say so, and else bare matrices."""
+
+from collections.abc import Callable, Mapping
+from typing import IO, Any
+
+from rnnstab.formats import bare, state_dict
+from rnnstab.formats.blocks import Model
+from rnnstab.formats.options import Options
+
+
+def read(
+    origin: str,
+    tensors: Mapping[str, Any],
+    options: Options,
+    dump: Callable[[IO[bytes]], object] | None = None,
+) -> Model:
+    if options.weights is None and (blocks := state_dict.blocks(tensors, options)):
+        return Model(origin, blocks, dump, named_readout=True)
+    return Model(origin, [bare.block(tensors, options)], dump, named_arrays=True)

@@ -1,0 +1,127 @@
+"""Delimited text as people and spreadsheets save it."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from rnnstab.errors import InputError
+from rnnstab.formats import files
+from rnnstab.intervals import Array
+
+SEPARATORS = "\t;|,"
+GAPS = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "missing", "-", "--", "–", "?", "."}
+SPACES = " \xa0\u202f'’"
+GROUPED = {
+    ".": re.compile(rf"[+-]?[1-9]\d{{0,2}}([,{SPACES}]\d{{3}})+(\.\d*)?"),
+    ",": re.compile(rf"[+-]?[1-9]\d{{0,2}}([.{SPACES}]\d{{3}})+(,\d*)?"),
+}
+SAMPLE_LINES = 200
+
+
+class Table(NamedTuple):
+    """The rows that are not comments, and the line of each. An empty row is an empty list."""
+
+    rows: list[list[str]]
+    lines: list[int]
+    separator: str
+
+
+def read_table(path: Path) -> Table:
+    text = files.read_text(path).replace("−", "-")
+    declared = re.match(r'"?sep=(.)"?.*', text)
+    text = text[declared.end() :] if declared else text
+    separator = declared[1] if declared else _separator(text)
+    if separator == " ":
+        text = text.replace("\t", " ")
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=False)
+    rows, lines = [], []
+    for row in reader:
+        if row and row[0].startswith("#") and row[0].lower() not in GAPS:
+            continue
+        while row and not row[-1].strip():
+            row.pop()
+        rows.append(row)
+        lines.append(reader.line_num)
+    return Table(rows, lines, separator)
+
+
+def _separator(text: str) -> str:
+    """The first separator that the rows have. A comma goes last: it may be a decimal mark."""
+    head = [line.strip(" ") for line in text.split("\n", SAMPLE_LINES)[:SAMPLE_LINES]]
+    bare = [re.sub(r'"[^"]*"', "q", line) for line in head if line and not line.startswith("#")]
+    body = [line for line in bare if not re.search(r"[^\W\deEq]{2}", line)] or bare
+    counts = Counter(mark for line in body for mark in SEPARATORS if mark in line.rstrip("\t"))
+    for mark in SEPARATORS[:-1]:
+        if counts[mark] and counts[mark] >= min(counts[","], len(body) / 2):
+            return mark
+    spaced = [line for line in body if re.search(r"[\dq] +[-+.\dq]", line)]
+    if len(spaced) > len(body) / 2 and (not counts[","] or _decimal_commas(spaced)):
+        return " "
+    return ","
+
+
+def _decimal_commas(lines: list[str]) -> bool:
+    words = (word for line in lines for word in line.split())
+    return all(re.fullmatch(r"[-+]?\d+(,\d+)?([eE][-+]?\d+)?", word) for word in words)
+
+
+def is_gap(cell: str) -> bool:
+    return cell.strip().lower() in GAPS
+
+
+def _number(cell: str, decimal: str) -> float | None:
+    text = cell.strip()
+    if GROUPED[decimal].fullmatch(text):
+        text = re.sub(rf"[^\d+\-{decimal}]", "", text)
+    if "_" in text or (decimal == "," and "." in text):
+        return None
+    try:
+        return float(text.replace(decimal, "."))
+    except ValueError:
+        return None
+
+
+def is_number(cell: str) -> bool:
+    return not is_gap(cell) and any(_number(cell, mark) is not None for mark in ".,")
+
+
+def decimal_mark(rows: Sequence[Sequence[str]]) -> str | None:
+    """The mark that some cell shows beyond doubt. None if all could be read either way."""
+    if not any("," in cell for row in rows for cell in row):
+        return "."
+    for cell in (cell for row in rows for cell in row):
+        readable = [mark for mark in ".," if _number(cell, mark) is not None]
+        if len(readable) == 1:
+            return readable[0]
+    return None
+
+
+def numbers(cells: Sequence[str], lines: Sequence[int], decimal: str | None) -> Array:
+    """`cells` as floats, with NaN for gaps."""
+    if decimal == "." and "_" not in "".join(cells):
+        try:
+            return np.array(cells, dtype=np.float64)
+        except ValueError:
+            pass
+    values = np.full(len(cells), np.nan)
+    for index, cell in enumerate(cells):
+        if is_gap(cell):
+            continue
+        readings = {_number(cell, mark) for mark in decimal or ".,"}
+        if len(readings) > 1:
+            raise InputError(
+                f"line {lines[index]}: {cell!r:.40} could hold a decimal mark or a thousands "
+                "separator. Save numbers with a decimal point and no separators."
+            )
+        if None in readings:
+            raise InputError(
+                f"line {lines[index]}: {cell!r:.40} is not a number. Correct it or remove the row."
+            )
+        values[index] = readings.pop()
+    return values

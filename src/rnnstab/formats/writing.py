@@ -1,0 +1,106 @@
+"""Put new weights into a copy of the file that a network came from."""
+
+import dataclasses
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+
+from rnnstab.errors import InputError
+from rnnstab.formats import files
+from rnnstab.formats.cells import Cell
+from rnnstab.formats.loading import one_block, open_file
+from rnnstab.formats.options import Keywords, Options
+from rnnstab.networks import Network, arrays
+from rnnstab.storage import PathLike, atomic_write, digest
+
+WEIGHTS = ("W", "U", "b", "candidate_bias", "projection", "peepholes")
+LOOSEST_ROUNDING = 2.0**-6  # a few units in the last place of bfloat16
+INSTEAD = "Save the network as .npz instead."
+
+
+def write_back(
+    source: PathLike,
+    network: Network,
+    destination: PathLike,
+    *,
+    overwrite_source: bool = False,
+    **options: Unpack[Keywords],
+) -> Network:
+    """Copy the model file `source` to `destination`, with the weights of `network` in it.
+
+    `network` is `load(source, **options)` with other values in its recurrent layers. All else in
+    the file stays as it is. The result is the network as written: rounded to the file's precision
+    and read back. `destination` appears whole or not at all.
+    """
+    checked = Options(**options)
+    with files.reading(source):
+        same = os.path.exists(destination) and os.path.samefile(source, destination)
+        if same and not overwrite_source:
+            raise InputError("this would overwrite the source model. Give another file name.")
+        model = open_file(Path(source), checked)
+        block = one_block(model, checked)
+        if not model.origin:
+            network.save(destination)
+            return network
+        if model.dump is None:
+            raise InputError(f"weights cannot be written back to {model.origin}. {INSTEAD}")
+        _check_fit(block.read(model.origin), network)
+        for place in (block, *block.copies):
+            for layer, new in zip(place.layers, network.layers, strict=True):
+                cell = layer.open()
+                assert isinstance(cell, Cell)
+                cell.write(new)
+        with tempfile.TemporaryDirectory() as folder:
+            draft = Path(folder, Path(source).name)
+            with draft.open("wb+") as stream:
+                model.dump(stream)
+            written = one_block(open_file(draft, checked), checked).read(model.origin)
+            _check_written(written, network)
+            content = draft.read_bytes()
+    with atomic_write(destination) as stream:
+        stream.write(content)
+    return written
+
+
+def _pairs(old: Network, new: Network) -> Iterator[tuple[str, Any, Any]]:
+    """The fields that make up the dynamics of each layer, side by side."""
+    shared = {field.name for field in dataclasses.fields(Network)}
+    for first, second in zip(old.layers, new.layers, strict=True):
+        for field in dataclasses.fields(first):
+            if field.name not in shared:
+                yield field.name, getattr(first, field.name), getattr(second, field.name)
+
+
+def _check_fit(old: Network, new: Network) -> None:
+    if [type(layer) for layer in old.layers] != [type(layer) for layer in new.layers]:
+        raise InputError(f"it holds {old!r}, which cannot take the weights of {new!r}. {INSTEAD}")
+    for name, before, after in _pairs(old, new):
+        if name in WEIGHTS:
+            fits = getattr(before, "shape", None) == getattr(after, "shape", None)
+        else:
+            fits = np.array_equal(before, after)
+        if not fits:
+            raise InputError(f"the new network's {name} does not fit the file's. {INSTEAD}")
+    readouts = [[part.readout for part in (net, *net.layers[:-1])] for net in (old, new)]
+    if new.readout is None:
+        readouts[1][0] = old.readout
+    if digest(readouts[0]) != digest(readouts[1]):
+        raise InputError(
+            f"only recurrent layers are written back, but a readout changed. {INSTEAD}"
+        )
+
+
+def _check_written(written: Network, wanted: Network) -> None:
+    for name, stored, value in _pairs(written, wanted):
+        if name in WEIGHTS and value is not None:
+            stored, value = arrays.dense(stored), arrays.dense(value)
+            slack = LOOSEST_ROUNDING * max(np.abs(value).max(initial=0.0), 1.0)
+            if not np.allclose(stored, value, rtol=0.0, atol=slack):
+                raise InputError(
+                    f"the file cannot hold the new {name}: it shares those weights with another "
+                    f"layer, or stores them too coarsely. {INSTEAD}"
+                )
