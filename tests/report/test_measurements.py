@@ -1,0 +1,196 @@
+import math
+import tracemalloc
+
+import numpy as np
+import pytest
+import scipy.stats
+import zoo
+
+import rnnstab as rs
+from rnnstab.dynamics.basins import Basin, basin
+from rnnstab.dynamics.exponents import driven_drift, lyapunov_exponent, merging
+from rnnstab.dynamics.runs import Budget, playing
+from rnnstab.dynamics.settling import settle
+from rnnstab.dynamics.steering import find_trigger
+
+NO_INPUT = np.zeros(0)
+QUICK = Budget(0.2)
+
+
+def rng():
+    return np.random.default_rng(0)
+
+
+def exponent_of(net, data, skip=0):
+    return lyapunov_exponent(
+        net, net.reset_state[None], playing(data), len(data), skip=skip, budget=Budget(), rng=rng()
+    )
+
+
+def lstm_with_a_counting_cell():
+    """Cell 1 never forgets, and gains a little at each step."""
+    b = np.array([0, 0, 0, 0, 50, 0, 0.5, 0.01, 0.5, 0, 0, 0.0])
+    U = np.zeros((12, 1))
+    U[6] = 1.0
+    return rs.LSTM(np.zeros((12, 3)), U, b)
+
+
+@pytest.mark.parametrize("kind", zoo.KINDS)
+def test_warmup_is_the_last_step_outside_the_tolerance(kind):
+    net, u = zoo.network(kind, scale=0.6), np.array([0.3, -0.2])
+    u = u[: net.input_size]
+    states = np.vstack([net.reset_state, net.run(np.tile(u, (3000, 1)))])
+    outside = np.flatnonzero(np.abs(states - states[-1]).max(axis=1) > 1e-6)
+    found = settle(net, u, tol=1e-6, budget=QUICK)
+    assert found.warmup_steps == max(outside, default=-1) + 1
+    np.testing.assert_allclose(found.state, states[-1], atol=1e-11)
+
+
+def test_warmup_waits_for_a_transient_that_comes_back():
+    # A delay line passes a tiny value along, and its last tap amplifies it.
+    W = np.diag([1.0] * 58 + [1e7], -1)
+    net = rs.Elman(W, activation="linear", reset_state=1e-8 * np.eye(60)[0])
+    assert settle(net, NO_INPUT, tol=1e-6, budget=QUICK).warmup_steps == 60
+
+
+def test_a_run_that_creeps_off_a_saddle_is_followed_to_its_end():
+    found = settle(rs.Elman([[1.05]], b=[1e-18]), NO_INPUT, tol=1e-6, budget=QUICK)
+    assert found.state[0] == pytest.approx(0.37070573, abs=1e-6)
+
+
+def test_a_slow_unit_is_not_taken_to_be_at_rest():
+    net = rs.Elman(np.zeros((2, 2)), b=[1.0, 1.0], leak=[1.0, 1e-15])
+    found = settle(net, NO_INPUT, tol=1e-6, budget=Budget(0.01))
+    assert found.warmup_steps is None
+    assert found.drift.units.tolist() == [1]
+
+
+def test_a_proved_equilibrium_is_found_before_the_run_gets_there():
+    net = rs.Elman([[0.0]], b=[1.0], leak=1e-8)
+    found = settle(net, NO_INPUT, tol=1e-6, budget=Budget(0.01), unique=True)
+    assert found.state[0] == pytest.approx(math.tanh(1), abs=1e-6)
+    assert found.warmup_steps is None
+
+
+@pytest.mark.parametrize(
+    ("net", "ending"),
+    [
+        (rs.Elman([[-2.0]], b=[0.1]), "oscillates"),
+        (rs.Elman([[1.2, -0.3], [0.3, 1.2]], b=[0.01, 0]), "oscillates"),
+        (rs.Elman([[2.0]], b=[1.0], activation="relu"), "overflows"),
+        (rs.Elman([[1.0]], b=[1.0], activation="relu"), "drifts"),
+    ],
+)
+def test_runs_that_never_rest(net, ending):
+    found = settle(net, NO_INPUT, tol=1e-6, budget=QUICK)
+    assert (found.ending, found.state, found.warmup_steps) == (ending, None, None)
+
+
+def test_drift_names_the_cell_at_rest_and_under_data():
+    net = lstm_with_a_counting_cell()
+    drift = settle(net, np.zeros(1), tol=1e-6, budget=QUICK).drift
+    assert drift.units.tolist() == [4]
+    assert drift.per_step[0] == pytest.approx(0.5 * math.tanh(0.01))
+    data = rng().uniform(-1, 1, (4000, 1))
+    assert driven_drift(net, exponent_of(net, data), playing(data), QUICK).units.tolist() == [4]
+
+
+def test_a_trend_in_the_data_is_not_drift():
+    net, ramp = rs.Elman([[0.5]], [[1.0]]), np.linspace(0, 1, 4000)[:, None]
+    assert driven_drift(net, exponent_of(net, ramp), playing(ramp), QUICK) is None
+
+
+@pytest.mark.parametrize("kind", zoo.KINDS)
+def test_exponent_matches_a_product_of_jacobians(kind):
+    net = zoo.network(kind, scale=1.0, units=6)
+    data = rng().uniform(-1, 1, (1500, net.input_size))
+    before = np.vstack([net.reset_state, net.run(data)[:-1]])
+    v, total = rng().standard_normal(net.state_size), 0.0
+    v /= np.linalg.norm(v)
+    for jacobian in net.jacobian(before, data):
+        v = jacobian @ v
+        if not v.any():
+            total = -math.inf
+            break
+        total += math.log(np.linalg.norm(v))
+        v /= np.linalg.norm(v)
+    assert exponent_of(net, data).value == pytest.approx(total / len(data), abs=1e-9)
+
+
+@pytest.mark.parametrize("gain", [1e-120, 0.5, 3.0, 1e120])
+def test_exponent_survives_extreme_gains(gain):
+    found = exponent_of(rs.Elman([[gain]]), np.zeros((2000, 0)), skip=10)
+    assert found.value == pytest.approx(math.log(gain))
+
+
+def test_exponent_of_a_run_that_overflows_comes_from_its_finite_part():
+    found = exponent_of(rs.Elman([[2.0]], b=[1.0], activation="linear"), np.zeros((5000, 0)))
+    assert found.overflowed
+    assert found.value == pytest.approx(math.log(2))
+
+
+def test_a_million_samples_need_no_more_memory_than_a_few():
+    net, data = zoo.network("gru", units=4, inputs=1), rng().uniform(-1, 1, (1_000_000, 1))
+    exponent_of(net, data[:30_000])  # loads the compiled loop
+    tracemalloc.start()
+    found = exponent_of(net, data)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert found.steps == len(data)
+    assert peak < data.nbytes
+
+
+def test_memory_is_the_time_that_runs_take_to_merge():
+    feed = playing(rng().uniform(-1, 1, (500, 1)))
+    halving = rs.Elman([[0.5]], [[1.0]], activation="linear")
+    starts = np.array([[0.0], [1.0], [-0.25]])
+    assert merging(halving, starts, feed, 500, tol=1e-6, budget=QUICK).memory_steps == 20
+    latched = merging(rs.Elman([[5.0]], [[0.1]]), starts, feed, 500, tol=1e-6, budget=QUICK)
+    assert (latched.memory_steps, latched.apart) == (None, 1)
+
+
+def test_share_of_starts_and_its_bound():
+    net = rs.Elman([[4.0]], b=[1.0])
+    rest = settle(net, NO_INPUT, tol=1e-6, budget=QUICK).state
+    found = basin(net, NO_INPUT, rest, tol=1e-6, steps=500, budget=QUICK, rng=rng())
+    true_share = (1 + 0.33745) / 2  # the basin ends at the saddle
+    assert found.share - 0.06 < found.lower_bound < found.share
+    assert found.share == pytest.approx(true_share, abs=0.08)
+    assert found.stopped == len(found.others) == found.starts - found.reached
+
+
+@pytest.mark.parametrize(("reached", "starts"), [(0, 20), (7, 20), (300, 300)])
+def test_bound_is_clopper_pearson(reached, starts):
+    exact = scipy.stats.binomtest(reached, starts, alternative="greater").proportion_ci(0.95).low
+    assert Basin(starts, reached, 0, 1, None).lower_bound == pytest.approx(exact)
+
+
+def trigger_for(net, hints, hold=((0.0,),), reach=1.0):
+    box = np.full(net.input_size, reach)
+    return find_trigger(
+        net, np.array(hold), np.array(hints), -box, box, budget=Budget(0.5), rng=rng()
+    )
+
+
+def test_trigger_flips_a_latch_and_leaves_the_knob_alone():
+    net = rs.Elman([[2.0]], [[2.0, 2.0]], [0.1])
+    signal = trigger_for(net, [[-0.1]], hold=[[0.0, 0.0]]).signal
+    assert net.run(signal)[-1, 0] < -0.9 < 0.9 < net.run(0 * signal)[-1, 0]
+    assert np.abs(signal).max() <= 1
+    assert not signal[:, 1].any()
+
+
+def test_trigger_that_no_constant_input_can_be():
+    # Units 0 and 1 detect a large step of the input, which alone sets the latch, unit 2.
+    W, U, b = [[0, 0, 0], [-16, 0, 0], [0, 12, 12]], [[20], [16], [0]], [0, -12, -6]
+    net = rs.Elman(W, U, b, "logistic", reset_state=[1.0, 0, 0])
+    constants = np.tile(np.linspace(-1, 1, 21)[:, None], (200, 1, 1))
+    assert net.run(constants)[-1, :, 2].max() < 0.5
+    assert net.run(trigger_for(net, [[0.5, 0, 1]]).signal)[-1, 2] > 0.9
+
+
+def test_no_trigger_is_invented():
+    out_of_reach = rs.Elman([[4.0]], [[0.1]], [0.5])
+    assert trigger_for(out_of_reach, [[-1.0]]) is None
+    one_cycle = rs.Elman([[1.2, -0.3], [0.3, 1.2]], [[1.0], [0.0]], [0.01, 0])
+    assert trigger_for(one_cycle, [[0.5, 0.5], [-0.3, 0.2]]) is None
