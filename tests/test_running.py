@@ -29,8 +29,8 @@ def assert_runs_agree(net, x0, inputs):
 
 
 def compiled_activation(activation, values):
-    net = rs.Elman([[0.0]], [[1.0]], activation=activation)
-    return run_compiled(net.program, np.zeros(1), np.asarray(values)[:, None])[:, 0]
+    net = rs.Elman(np.zeros((2, 2)), np.ones(2), activation=activation)
+    return run_compiled(net.program, np.zeros(2), np.asarray(values)[:, None])[:, 0]
 
 
 @pytest.mark.parametrize("kind", zoo.KINDS)
@@ -53,6 +53,17 @@ def test_state_carries_over_chunks(extra):
 def test_batch_axes_broadcast(states, inputs):
     net = zoo.network("lstm", inputs=9)
     assert_runs_agree(net, noise(*states, net.state_size), noise(7, *inputs, 9))
+
+
+@pytest.mark.parametrize("activation", ["logistic", "centred_logistic", rs.Tanh([0.7], 1.3), "elu"])
+@pytest.mark.parametrize(("feedback", "feedforward"), [(1, 0), (1, 1), (3, 2), (40, 20), (70, 1)])
+def test_perceptrons_run_as_in_numpy(activation, feedback, feedforward):
+    net = rs.NARMA(noise(feedback) / feedback, noise(feedforward), 0.3, activation)
+    assert_runs_agree(net, noise(2, net.state_size), noise(150, net.input_size))
+
+
+def test_a_perceptron_carries_its_state_over_chunks():
+    assert_runs_agree(rs.NARMA([2.0, -1.0], [1.0, 0.5]), noise(3), noise(9000, 1))
 
 
 def test_sparse_input_weights_and_empty_rows():

@@ -6,6 +6,7 @@ The two agree to rounding, not bit for bit.
 import math
 import sys
 import weakref
+from collections.abc import Callable
 
 import numpy as np
 
@@ -14,12 +15,16 @@ from rnnstab.intervals.rounding import quiet
 from rnnstab.networks.evaluation import step
 from rnnstab.networks.program import Activate, Affine, Program
 from rnnstab.networks.running.lowering import LANES, Lowered, lower
+from rnnstab.networks.running.perceptron import Perceptron, as_perceptron
+
+# From a state and a chunk of inputs, writes the states that follow.
+_Fill = Callable[[Array, Array, Array], None]
 
 # Loading Numba and the cached kernel takes about this many seconds. NumPy is used until it has
 # cost as much, which is never more than twice the better choice.
 _LOADING_SECONDS = 0.4
 _seconds_lost = 0.0
-_lowered: weakref.WeakKeyDictionary[Program, Lowered] = weakref.WeakKeyDictionary()
+_lowered: weakref.WeakKeyDictionary[Program, Lowered | Perceptron] = weakref.WeakKeyDictionary()
 
 
 def run(program: Program, x0: Array, inputs: Array) -> Array:
@@ -60,27 +65,48 @@ def run_in_numpy(program: Program, x0: Array, inputs: Array) -> Array:
 
 @quiet
 def run_compiled(program: Program, x0: Array, inputs: Array) -> Array:
-    """`run`, in the kernel. It works in short chunks, so Ctrl-C is seen and memory stays small."""
-    from rnnstab.networks.running.kernel import advance
-
+    """`run`, compiled. It works in short chunks, so Ctrl-C is seen and memory stays small."""
     if program not in _lowered:
-        _lowered[program] = lower(program)
-    lowered, width, batch = _lowered[program], program.input_size, x0.shape[:-1]
-    memory, feed, rows = lowered.workspace()
+        _lowered[program] = as_perceptron(program) or lower(program)
+    lowered, batch = _lowered[program], x0.shape[:-1]
+    fill = _perceptron_loop(lowered) if isinstance(lowered, Perceptron) else _general_loop(lowered)
     states = np.empty((len(inputs), *x0.shape))
     if batch:
-        missing_axes = tuple(range(1, 1 + states.ndim - inputs.ndim))
-        inputs = np.broadcast_to(np.expand_dims(inputs, missing_axes), (len(inputs), *batch, width))
+        inputs = np.expand_dims(inputs, tuple(range(1, 1 + states.ndim - inputs.ndim)))
+        inputs = np.broadcast_to(inputs, (len(inputs), *batch, program.input_size))
     for stream in np.ndindex(batch):
-        signal, result = inputs[:, *stream], states[:, *stream]
-        rows[0] = x0[stream]
+        x = x0[stream]
         for start in range(0, len(inputs), lowered.chunk):
-            samples = signal[start : start + lowered.chunk]
-            count = len(samples)
-            feed[:count, :width] = samples
-            if lowered.feed_matrix is not None:
-                np.matmul(samples, lowered.feed_matrix, out=feed[:count, width:])
-            advance(lowered.code, lowered.weights, lowered.indices, memory, count)
-            result[start : start + count] = rows[1 : count + 1]
-            rows[0] = rows[count]
+            chunk = (slice(start, start + lowered.chunk), *stream)
+            fill(x, inputs[chunk], states[chunk])
+            x = states[chunk][-1]
     return states
+
+
+def _general_loop(lowered: Lowered) -> _Fill:
+    from rnnstab.networks.running.kernel import advance
+
+    memory, feed, rows = lowered.workspace()
+
+    def fill(x: Array, samples: Array, states: Array) -> None:
+        count, width = samples.shape
+        rows[0], feed[:count, :width] = x, samples
+        if lowered.feed_matrix is not None:
+            np.matmul(samples, lowered.feed_matrix, out=feed[:count, width:])
+        advance(lowered.code, lowered.weights, lowered.indices, memory, count)
+        states[:] = rows[1 : count + 1]
+
+    return fill
+
+
+def _perceptron_loop(perceptron: Perceptron) -> _Fill:
+    from rnnstab.networks.running.kernel import advance_perceptron
+
+    def fill(x: Array, samples: Array, states: Array) -> None:
+        # Fresh copies all have one layout, so Numba compiles one version.
+        rows = states if states.flags.c_contiguous else np.empty(states.shape)
+        advance_perceptron(*perceptron, x.copy(), samples.copy(), rows)
+        if rows is not states:
+            states[:] = rows
+
+    return fill

@@ -1,4 +1,4 @@
-"""The one compiled loop that runs every kind of network. `lowering` describes its instructions."""
+"""The compiled loops. `advance` runs any network, from the instructions that `lowering` gives."""
 
 import math
 from typing import Any
@@ -8,6 +8,7 @@ from rnnstab.networks.running import lowering
 from rnnstab.networks.running.lanes import (
     as_exponent,
     copy_sign,
+    first_lane,
     if_less,
     load,
     multiply_add,
@@ -170,3 +171,24 @@ def advance(code: Any, all_weights: Any, all_indices: Any, workspace: Any, steps
                 for k in range(0, size, LANES):
                     y = _rarer_curve(kind, load(memory, a + k), memory[b], memory[b + 1])
                     store(memory, target + k, y)
+
+
+@compiled
+def advance_perceptron(
+    is_tanh: bool, unit: Any, sources: Any, start: Any, samples: Any, states: Any
+) -> None:
+    """Fill `states` for a `Perceptron`. Its output stays in a register from step to step."""
+    weights, source, size = pointer_to(unit), pointer_to(sources), len(start)
+    input_weight, bias, gain = unit[size], unit[size + 1], unit[size + 2]
+    rows, y = pointer_to(states), spread(start[0])
+    before, at = pointer_to(start), 0
+    for t in range(len(states)):
+        sample = samples[t, 0] if samples.shape[1] else 0.0
+        total = input_weight * sample + bias
+        for j in range(size - 1, 0, -1):
+            total += weights[j] * before[at + j]
+            rows[t * size + j] = sample if source[j] < 0 else before[at + source[j]]
+        v = multiply_add(y, weights[0], total)
+        y = _tanh(v) * gain if is_tanh else _logistic(v)
+        rows[t * size] = first_lane(y)
+        before, at = rows, t * size

@@ -135,4 +135,11 @@ def _store(typing: Any, pointer: Any, index: Any, value: Any) -> Any:
     return types.void(pointer, types.int64, _lanes), emit
 
 
-pointer_to, load, store = map(intrinsic, (_pointer_to, _load, _store))
+def _first_lane(typing: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.extract_element(arguments[0], ir.IntType(32)(0))
+
+    return types.float64(_lanes), emit
+
+
+pointer_to, load, store, first_lane = map(intrinsic, (_pointer_to, _load, _store, _first_lane))
