@@ -28,5 +28,21 @@ from .networks import Softsign as Softsign
 from .networks import Stack as Stack
 from .networks import Tanh as Tanh
 from .networks import WilliamsZipser as WilliamsZipser
+from .proofs import Box as Box
+from .proofs import Certificate as Certificate
+from .proofs import Claim as Claim
+from .proofs import LocalProof as LocalProof
+from .proofs import Status as Status
+from .proofs import Witness as Witness
+from .proofs import load_proof as load_proof
+from .proofs import verify as verify
+from .report.checking import check as check
+from .report.result import Report as Report
+from .search import Verdict as Verdict
+from .search import certify as certify
+from .search import prove_local as prove_local
+from .solvers.iteration import Iteration as Iteration
+from .solvers.iteration import Outcome as Outcome
+from .solvers.iteration import iterate as iterate
 
 __version__: str

@@ -32,6 +32,7 @@ class Interval:
     @staticmethod
     def around(centre: Array, radius: Array | float) -> Interval:
         """Everything within `radius` of `centre`; the whole line where either has overflowed."""
+        radius = np.where(np.isfinite(centre), radius, np.inf)
         return Interval(
             down(np.fmax(centre - radius, -np.inf)), up(np.fmin(centre + radius, np.inf))
         )
@@ -147,8 +148,7 @@ class Interval:
         terms = matrix.shape[1]
         middle = self.middle
         spread = above(self.radius + gamma(terms) * np.abs(middle), 2)
-        centre, radius = apply(matrix, middle), above(apply(absolute, spread), terms)
-        return Interval.around(centre, np.where(np.isfinite(centre), radius, np.inf))
+        return Interval.around(apply(matrix, middle), above(apply(absolute, spread), terms))
 
     def _transformed_unbounded(self, matrix: Matrix, absolute: Matrix) -> Interval:
         no_floor, no_ceiling = np.isinf(self.low), np.isinf(self.high)

@@ -92,7 +92,7 @@ class Network(ABC):
 
     @property
     def domain(self) -> Interval:
-        """The starts that a verdict covers. No run leaves this box."""
+        """The starts that a verdict covers. No run leaves it; no isolated orbit is outside it."""
         return Interval.everything(self.state_size)
 
     def output_equations(self, ops: Builder, x: Value, u: Value) -> Value:

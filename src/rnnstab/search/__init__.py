@@ -1,1 +1,8 @@
-"""Heuristic searches for what the verifier might accept."""
+"""Searches for proofs. They may be heuristic, since `verify` checks whatever they find."""
+
+from rnnstab.search.deciding import certify
+from rnnstab.search.local import prove_local
+from rnnstab.search.proving import Attempt, prove
+from rnnstab.search.verdict import Verdict
+
+__all__ = ["Attempt", "Verdict", "certify", "prove", "prove_local"]

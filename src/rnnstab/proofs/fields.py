@@ -1,0 +1,39 @@
+"""Checks on what a proof holds. A proof may come from anywhere, so none of it is taken on trust."""
+
+from numbers import Real
+
+import numpy as np
+
+from rnnstab.errors import InvalidProof
+from rnnstab.intervals import Array
+
+
+def require(condition: object, failure: str) -> None:
+    """Reject the proof unless `condition` is true. A comparison with NaN is false."""
+    if not condition:
+        raise InvalidProof(f"The proof is rejected: {failure}.")
+
+
+def finite(value: object, name: str, *shape: int | None) -> Array:
+    """A float64 array of this shape, where None is any length from 1."""
+    array = np.asarray(value) if isinstance(value, np.ndarray) else np.array(None)
+    fits = array.ndim == len(shape) and all(
+        size > 0 if wanted is None else size == wanted
+        for size, wanted in zip(array.shape, shape, strict=True)
+    )
+    require(fits and array.dtype == np.float64, f"the shape or type of its {name} is wrong")
+    require(np.isfinite(array).all(), f"there is a NaN or an infinity in its {name}")
+    return array
+
+
+def symmetric(value: object, name: str, *shape: int) -> Array:
+    array = finite(value, name, *shape)
+    require(np.array_equal(array, array.swapaxes(-1, -2)), f"its {name} is not symmetric")
+    return array
+
+
+def number(value: object, name: str, low: float, high: float) -> float:
+    """A number from `low` to `high`, which a float holds exactly."""
+    exact = float(value) if isinstance(value, Real) and low <= float(value) <= high else None
+    require(exact is not None and exact == value, f"its {name} is not from {low:g} to {high:g}")
+    return exact or 0.0

@@ -1,0 +1,25 @@
+"""Open saved proofs."""
+
+import os
+
+from rnnstab import storage
+from rnnstab.errors import InputError, InvalidProof
+from rnnstab.proofs.box import Box
+from rnnstab.proofs.certificate import METRICS, Certificate, Contraction
+from rnnstab.proofs.proof import FORMAT_KIND, FORMAT_VERSION
+from rnnstab.proofs.witness import Witness
+
+_CLASSES = {cls.__name__: cls for cls in (Box, Certificate, Contraction, Witness, *METRICS)}
+
+
+def load_proof(path: storage.PathLike) -> Certificate | Witness:
+    """Open what `proof.save` wrote. It proves nothing until `verify` accepts it."""
+    try:
+        proof = storage.read(path, FORMAT_KIND, FORMAT_VERSION, _CLASSES)
+    except InputError as error:
+        if not os.path.isfile(path):
+            raise
+        raise InvalidProof(str(error)) from error
+    if not isinstance(proof, Certificate | Witness):
+        raise InvalidProof(f"{path} holds neither a certificate nor a witness.")
+    return proof

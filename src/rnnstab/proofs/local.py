@@ -1,0 +1,50 @@
+"""Prove that an equilibrium attracts its neighbourhood."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rnnstab.intervals import Array, Interval
+from rnnstab.intervals.definite import dominates
+from rnnstab.intervals.rounding import above, down, quiet
+from rnnstab.networks import Network
+from rnnstab.networks.differentials import enclose_jacobian
+from rnnstab.proofs.orbits import enclose_equilibria
+from rnnstab.proofs.quadratic import Quadratic
+
+
+@dataclass(frozen=True, eq=False)
+class LocalProof:
+    """Under the constant `input`, an equilibrium lies within rounding of `state`, and every run
+    that starts within `radius` of `state` (max norm) closes in on it as `C * rate**k`.
+    """
+
+    state: Array
+    input: Array
+    rate: float
+    radius: float
+
+
+class Basin:
+    """Tests ellipsoids `eᵀ P e <= size²` around the equilibrium near `state`. P is symmetric."""
+
+    @quiet
+    def __init__(self, net: Network, state: Array, u: Array, P: Array) -> None:
+        self._net, self._state, self._input, self._P = net, state, u, P
+        self._error = enclose_equilibria(net, state[None], u)[1][0]
+        metric = Quadratic(P, np.empty(0))
+        self._reach = metric.reach()  # finite only if P is definite
+        self._cube = float(metric.length(np.ones(len(state))))
+
+    @quiet
+    def attracts(self, size: float, rate: float) -> LocalProof | None:
+        """An ellipsoid on which the step contracts is one that no run leaves."""
+        radius = float(down(down(np.array(size / self._cube)) - self._error.max()))
+        extent = above(size * self._reach + self._error, 2)
+        if not (radius > 0 and 0 < rate < 1 and np.isfinite(extent).all()):
+            return None
+        box = Interval.around(self._state, extent)
+        J = enclose_jacobian(self._net.program, box, Interval.of(self._input))
+        if not dominates(rate * (rate * self._P), (J, self._P)):
+            return None
+        return LocalProof(self._state, self._input, rate, radius)

@@ -1,0 +1,105 @@
+"""Proofs of instability."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rnnstab.intervals import Array, Ball, Interval
+from rnnstab.intervals.definite import dominates
+from rnnstab.intervals.rounding import quiet
+from rnnstab.networks import Network
+from rnnstab.networks.differentials import enclose_jacobian
+from rnnstab.proofs.box import Box
+from rnnstab.proofs.escape import escapes
+from rnnstab.proofs.fields import finite, number, require, symmetric
+from rnnstab.proofs.orbits import enclose_orbits
+from rnnstab.proofs.proof import Claim, Proof, Status
+
+MAX_PERIOD = 1024
+_MOST_GROWTH = 1e30
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Witness(Proof):
+    """Under the periodic `inputs`, of shape (period, input_size), the network does not forget.
+
+    `orbits` has shape (1 or 2, period, state_size). By `kind`:
+
+    - "two_orbits": two different periodic runs lie within rounding of them.
+    - "repelling": one does, and some runs beside it leave it by at least `growth` a step.
+    - "escape": the run from the first state grows by more than `growth` a period, for ever.
+      `orbits` holds that state alone.
+    """
+
+    kind: str
+    inputs: Array
+    orbits: Array
+    growth: float | None = None
+    metrics: Array | None = None
+
+    @property
+    def period(self) -> int:
+        return len(self.inputs)
+
+    @property
+    def states(self) -> Array:
+        """Each run's state at the start of a period."""
+        return self.orbits[:, 0]
+
+    @quiet
+    def check(self, net: Network) -> Claim:
+        checks = {"two_orbits": _two_orbits, "repelling": _repelling, "escape": _escape}
+        require(isinstance(self.kind, str) and self.kind in checks, "its kind is unknown")
+        inputs = finite(self.inputs, "inputs", None, net.input_size)
+        require(len(inputs) <= MAX_PERIOD, f"its period is past the limit of {MAX_PERIOD}")
+        finding = checks[self.kind](net, self, inputs)
+        cause = Box(inputs[0], inputs[0]) if len(inputs) == 1 else f"a period-{len(inputs)} input"
+        return Claim(Status.UNSTABLE, self.kind, None, f"unstable: under {cause}, {finding}")
+
+    def __repr__(self) -> str:
+        return f"Witness({self.kind}, period={self.period})"
+
+
+def _enclosed(net: Network, witness: Witness, inputs: Array, count: int) -> Interval:
+    """Boxes around the orbits. An isolated orbit is in the domain: see `Network.domain`."""
+    orbits = finite(witness.orbits, "states", count, len(inputs), net.state_size)
+    radii = enclose_orbits(net.program, orbits, np.broadcast_to(inputs, (count, *inputs.shape)))
+    require(np.isfinite(radii).all(), "no orbit is proved to pass through its states")
+    return Interval.around(orbits, radii)
+
+
+def _two_orbits(net: Network, witness: Witness, inputs: Array) -> str:
+    require(witness.growth is None and witness.metrics is None, "it holds parts of another kind")
+    boxes = _enclosed(net, witness, inputs, 2)
+    require(boxes[0].apart_from(boxes[1]).any(), "its two orbits may be one")
+    return "it has two equilibria" if len(inputs) == 1 else "it has two periodic orbits"
+
+
+def _repelling(net: Network, witness: Witness, inputs: Array) -> str:
+    """Chetaev's argument: near the orbit, a negative `eᵀ P_k e` falls ever faster."""
+    period, size = len(inputs), net.state_size
+    growth = number(witness.growth, "growth", 1.0, _MOST_GROWTH)
+    P = symmetric(witness.metrics, "metric", period, size, size)
+    J = enclose_jacobian(net.program, _enclosed(net, witness, inputs, 1)[0], Interval.of(inputs))
+    for k in range(period):
+        falls = dominates(growth * (growth * P[k]), (J[k], P[(k + 1) % period]))
+        require(falls, "its Stein inequality does not hold")
+    require(_takes_a_negative_value(P[0]), "its metric shows no direction that grows")
+    what = "an equilibrium" if period == 1 else "a periodic orbit"
+    return f"{what} repels runs by a factor of at least {growth!r} a step"
+
+
+def _takes_a_negative_value(P: Array) -> bool:
+    scale = 1.0 / np.sqrt(np.abs(P).max(axis=1))
+    direction = (scale * np.linalg.eigh(scale[:, None] * P * scale)[1][:, 0])[:, None]
+    value = direction.T @ (P @ Ball.of(direction))
+    return bool(value.middle[0, 0] < -value.radius[0, 0])
+
+
+def _escape(net: Network, witness: Witness, inputs: Array) -> str:
+    start = finite(witness.orbits, "states", 1, 1, net.state_size)[0, 0]
+    growth = number(witness.growth, "growth", 1.0, _MOST_GROWTH)
+    Q = symmetric(witness.metrics, "metric", 1, net.state_size, net.state_size)[0]
+    require(Interval.of(start).within(net.domain).all(), "it starts outside the network's domain")
+    require(escapes(net.program, start, inputs, Q, growth), "its run is not proved to escape")
+    return f"a run grows without bound, by a factor of at least {growth!r} a period"

@@ -1,0 +1,65 @@
+"""Refute with a run that grows without bound along a fixed or periodic direction."""
+
+import time
+
+import numpy as np
+
+from rnnstab.intervals import Array
+from rnnstab.intervals.rounding import quiet
+from rnnstab.networks.differentials import jacobian
+from rnnstab.networks.evaluation import step
+from rnnstab.search.arena import Arena
+from rnnstab.search.equilibria import monodromy, orbits_from
+from rnnstab.search.witnesses import Refutation, accepted
+from rnnstab.solvers.riccati import stein
+
+_FAR = 1e30
+_STEPS = 400
+_LONGEST_PERIOD = 12
+
+
+@quiet
+def refute_runaway(arena: Arena, u: Array, seeds: Array, deadline: float) -> Refutation | None:
+    """Follow directions far from the origin, where biases no longer count (power iteration)."""
+    program = arena.net.program
+    if arena.is_bounded:
+        return None
+    x = np.vstack([seeds[np.argsort(-np.abs(seeds).max(axis=1))[:8]], arena.starts(9)[1:]])
+    growth = np.zeros(len(x))
+    for k in range(_STEPS):
+        sizes = np.abs(x).max(axis=1)
+        growth = 0.95 * growth + 0.05 * np.log(sizes / _FAR) * (k > 0)
+        x, growth = x[growth > -0.05] / sizes[growth > -0.05, None], growth[growth > -0.05]
+        if not len(x) or time.monotonic() > deadline:
+            return None
+        x = step(program, _FAR * x, u)
+    for row in np.argsort(-growth)[:3]:
+        if growth[row] > 0 and (found := _along(arena, x[row] / np.abs(x[row]).max(), u)):
+            return found
+    return None
+
+
+def _along(arena: Arena, direction: Array, u: Array) -> Refutation | None:
+    program, inputs = arena.net.program, np.tile(u, (_LONGEST_PERIOD, 1))
+    run = orbits_from(program, _FAR * direction[None], inputs[None])[0]
+    misses = np.abs(run[1:] / np.abs(run[1:]).max(axis=1, keepdims=True) - direction).max(axis=1)
+    period = 1 + int(np.argmax(misses <= 3 * np.nanmin(misses, initial=np.inf) + 1e-3))
+    M = monodromy(jacobian(program, run[:period], inputs[:period]))
+    if not np.isfinite(M).all():
+        return None
+    values, vectors = np.linalg.eig(M)
+    top, *others = np.argsort(-np.abs(values))
+    fastest, floor = values[top].real, max(1.0, np.abs(values[others]).max(initial=0.0))
+    if not fastest > floor:
+        return None
+    direction = vectors[:, top].real * np.sign(vectors[:, top].real @ direction)
+    lead = int(np.abs(direction).argmax())
+    direction = direction / abs(direction[lead])
+    across = M - np.outer(direction, M[lead] * direction[lead])
+    Q = stein(across / (floor + 0.3 * (fastest - floor)))
+    growth, domain = float(floor + 0.6 * (fastest - floor)), arena.net.domain
+    for size in () if Q is None else (1e3, 1e6, 1e10, 1e16, _FAR):
+        start = np.clip(size * direction, domain.low, domain.high)[None, None]
+        if found := accepted(arena.net, "escape", inputs[:period], start, growth, 2.0 * Q[None]):
+            return found
+    return None

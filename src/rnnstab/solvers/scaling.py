@@ -1,0 +1,108 @@
+"""Diagonal scalings of a system's channels that lower its peak gain over frequency."""
+
+import math
+import time
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rnnstab.solvers.riccati import Floats, System
+
+Responses: TypeAlias = NDArray[np.complex64]
+
+_FREQUENCIES = 13
+_RESONANCES = 6
+_BATCH_ENTRIES = 2**17
+_FARTHEST = 12.0  # in log scale, which keeps single precision clear of overflow
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+class FrequencyResponse:
+    """The transfer matrix on a grid of the circle of radius `rate`, in single precision."""
+
+    def __init__(self, system: System, rate: float, poles: NDArray[Any], deadline: float) -> None:
+        A, B, C, D = system
+        # The grid is even after a Möbius map that moves the typical pole to the origin.
+        centre = float(np.clip(np.diagonal(A).mean() / rate, 0.0, 0.999))
+        even = np.exp(1j * np.linspace(0.0, np.pi, _FREQUENCIES))
+        sharp = poles[(np.abs(poles) > 0.9 * rate) & (poles.imag > 0)]
+        sharp = sharp[np.argsort(-np.abs(sharp))[:_RESONANCES]]
+        points = rate * np.concatenate([(even + centre) / (1 + centre * even), sharp / abs(sharp)])
+        self._deadline, responses = deadline, []
+        for z in points:
+            if responses and time.monotonic() > deadline:
+                break
+            inner = np.linalg.inv(z * np.eye(len(A)) - A).astype(np.complex64)
+            responses.append((C.astype(np.complex64) @ inner) @ B.astype(np.complex64) + D)
+        self._responses: Responses = np.array(responses, dtype=np.complex64)
+
+    def peaks(self, logs: Floats) -> Floats:
+        """An estimate, from below, of the largest singular value at each frequency."""
+        scales = np.exp(logs).astype(np.float32)
+        v = np.cos(np.arange(len(logs), dtype=np.float32)) + np.ones((len(self._responses), 1), "F")
+        for _ in range(24):
+            v /= np.linalg.norm(v, axis=1, keepdims=True) + 1e-30
+            w = scales * (self._responses @ (v / scales)[..., None])[..., 0]
+            v = ((w * scales).conj()[:, None] @ self._responses)[:, 0].conj() / scales
+        return np.fmin(np.linalg.norm(w, axis=1), np.inf).astype(np.float64)
+
+    def improve(self, logs: Floats, squarings: int, steps: int) -> Floats:
+        """Run L-BFGS on a Schatten norm over the grid, of order `2 ** (squarings + 2) + 2`."""
+        from scipy.optimize import minimize
+
+        peaks, best = self.peaks(logs), (math.inf, logs)
+        order = 2 ** (squarings + 2) + 2
+        relevant = self._responses[peaks >= peaks.max() * min(0.01 ** (1 / order), 0.93)]
+
+        def objective(trial: Floats) -> tuple[float, Floats]:
+            nonlocal best
+            value, gradient = self._log_trace(relevant, trial, squarings)
+            best = (value, trial.copy()) if value < best[0] else best
+            return value, gradient
+
+        bounds = [(-_FARTHEST, _FARTHEST)] * len(logs)
+        options = {"maxiter": steps, "maxfun": steps + 4, "ftol": 1e-6, "gtol": 0.0}
+        try:
+            minimize(objective, logs, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+        except _OutOfTime:
+            return best[1]
+        return best[1]
+
+    def _log_trace(
+        self, responses: Responses, logs: Floats, squarings: int
+    ) -> tuple[float, Floats]:
+        """`log Σ σ^order` and its gradient, which compares left and right singular vectors."""
+        ratios = np.exp(logs[:, None] - logs).astype(np.float32)
+        values, gradients = [], []
+        batch = max(_BATCH_ENTRIES // len(logs) ** 2, 1)
+        for start in range(0, len(responses), batch):
+            if time.monotonic() > self._deadline:
+                raise _OutOfTime
+            M = responses[start : start + batch] * ratios
+            log_size = _normalise(M)
+            power = M.conj().transpose(0, 2, 1) @ M
+            log_power = 2 * log_size + _normalise(power)
+            for _ in range(squarings):
+                power = power @ power
+                log_power = 2 * log_power + _normalise(power)
+            squares = np.abs(M @ power).astype(np.float64) ** 2
+            total = squares.sum(axis=(1, 2)) + 1e-300
+            values.append(2 * (log_size + log_power) + np.log(total))
+            gradients.append((squares.sum(axis=2) - squares.sum(axis=1)) / total[:, None])
+        each = np.concatenate(values)
+        value = float(np.logaddexp.reduce(each))
+        order = 2 ** (squarings + 2) + 2
+        return value, order * np.exp(each - value) @ np.concatenate(gradients)
+
+
+def _normalise(matrices: Responses) -> Floats:
+    """Scale each to unit size in place, and return the logs of the sizes."""
+    parts = matrices.view(np.float32).reshape(len(matrices), -1)
+    sizes = np.sqrt(np.vecdot(parts, parts)) + np.float32(1e-30)
+    parts *= (1 / sizes)[:, None]
+    logs: Floats = np.log(sizes.astype(np.float64))
+    return logs
