@@ -153,7 +153,7 @@ def block(tensors: Mapping[str, Any], options: Options) -> Block:
     if names.rounded:
         notes.append("The products were multiplied out in float64; the verdict is for the result.")
     notes += left_out(name for name in tensors if name not in names.used)
-    return Block(given["W"] or "W", [Layer("", lambda: cell)], notes, readout)
+    return Block(given["W"] or "W", [Layer.of("", cell)], notes, readout)
 
 
 def _stored_settings(tensors: Mapping[str, Any]) -> dict[str, Any]:

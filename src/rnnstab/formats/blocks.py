@@ -35,6 +35,10 @@ class Layer:
     open: Callable[[], Cell | Network]
     link: Readout | None = None
 
+    @classmethod
+    def of(cls, name: str, cell: Cell | Network) -> "Layer":
+        return cls(name, lambda: cell)
+
     def read(self) -> Network:
         try:
             cell = self.open()

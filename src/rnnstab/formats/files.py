@@ -19,6 +19,10 @@ MAX_TEXT_BYTES = 2**28
 MAX_ELEMENTS = 2**28
 MAX_DEPTH = 32
 ZIP_ALIGNMENT = 64
+KNOWN_FORMATS = (
+    "It reads PyTorch, safetensors, ONNX, Keras, GuitarML, RTNeural, NAM and pyrenn models, and "
+    "matrices in .npz, .npy, .mat and CSV files."
+)
 PICKLE = (
     "this is a pickle, which can run any code when it is opened. If you trust it, open it yourself "
     "and pass the object to rnnstab.load, or save its weights with torch.save or numpy.savez."
@@ -106,6 +110,24 @@ def dtype_named(name: str) -> np.dtype[Any]:
 
         return np.dtype(getattr(ml_dtypes, name))
     return np.dtype(name).newbyteorder("<")
+
+
+def checked_sparse(matrix: Any) -> Any:
+    """SciPy's compiled loops trust the indices, so they are checked before any runs."""
+    if hasattr(matrix, "check_format"):
+        matrix.check_format(full_check=True)
+    return matrix.tocsr()
+
+
+class Cutter:
+    """Cuts a flat array into views, one after another."""
+
+    def __init__(self, flat: Tensor) -> None:
+        self.rest = flat
+
+    def take(self, *shape: int) -> Tensor:
+        taken, self.rest = np.split(self.rest, [math.prod(shape)])
+        return taken.reshape(shape)
 
 
 def open_zip(path: Path) -> zipfile.ZipFile:

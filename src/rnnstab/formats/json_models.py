@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from rnnstab.errors import InputError
-from rnnstab.formats import files, guitarml, named_arrays
+from rnnstab.formats import files, guitarml, nam, named_arrays, rtneural
 from rnnstab.formats.blocks import Model
 from rnnstab.formats.json_document import Document
 from rnnstab.formats.options import Options
@@ -14,6 +14,10 @@ def read(path: Path, options: Options) -> Model:
     match document.root:
         case {"model_data": dict(), "state_dict": dict()}:
             return guitarml.read(document, options)
+        case {"layers": list(), "in_shape": _} | {"layers": [{"type": _, "weights": _}, *_]}:
+            return rtneural.read(document)
+        case {"architecture": str(), "config": dict()}:
+            return nam.read(document)
         case {"class_name": _, "config": _}:
             raise InputError("this is a Keras architecture with no weights. Use model.save().")
         case {"state_dict": dict() as entries} | (dict() as entries) if any(

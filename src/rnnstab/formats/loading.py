@@ -15,10 +15,6 @@ from rnnstab.networks import Network
 
 HDF5 = b"\x89HDF\r\n\x1a\n"
 PICKLE_SUFFIXES = (".pkl", ".pickle", ".joblib")
-KNOWN_FORMATS = (
-    "It reads PyTorch, safetensors, ONNX, Keras, GuitarML, RTNeural, NAM and pyrenn models, and "
-    "matrices in .npz, .npy, .mat and CSV files."
-)
 # A live object is known by the package of one of its classes. Keras models are torch modules too.
 LIVE_READERS = {
     "keras": "keras_live",
@@ -167,7 +163,7 @@ def _format(path: Path) -> str:
         raise InputError(files.PICKLE)
     if b"\0" not in head or head.startswith((b"\xff\xfe", b"\xfe\xff")):
         return "text_models"
-    raise InputError(f"this is not a model format that rnnstab reads. {KNOWN_FORMATS}")
+    raise InputError(f"this is not a model format that rnnstab reads. {files.KNOWN_FORMATS}")
 
 
 def _zip_format(path: Path) -> str:
@@ -179,4 +175,4 @@ def _zip_format(path: Path) -> str:
         return "keras_files"
     if all(name.endswith(".npy") for name in names):
         return "numpy_files"
-    raise InputError(f"this zip archive is not a model; unpack it first. {KNOWN_FORMATS}")
+    raise InputError(f"this zip archive is not a model; unpack it first. {files.KNOWN_FORMATS}")

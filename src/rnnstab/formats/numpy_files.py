@@ -64,17 +64,10 @@ def _sparse(path: Path, tensors: storage.Arrays) -> Any:
     from scipy.sparse import load_npz
 
     files.check_shape([tensors["shape"].max()])
-    return checked_sparse(load_npz(path))
-
-
-def checked_sparse(matrix: Any) -> Any:
-    """SciPy's compiled loops trust the indices, so they are checked before any runs."""
-    if hasattr(matrix, "check_format"):
-        matrix.check_format(full_check=True)
-    return matrix.tocsr()
+    return files.checked_sparse(load_npz(path))
 
 
 def _own(network: object) -> Model:
     if not isinstance(network, Network):
         raise InputError("the file holds no network.")
-    return Model("", [Block("network", [Layer("", lambda: network)])])
+    return Model("", [Block("network", [Layer.of("", network)])])

@@ -52,7 +52,8 @@ def write_back(
         for place in (block, *block.copies):
             for layer, new in zip(place.layers, network.layers, strict=True):
                 cell = layer.open()
-                assert isinstance(cell, Cell)
+                if not isinstance(cell, Cell):
+                    raise InputError(f"{layer.name} cannot be written back. {INSTEAD}")
                 cell.write(new)
         with tempfile.TemporaryDirectory() as folder:
             draft = Path(folder, Path(source).name)
