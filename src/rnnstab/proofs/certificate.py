@@ -11,13 +11,16 @@ from rnnstab.networks import Network
 from rnnstab.proofs.box import Box
 from rnnstab.proofs.fields import number, require
 from rnnstab.proofs.gain import Gains, MaxNorm
+from rnnstab.proofs.grid import Grids
+from rnnstab.proofs.marginal import Marginal
 from rnnstab.proofs.proof import Claim, Proof, Status
 from rnnstab.proofs.quadratic import Quadratic
 from rnnstab.proofs.regions import MAX_ROUNDS, Region, region_after
+from rnnstab.proofs.scalar import Cuts
 
 # Each has a `method`, and a `check(region, rate)` that raises unless two runs in the region
 # close in at that rate. Those that are norms also have `length` and `reach`.
-METRICS: tuple[type, ...] = (MaxNorm, Quadratic)
+METRICS: tuple[type, ...] = (MaxNorm, Quadratic, Cuts, Grids, Marginal)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +55,8 @@ class Certificate(Proof):
             require(type(proof.metric) in METRICS, "its metric is of no known kind")
             proof.metric.check(region, own)
             # A cascade of contractions has every rate above theirs, if its links have bounded gain.
-            require(own < rate or not stacked, "a stack's rate must be above each layer's")
+            slower = own < rate or rate == 1 or not stacked
+            require(slower, "a stack's rate must be above each layer's")
             require(not states or _has_bounded_input_gain(region), "a link's gain has no bound")
             states.append(region.states)
         named = _checked(self.region, "region", net.state_size)

@@ -17,6 +17,9 @@ from rnnstab.proofs.gain import Gains, MaxNorm
 from rnnstab.proofs.quadratic import Quadratic, open_loop
 from rnnstab.proofs.regions import Region, nested_regions
 from rnnstab.search.circle import CircleSearch
+from rnnstab.search.line import line_metric
+from rnnstab.search.marginal import marginal_metric
+from rnnstab.search.narrowing import grid_metric
 from rnnstab.search.weights import best_weights
 
 MAX_VARIABLES = 8_000  # states and channels of a quadratic certificate: about 4 GB
@@ -59,6 +62,8 @@ class Prover:
             if search.proof is None:
                 settle = self._tighten or index + 1 < len(layers)
                 search.run(target, deadline, thorough or self._tighten, self._tighten, settle)
+            if search.proof is None and thorough and self._target >= 1:
+                search.try_marginal(deadline)
             if search.proof is None:
                 where = f" on layer {index + 1}" if len(layers) > 1 else ""
                 return Attempt(None, search.nearest, search.method + where)
@@ -114,6 +119,13 @@ class _LayerSearch:
                 self._try_gains(target, deadline, tighten)
         if tighten or self.proof is None:
             self._try_circle(target, deadline, thorough, tighten)
+        for subdivide in (line_metric, grid_metric) if thorough else (line_metric,):
+            if self.proof is None and (found := subdivide(self.region, target, deadline)):
+                self._keep(*found, target)
+
+    def try_marginal(self, deadline: float) -> None:
+        if metric := marginal_metric(self.region, deadline):
+            self.proof = Contraction(self.region.rounds, 1.0, metric)
 
     @quiet
     def _nest(self, rounds: int, deadline: float) -> None:
