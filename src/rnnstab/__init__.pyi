@@ -1,7 +1,14 @@
+from .dynamics.equilibria import fixed_points as fixed_points
+from .dynamics.points import FixedPoints as FixedPoints
 from .errors import InputError as InputError
 from .errors import InvalidProof as InvalidProof
 from .formats import load as load
 from .formats import load_all as load_all
+from .learning.mending.files import stabilize_file as stabilize_file
+from .learning.mending.reservoir import Scaled as Scaled
+from .learning.mending.reservoir import largest_scale as largest_scale
+from .learning.mending.stabilize import Mended as Mended
+from .learning.mending.stabilize import stabilize as stabilize
 from .networks import ELU as ELU
 from .networks import GRU as GRU
 from .networks import LSTM as LSTM

@@ -18,7 +18,9 @@ from rnnstab.errors import InputError
 
 # In the order of the help. The module's name has "_" for "-".
 COMMANDS: list[str] = [
-    # check, verify
+    "check",
+    "verify",
+    "stabilize",
 ]
 
 

@@ -1,0 +1,88 @@
+"""The largest multiple of a reservoir's recurrent matrix that is proved stable."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rnnstab.errors import InputError
+from rnnstab.learning.mending.charts import checked_rate
+from rnnstab.learning.mending.nearest import refuse_hopeless
+from rnnstab.learning.mending.proving import Goal, Proved, verdict_on
+from rnnstab.networks import Elman, Network, RateRNN, arrays
+from rnnstab.proofs import input_box
+from rnnstab.search import Verdict
+from rnnstab.search.deciding import checked_time_limit
+
+SEARCH_RANGE = 1e6  # times the scale that a norm bound proves
+
+
+@dataclass(frozen=True, eq=False)
+class Scaled:
+    """`network` has the matrix `scale * W`, and `verdict` proves it stable.
+
+    `unproved` is the next larger scale that was tried; it may well be stable too. It is infinite if
+    every scale tried was proved.
+    """
+
+    scale: float
+    unproved: float
+    network: Elman | RateRNN
+    verdict: Verdict
+
+    @cached_property
+    def spectral_radius(self) -> float:
+        """That of the scaled matrix, measured: the setting that reservoir libraries ask for."""
+        return float(np.abs(np.linalg.eigvals(arrays.dense(self.network.W))).max())
+
+
+def largest_scale(
+    net: Network,
+    *,
+    leak: Any = None,
+    input_range: Any = (-1, 1),
+    rate: float | None = None,
+    tol: float = 0.01,
+    time_limit: float = 30,
+) -> Scaled:
+    """The largest s, to a share `tol`, for which `net` with the matrix `s * W` is proved stable.
+
+    `leak` replaces the network's own. By default any rate below 1 will do, which is the echo state
+    property on `input_range`. `time_limit` is for each search for a proof.
+    """
+    box = input_box(net, None, input_range)
+    if not isinstance(net, Elman | RateRNN):
+        raise InputError(f"A reservoir is an Elman or rate network, not {net!r}. Use stabilize.")
+    reservoir = net if leak is None else net.replace(leak=leak)
+    if not 1e-6 <= (tol := arrays.number(tol, "tol")) < 1:
+        raise InputError(f"tol must be at least 1e-6 and below 1, not {tol:g}.")
+    target = 1.0 if rate is None else checked_rate(rate)
+    goal = Goal(box.interval, target, checked_time_limit(time_limit))
+    refuse_hopeless(reservoir, goal)
+    sizes = abs(reservoir.W)
+    norm = math.sqrt(sizes.sum(axis=0).max() * sizes.sum(axis=1).max())
+    if not norm:
+        raise InputError("W is all zeros, so every scale gives the same stable network.")
+    safe = 0.5 / (norm * float(np.max(reservoir.activation.slope_bound)))
+
+    def at(scale: float, thorough: bool) -> Proved | None:
+        return goal.search(reservoir.replace(W=reservoir.W * scale), thorough=thorough)
+
+    low = safe
+    while (best := at(low, False)) is None:
+        if (low := low / 4) < safe / SEARCH_RANGE:
+            raise InputError(
+                "No scale could be proved. Try a rate nearer 1 or a longer time limit."
+            )
+    # The quick tests come within a few percent, so the slow search only has that far to go.
+    for thorough, growth in ((False, 2.0), (True, 1 + 3 * tol)):
+        high = math.inf
+        while high > low * (1 + tol) and low < safe * SEARCH_RANGE:
+            scale = min(low * growth, math.sqrt(low * high))
+            found = at(scale, thorough)
+            low, high, best = (scale, high, found) if found else (low, scale, best)
+            growth = min(growth**1.5, 4.0)
+    assert isinstance(best.layer, Elman | RateRNN)
+    return Scaled(low, high, best.layer, verdict_on(best.layer, [best]))
