@@ -5,10 +5,13 @@ import os
 for _name in ("OMP", "OPENBLAS", "MKL", "NUMBA", "RAYON"):
     os.environ[f"{_name}_NUM_THREADS"] = "1"
 
+import sys
 import time
 from pathlib import Path
 
 CORPUS = Path(__file__).resolve().parents[2] / "shared" / "corpus"
+# The tests hold the seeded networks and the published baselines.
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 
 
 def timed(function, repeats=3, enough=2.0):

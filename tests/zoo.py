@@ -64,3 +64,15 @@ KINDS = list(_kinds(None, 1, 1, 1))
 def network(kind, seed=0, units=3, inputs=2, scale=1.0):
     """`scale` multiplies the recurrent weights alone: the same seed gives the same directions."""
     return _kinds(np.random.default_rng(seed), units, inputs, scale)[kind]()
+
+
+def barely_contracting(seed, units, blocks=1):
+    """`0.97 D⁻¹ (2 XᵀY) D`, and the same without D. More than one block makes it reducible."""
+    rng = np.random.default_rng(seed)
+    core = np.triu(rng.standard_normal((units, units))) / np.sqrt(units) * (seed % 2)
+    for part in np.array_split(np.arange(units), blocks):
+        X, Y = np.split(np.linalg.qr(rng.standard_normal((2 * len(part), len(part))))[0], 2)
+        core[np.ix_(part, part)] = 0.97 * 2 * X.T @ Y
+    order, D = rng.permutation(units), 10 ** rng.uniform(-1, 1, units)
+    core = core[np.ix_(order, order)]
+    return core * D / D[:, None], core

@@ -152,7 +152,7 @@ def test_memory_is_the_time_that_runs_take_to_merge():
 def test_share_of_starts_and_its_bound():
     net = rs.Elman([[4.0]], b=[1.0])
     rest = settle(net, NO_INPUT, tol=1e-6, budget=QUICK).state
-    found = basin(net, NO_INPUT, rest, tol=1e-6, steps=500, budget=QUICK, rng=rng())
+    found = basin(net, NO_INPUT, rest, tol=1e-6, warmup=20, budget=QUICK, rng=rng())
     true_share = (1 + 0.33745) / 2  # the basin ends at the saddle
     assert found.share - 0.06 < found.lower_bound < found.share
     assert found.share == pytest.approx(true_share, abs=0.08)

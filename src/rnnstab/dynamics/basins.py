@@ -47,16 +47,19 @@ def basin(
     rest: Array,
     *,
     tol: float,
-    steps: int,
+    warmup: int,
     budget: Budget,
     rng: np.random.Generator,
 ) -> Basin | None:
-    """Try batches of starts while the budget lasts. None if not even one batch ends in time.
+    """Try batches of starts while the budget lasts. None if it does not cover even one batch.
 
     Quick starts end first, so a batch that the deadline cuts off would bias the share: it is left out.
     """
     feed, work = repeating(u[None]), budget.steps(net)
-    steps = max(1, min(steps, 4 * work // _BATCH))
+    fewest = 100 + 3 * warmup  # with less, a start that is merely slow would count as a failure
+    if fewest * _BATCH > 10 * work:
+        return None
+    steps = max(fewest, min(1000 + 20 * warmup, 2 * work // _BATCH))
     tried = reached = stopped = 0
     others: list[Array] = []
     while tried < _MOST_STARTS and work > 0:

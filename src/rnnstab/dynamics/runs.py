@@ -37,11 +37,19 @@ class Budget:
     def affords_eigenvalues(self, size: int, times: float = 1.0) -> bool:
         """Whether there is time for `times` as much dense algebra, which cannot be interrupted."""
         needed = times * (2e-9 * size**3 + 1e-6 * size**2)
-        return needed < max(0.01, min(self.seconds, self.deadline - time.monotonic()))
+        return needed < max(0.01, min(self.seconds, self.remaining))
+
+    def part(self, share: float, work: float = 1.0) -> "Budget":
+        """A budget that ends after `share` of the remaining time, with `work` times the work."""
+        return Budget(work * self.seconds, time.monotonic() + share * self.remaining)
+
+    @property
+    def remaining(self) -> float:
+        return self.deadline - time.monotonic()
 
     @property
     def expired(self) -> bool:
-        return time.monotonic() > self.deadline
+        return self.remaining < 0
 
 
 def repeating(cycle: Array) -> Feed:

@@ -17,6 +17,7 @@ from rnnstab.solvers.newton import newton
 
 _ROUNDING = 1e-13  # a relative motion below this is rounding error
 _MOST_PATIENCE = 2**18  # steps to wait for a run that shows no sign of slowing down
+_FEWEST_STEPS = 256  # before a run is said to drift or oscillate
 # Another runtime rounds differently, so the count is for a slightly smaller tolerance.
 _MARGIN = 1 - 1e-4
 
@@ -28,6 +29,7 @@ class Ending(StrEnum):
     DRIFTS = "drifts"
     OSCILLATES = "oscillates"
     OVERFLOWS = "overflows"
+    UNFINISHED = "unfinished"  # the run was too short to tell, or was still closing in
 
 
 class Drift(NamedTuple):
@@ -65,7 +67,7 @@ def settle(net: Network, u: Array, *, tol: float, budget: Budget, unique: bool =
     then find before the run does.
     """
     feed, x, limit = repeating(u[None]), net.reset_state, budget.steps(net)
-    patience = min(limit // 8, _MOST_PATIENCE)
+    patience = max(min(limit // 8, _MOST_PATIENCE), _FEWEST_STEPS)
     history: list[Stretch] = []
     for start, stop in stages(limit):
         stretch = follow(net, x, feed, start, stop, budget)
@@ -85,6 +87,8 @@ def settle(net: Network, u: Array, *, tol: float, budget: Budget, unique: bool =
     noticeable = last.high - last.low > min(tol, last.width / 2)
     moving = noticeable & _one_way(history[-2:][0], last)
     drift = Drift.of(moving, x, last.velocity, last.stop)
+    if last.stop < _FEWEST_STEPS or (drift is None and _is_slowing(history)):
+        return Settling(Ending.UNFINISHED, last, state=target if unique else None)
     ending = Ending.DRIFTS if drift else Ending.OSCILLATES
     return Settling(ending, last, state=target if unique else None, drift=drift)
 

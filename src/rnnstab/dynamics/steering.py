@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rnnstab.dynamics.runs import Budget, Stretch, follow, mix, playing, repeating
+from rnnstab.dynamics.runs import Budget, Feed, Stretch, follow, mix, playing, repeating, stages
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
@@ -20,7 +20,7 @@ _GENERATIONS = 12  # for each length of pulse
 class Trigger:
     """From the reset state, `pulse` and then `hold`, repeated, end in `other` rather than `home`.
 
-    `home` is where `hold` alone leads. Both are the last stretch of a run of `hold_steps` steps.
+    `home` is where `hold` alone leads. Each is the last stretch of a run that has settled.
     """
 
     pulse: Array
@@ -77,19 +77,23 @@ class _Search:
     def __init__(self, net: Network, hold: Array, budget: Budget) -> None:
         self.net, self.hold, self.budget = net, hold, budget
         self.work = budget.steps(net)
-        self.window = len(hold) * -(-32 // len(hold))
+        self.settling_steps = 0
 
-    def run(self, x: Array, inputs: Array | None, steps: int) -> Stretch:
-        self.work -= steps * len(x)
-        feed = repeating(self.hold) if inputs is None else playing(inputs)
-        return follow(self.net, x, feed, 0, steps, self.budget)
+    def run(self, x: Array, feed: Feed, start: int, stop: int) -> Stretch:
+        self.work -= (stop - start) * len(x)
+        return follow(self.net, x, feed, start, stop, self.budget)
 
-    def ends(self, x: Array) -> tuple[Stretch, Array]:
-        """The third window of each run under the hold, and whether it repeats the second."""
-        second = self.run(self.run(x, None, self.window).last, None, self.window)
-        third = self.run(second.last, None, self.window)
-        slack = 1e-2 * third.width + 1e-7 * np.maximum(1.0, np.abs(third.last).max(axis=1))
-        return third, (_distance(second, third) <= slack) & (third.stop == self.window)
+    def held(self, x: Array, steps: int) -> Iterator[tuple[Stretch, Array]]:
+        """Stretches of runs under the hold, and whether each run has repeated its last stretch."""
+        period, before = len(self.hold), None
+        for start, stop in stages(steps // period, first=-(-32 // period), growth=1.5):
+            last = self.run(x, repeating(self.hold), start * period, stop * period)
+            if self.budget.expired or stop == steps // period:  # a short stretch would look steady
+                return
+            if before is not None:
+                slack = 1e-2 * last.width + 1e-6 * np.maximum(1.0, np.abs(x).max(axis=1))
+                yield last, _distance(before, last) <= slack
+            x, before = last.last, last
 
     def is_elsewhere(self, ends: Stretch) -> Array:
         """Whether each run fills another box than the home run does, whatever its phase."""
@@ -98,37 +102,39 @@ class _Search:
         return elsewhere
 
     def find_attractors(self, hints: Array, rng: np.random.Generator) -> bool:
-        """Lengthen the window until the home run and some other run have both settled."""
+        """Whether the home run and some run from beside a hint settle in different places."""
         # A hint may be a saddle, which has a basin on each side.
         nudge = rng.choice([-1e-3, 1e-3], hints.shape)
         starts = np.concatenate([self.net.reset_state[None], hints + nudge, hints - nudge])
-        while self.work > 6 * self.window * len(starts) and not self.budget.expired:
-            ends, steady = self.ends(starts)
+        for ends, steady in self.held(starts, self.work // (2 * len(starts))):
             self.home = _row(ends, 0)
-            elsewhere = self.is_elsewhere(ends)
-            if steady[0] and (steady & elsewhere).any():
-                self.targets = ends.last[steady & elsewhere]
+            found = steady & self.is_elsewhere(ends)
+            if steady[0] and found.any():
+                self.targets, self.settling_steps = ends.last[found], ends.stop
                 return True
             if steady.all():
                 break
-            self.window *= 3
         return False
 
     def try_pulses(self, pulses: Array) -> tuple[Trigger | None, Array]:
         """The first of the most promising pulses that works, and those pulses."""
         starts = np.tile(self.net.reset_state, (pulses.shape[1], 1))
-        after = self.run(starts, pulses, len(pulses)).last
+        after = self.run(starts, playing(pulses), 0, len(pulses)).last
         # The fast part of the transient would hide the slow part, which decides the outcome.
-        glimpse = len(self.hold) * max(1, self.window // len(self.hold) // 16)
-        x = self.run(after, None, glimpse).last
+        glimpse = len(self.hold) * max(1, self.settling_steps // len(self.hold) // 32)
+        x = self.run(after, repeating(self.hold), 0, glimpse).last
         to_target = np.linalg.norm(x[:, None] - self.targets, axis=2).min(axis=1)
         scores = to_target / (to_target + np.linalg.norm(x - self.home.last, axis=1))
-        best = np.argsort(np.round(np.maximum(scores, 0.25), 6), kind="stable")[:_FINALISTS]
-        ends, steady = self.ends(after[best])
-        for row in np.flatnonzero(steady & self.is_elsewhere(ends)):
-            if not self.budget.expired:
+        # Among pulses that all look sure to work, the simplest, which come first, are kept.
+        best = np.argsort(np.maximum(scores, 0.25), kind="stable")[:_FINALISTS]
+        for ends, steady in self.held(after[best], 4 * self.settling_steps):
+            elsewhere = self.is_elsewhere(ends)
+            if not elsewhere.any():
+                break
+            if ends.stop >= self.settling_steps and (steady & elsewhere).any():
+                row = int((steady & elsewhere).argmax())
                 pulse, other = pulses[:, best[row]].copy(), _row(ends, row)
-                return Trigger(pulse, self.hold, 3 * self.window, self.home, other), pulses[:, best]
+                return Trigger(pulse, self.hold, ends.stop, self.home, other), pulses[:, best]
         return None, pulses[:, best]
 
 

@@ -93,22 +93,16 @@ class Recurrent:
         names = [name.decode() for name in node.attribute("activations") or defaults]
         if len(names) < len(defaults):
             raise InputError(f"it lists {len(names)} activations, but needs {len(defaults)}.")
-        lists = [node.attribute(f"activation_{letter}", []) for letter in ("alpha", "beta")]
-        queues = [iter(values) for values in lists]
+        # Alphas and betas are used up in order, only by the activations that take them.
+        queues = [iter(node.attribute(f"activation_{name}", [])) for name in ("alpha", "beta")]
         found = []
-        for index, name in enumerate(names[: len(defaults)]):
+        for name in names[: len(defaults)]:
             if name.lower() not in ACTIVATIONS:
                 raise InputError(
                     f"the activation {name:.40} is not modelled: the proofs need a continuous, "
                     f"nondecreasing one ({', '.join(ACTIVATIONS)})."
                 )
             build, usual = ACTIVATIONS[name.lower()]
-            # They are used up in order, but onnxruntime's plain RNN has one for each direction.
-            if node.op == "RNN":
-                queues = [
-                    iter(v[index:]) if len(v) >= len(defaults) else q
-                    for v, q in zip(lists, queues, strict=True)
-                ]
             values = list(map(next, queues, usual))
             if None in values:
                 raise InputError(f"{name} needs activation_alpha and activation_beta.")

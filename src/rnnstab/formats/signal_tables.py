@@ -18,6 +18,9 @@ CLOCK = re.compile(
 )
 CALENDAR = {"date", "year", "month", "day", "hour", "minute"}
 DATE = re.compile(r"\d{1,4}([-/.])\w{1,9}\1\d{1,4}([ T].*)?|\d{4}-\d\d|\d\d?:\d\d.*")
+NEARLY_A_NUMBER = re.compile(r"\s*[-+$€£]?\d[\d.,]*\D?[\d.,]*\s*")
+UNIT = re.compile(r"\s*([\[(].*[\])])?\s*")
+NO_NUMBERS = "no row holds numbers. Give CSV, TSV, .npy or WAV with a sample a row."
 SUMMARY = re.compile(r"(grand |sub ?)?(total|sum|mean|average)s?")
 
 
@@ -38,17 +41,17 @@ class SignalTable:
     def __init__(self, path: Path) -> None:
         table = tables.read_table(path)
         rows = table.rows
-        first = _first_sample(rows)
-        last = next(k for k in reversed(range(len(rows))) if _is_last(rows[k]) or k == first)
-        header = _header(rows, first)
-        start = first if header is None else header + 1
+        header, start = _top(rows)
         heading = [] if header is None else [cell.strip() for cell in rows[header]]
-        # Rows of gaps count as samples. Rows of units under the header, and empty ones, do not.
-        kept = [k for k in range(start, first) if rows[k] and not _has_text(rows[k])]
-        kept += [k for k in range(first, last + 1) if rows[k] != heading or not rows[k]]
-        kept += itertools.takewhile(lambda k: _is_gap_row(rows[k]), range(last + 1, len(rows)))
+        stop = len(rows)
+        while stop > start and _is_footer(rows[stop - 1]):
+            stop -= 1
+        repeated = None if header is None else rows[header]
+        kept = [k for k in range(start, stop) if rows[k] != repeated]
+        if not any(rows[k] for k in kept):
+            raise InputError(NO_NUMBERS)
         width = max(len(heading), *(len(rows[k]) for k in kept))
-        self.blank_lines = [table.lines[k] for k in kept if not rows[k]]
+        self.blank_lines = [table.lines[k] for k in kept if not rows[k] and k > start]
         kept = [k for k in kept if rows[k]]
         self.rows, self.lines = [rows[k] for k in kept], [table.lines[k] for k in kept]
         files.check_shape((8, len(kept), width))
@@ -92,9 +95,9 @@ class SignalTable:
             raise InputError(
                 "no column holds numbers alone. Remove units and other text from them."
             )
-        if self.blank_lines and len(self.cells) == 1:
+        if self.blank_lines:
             notes.append(
-                f"Empty lines were skipped, not taken as gaps: {files.listing(self.blank_lines, 5)}."
+                f"Empty rows were skipped, not taken as gaps: lines {files.listing(self.blank_lines, 5)}."
             )
         values = np.column_stack([columns[k] for k in chosen])
         return values, [self.names[k] for k in chosen], tuple(notes)
@@ -121,53 +124,56 @@ def _holds_samples(cells: tuple[str, ...]) -> bool:
     return numeric > len(present) / 2 and (numeric > 1 or len(cells) < 3)
 
 
-def _is_gap_row(row: list[str]) -> bool:
-    dated = bool(row) and bool(DATE.fullmatch(row[0].strip()))
-    return bool(row) and not _has_text(row[dated:]) and not _has_sample(row)
+def _is_labels(row: list[str]) -> bool:
+    """Whether a row is words alone: no number, mistyped number or date."""
+    return _has_text(row) and not any(
+        tables.is_number(cell) or NEARLY_A_NUMBER.fullmatch(cell) or DATE.fullmatch(cell.strip())
+        for cell in row
+    )
 
 
-def _is_last(row: list[str]) -> bool:
-    return _has_sample(row) and not SUMMARY.fullmatch(plain(row[0]))
+def _is_footer(row: list[str]) -> bool:
+    return not row or _is_labels(row) or bool(SUMMARY.fullmatch(plain(row[0])))
 
 
-def _first_sample(rows: list[list[str]]) -> int:
-    """The first row of numbers that has text only where the rows below it usually do."""
+def _top(rows: list[list[str]]) -> tuple[int | None, int]:
+    """The row that names the columns, if any, and the row where the samples start."""
     numeric = (k for k, row in enumerate(rows) if _has_sample(row))
-    candidates = list(itertools.islice(numeric, tables.SAMPLE_LINES))
-    if not candidates:
-        raise InputError("no row holds numbers. Give CSV, TSV, .npy or WAV with a sample a row.")
-    texts = [{c for c, cell in enumerate(rows[k]) if _has_text([cell])} for k in candidates]
-    counts = Counter(column for text in texts for column in text)
-    filled = Counter(c for k in candidates for c, cell in enumerate(rows[k]) if cell.strip())
-    usual = {c for c, count in counts.items() if count > filled[c] / 2}
-    first = next((k for k, text in zip(candidates, texts, strict=True) if text <= usual), None)
-    # A title block may hold numbers; it ends at a header of its own.
-    for k in range(candidates[0], candidates[len(candidates) // 2]):
-        titled = first is not None and all(_has_text(r) or not r for r in rows[first:k])
-        if titled and k > (first or 0) and _is_header(rows[k], rows[candidates[-1]]):
-            first = next(c for c in candidates if c > k)
-            if rows[k] in rows[:k]:
-                return candidates[0]
+    samples = list(itertools.islice(numeric, tables.SAMPLE_LINES))
+    if not samples:
+        raise InputError(NO_NUMBERS)
+    width = Counter(len(rows[k]) for k in reversed(samples)).most_common(1)[0][0]
+    header, start = None, 0
+    for k in range(samples[len(samples) // 2]):
+        row = rows[k]
+        if row and not _has_text(row):
             break
-    return candidates[0] if first is None else first
+        if not _is_labels(row):
+            if header is not None and len(rows[header]) >= width > 1 and _has_sample(row):
+                break
+            continue  # a line of a title block may hold a number or a date
+        if k > samples[0] and len(row) < width:
+            continue
+        start = k + 1 if start == 0 or not any(rows[start:k]) or len(row) >= width else start
+        units = header is not None and all(UNIT.fullmatch(cell) for cell in row)
+        title = len(row) == 1 < width and len(row[0].split()) > 2
+        if (
+            not units
+            and not title
+            and (header is None or len(row) >= min(len(rows[header]), width))
+        ):
+            header = k
+    first, *rest = (k for k in samples if k >= start)
+    if header is None and rest and _names_columns(rows[first], rows[rest[0]]):
+        return first, first + 1
+    return header, start if header is not None else first
 
 
-def _is_header(row: list[str], sample: list[str]) -> bool:
-    dated = any(DATE.fullmatch(cell.strip()) for cell in row)
-    return _has_text(row) and not dated and not _has_sample(row) and len(row) >= len(sample)
-
-
-def _header(rows: list[list[str]], first: int) -> int | None:
-    """Of the rows of text just above the samples, the one that names the columns."""
-    above = [k for k in range(first) if _has_text(rows[k]) and not _is_gap_row(rows[k])]
-    if not above:
-        labels = [cell.strip() for cell in rows[first]]
-        counted = [str(k) for k in range(len(labels))]
-        # pandas names the columns of an array 0, 1, ..., and its index nothing.
-        return first if len(labels) > 1 and labels == ["", *counted[:-1]] else None
-    widest = max(len(rows[k]) for k in above)
-    if widest == 1 < len(rows[first]) and len(rows[above[-1]][0].split()) > 2:
-        return None  # a title over a table with no header
-    full = [k for k in above if len(rows[k]) == widest]
-    units = all(re.fullmatch(r"\s*([\[(].*[\])])?\s*", cell) for cell in rows[full[-1]])
-    return full[-2] if units and len(full) > 1 else full[-1]
+def _names_columns(row: list[str], below: list[str]) -> bool:
+    """Whether a row with numbers in it is a header, such as `time,0,1` or pandas's `,0,1`."""
+    labels = [cell.strip() for cell in row]
+    counted = [str(k) for k in range(len(labels))]
+    if len(labels) > 1 and labels in (["", *counted[:-1]], counted) and labels != below:
+        return not labels[0] or not all(cell.strip().isdigit() for cell in below)
+    pairs = zip(row, below, strict=False)
+    return any(_is_labels([name]) and not _is_labels([cell]) and cell for name, cell in pairs)

@@ -39,12 +39,14 @@ def read_table(path: Path) -> Table:
     separator = declared[1] if declared else _separator(text)
     if separator == " ":
         text = text.replace("\t", " ")
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=False)
+    raw = io.StringIO(text).readlines()
+    reader = csv.reader(raw, delimiter=separator, skipinitialspace=True)
     rows, lines = [], []
     for row in reader:
         if row and row[0].startswith("#") and row[0].lower() not in GAPS:
             continue
-        while row and not row[-1].strip():
+        quoted_gap = row == [""] and separator != " " and '""' in raw[reader.line_num - 1]
+        while row and not row[-1].strip() and not quoted_gap:
             row.pop()
         rows.append(row)
         lines.append(reader.line_num)
@@ -55,13 +57,22 @@ def _separator(text: str) -> str:
     """The first separator that the rows have. A comma goes last: it may be a decimal mark."""
     head = [line.strip(" ") for line in text.split("\n", SAMPLE_LINES)[:SAMPLE_LINES]]
     bare = [re.sub(r'"[^"]*"', "q", line) for line in head if line and not line.startswith("#")]
-    body = [line for line in bare if not re.search(r"[^\W\deEq]{2}", line)] or bare
+    # Titles may hold any punctuation, so rows with words count only if all have them.
+    plain = [line for line in bare if re.search(r"\d", line) and not re.search(r"[^\W\d]{2}", line)]
+    body = plain if len(plain) > len(bare) / 4 else bare
     counts = Counter(mark for line in body for mark in SEPARATORS if mark in line.rstrip("\t"))
+    lone = [line for line in body if re.fullmatch(r"[-+]?\d+,\d+([eE][-+]?\d+)?", line)]
     for mark in SEPARATORS[:-1]:
-        if counts[mark] and counts[mark] >= min(counts[","], len(body) / 2):
+        if counts[mark] and counts[mark] >= min(counts[","] - len(lone), len(body) / 2):
             return mark
+    if lone and len(lone) == counts[","] and not any("." in line for line in body):
+        # One column with decimal commas, if one name heads it or digits such as ",05" show it.
+        above = bare[: bare.index(lone[0])]
+        one_name = above and not any("," in line for line in above) and above[-1] not in body
+        if one_name or any(re.search(r"^-0,|,0\d", line) for line in lone):
+            return ";"
     spaced = [line for line in body if re.search(r"[\dq] +[-+.\dq]", line)]
-    if len(spaced) > len(body) / 2 and (not counts[","] or _decimal_commas(spaced)):
+    if spaced and len(spaced) >= len(body) / 2 and (not counts[","] or _decimal_commas(spaced)):
         return " "
     return ","
 

@@ -4,9 +4,10 @@ For these curves `|φ(a) - φ(b)| <= ψ(|a - b|)`, where ψ is bounded, continuo
 strictly below `L d` for d > 0. So the gaps between two runs obey `e' <= T(e) <= M e`, where M is
 the gain matrix. Let A be the part of M that passes through no activation.
 
-Take `M v <= v`, and let each state depend, through A, on one with `A v < v`. Then ρ(A) < 1, so runs
-and gaps are bounded, and the limit superior E of the gaps has `E <= T(E)`. Where `E / v` is largest,
-equality needs `A v = v` there, and `E / v` as large at every state that it depends on. So E = 0.
+Take `M v <= v`, and let each state depend, through A, on one with `A v < v`. Then ρ(A) < 1, so
+runs and gaps are bounded, and the limit superior E of the gaps has `E <= T(E)`. If the largest
+entry of `E / v` were positive, that would need `A v = v` there, and `E / v` as large at every state
+that it depends on through A. That contradicts the choice of v, so E = 0.
 
 States are taken level by level: the gaps of earlier levels vanish, and drop out of the limit.
 """

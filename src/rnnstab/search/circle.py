@@ -81,7 +81,7 @@ class CircleSearch:
         for squarings, steps in _SCHEDULE:
             if not self.gain < reach or time.monotonic() > self.deadline:
                 break
-            before, logs = logs, response.improve(logs, squarings, steps)
+            before, logs = logs, response.improve(logs, squarings, steps, 2e-3 * 0.5**squarings)
             self._rescale(logs - before)
             self.gain, reach = float(response.peaks(logs).max()), 1.0 + 0.6 * 0.5**squarings
             if self.gain < 1 and (found := self.first(target)):
@@ -96,7 +96,7 @@ class CircleSearch:
             response = self._response(rate)
             if response is None:
                 break
-            self._rescale(response.improve(np.zeros(len(self._system.D)), squarings, steps))
+            self._rescale(response.improve(np.zeros(len(self._system.D)), squarings, steps, 4e-3 * 0.5**squarings))
             last = (squarings, steps) == _TIGHTENING[-1]
             rate, metric = self.lowered(rate, metric, 1e-3 if last else 5e-3, 4e-3)
         return rate, metric

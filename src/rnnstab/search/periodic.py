@@ -23,6 +23,7 @@ _SEPARATION = 1e-2
 _CLIMBS_PER_ROUND = 10
 _ROUNDS_PER_POPULATION = 4
 _NEWTON_FLOPS = 2e8
+_PROOF_FLOPS = 1e10  # verifying an orbit costs period² n³, so large networks get short periods
 
 
 def refute_periodic(arena: Arena, rounds: int, deadline: float) -> Iterator[Refutation | None]:
@@ -40,7 +41,8 @@ class _Population:
     @quiet
     def __init__(self, arena: Arena) -> None:
         self._arena, net, rng = arena, arena.net, arena.rng
-        self._periods = np.repeat(_PERIODS, 4 if net.state_size <= 128 else 2)
+        periods = [p for p in _PERIODS if p == 1 or p * p * net.state_size**3 <= _PROOF_FLOPS]
+        self._periods = np.sort(np.resize(periods, 40 if net.state_size <= 128 else 20))
         count, steps = len(self._periods), np.arange(_WINDOW)
         # Averaging over the steps of equal phase keeps each input periodic.
         same_phase = (steps[:, None] - steps) % self._periods[:, None, None] == 0

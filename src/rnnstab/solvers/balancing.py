@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from rnnstab.solvers.riccati import Floats
 
 _WIDEST = 120 * np.log(10)  # the most that the log scales of a chain of components may span
-_COUPLING = 1e-3
+_COUPLING = 0.02
 _SWEEPS = 60
 
 

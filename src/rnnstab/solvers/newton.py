@@ -41,10 +41,28 @@ def newton(
     start stops when it converges, when no step helps, or when `time.monotonic()` passes
     `deadline`. A singular or overflowing start spoils no other.
     """
+
+    def direction(x: Floats, rows: Rows, values: Floats) -> Floats:
+        return solve_each(jacobian(x, rows), values)
+
+    entries = np.shape(starts)[1] ** 2
+    return damped(residual, direction, starts, entries, tol, max_steps, deadline)
+
+
+def damped(
+    residual: Batched,
+    direction: Callable[[Floats, Rows, Floats], Floats],
+    starts: Floats,
+    entries_per_row: int,
+    tol: float,
+    max_steps: int,
+    deadline: float = math.inf,
+) -> Roots:
+    """`newton`, for a caller whose `direction(x, rows, residuals)` solves the linear systems."""
     points = np.array(starts, dtype=np.float64)
     norms = np.full(len(points), np.inf)
     with np.errstate(all="ignore"):
-        for rows in chunks(np.arange(len(points)), points.shape[1] ** 2):
+        for rows in chunks(np.arange(len(points)), entries_per_row):
             values = np.array(residual(points[rows], rows))
             for step in range(max_steps + 1):
                 norms[rows] = np.fmin(np.abs(values).max(axis=1), np.inf)
@@ -52,7 +70,7 @@ def newton(
                 if not going.any() or step == max_steps or time.monotonic() > deadline:
                     break
                 rows, values = rows[going], values[going]
-                directions = solve_each(jacobian(points[rows], rows), values)
+                directions = direction(points[rows], rows, values)
                 moved = _backtrack(residual, points, rows, values, directions)
                 rows, values = rows[moved], values[moved]
     return Roots(points, norms, norms <= tol)

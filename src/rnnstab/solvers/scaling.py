@@ -50,32 +50,34 @@ class FrequencyResponse:
             v = ((w * scales).conj()[:, None] @ self._responses)[:, 0].conj() / scales
         return np.fmin(np.linalg.norm(w, axis=1), np.inf).astype(np.float64)
 
-    def improve(self, logs: Floats, squarings: int, steps: int) -> Floats:
-        """Run L-BFGS on a Schatten norm over the grid, of order `2 ** (squarings + 2) + 2`."""
+    def improve(self, logs: Floats, squarings: int, steps: int, precision: float) -> Floats:
+        """Run L-BFGS on a Schatten norm over the grid, of order `2 ** (squarings + 2) + 2`,
+        until a step lowers it by less than the fraction `precision`.
+        """
         from scipy.optimize import minimize
 
         peaks, best = self.peaks(logs), (math.inf, logs)
         order = 2 ** (squarings + 2) + 2
-        relevant = self._responses[peaks >= peaks.max() * min(0.01 ** (1 / order), 0.93)]
+        relevant = self._responses[peaks >= peaks.max() * min(0.01 ** (1 / order), 0.75)]
 
         def objective(trial: Floats) -> tuple[float, Floats]:
             nonlocal best
-            value, gradient = self._log_trace(relevant, trial, squarings)
-            best = (value, trial.copy()) if value < best[0] else best
+            trial = np.clip(trial, -_FARTHEST, _FARTHEST)
+            value, gradient = self._log_norm(relevant, trial, squarings)
+            best = (value, trial) if value < best[0] else best
             return value, gradient
 
-        bounds = [(-_FARTHEST, _FARTHEST)] * len(logs)
-        options = {"maxiter": steps, "maxfun": steps + 4, "ftol": 1e-6, "gtol": 0.0}
+        options = {"maxiter": steps, "maxfun": steps + 4, "ftol": precision, "gtol": 0.0}
         try:
-            minimize(objective, logs, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+            minimize(objective, logs, jac=True, method="L-BFGS-B", options=options)
         except _OutOfTime:
             return best[1]
         return best[1]
 
-    def _log_trace(
+    def _log_norm(
         self, responses: Responses, logs: Floats, squarings: int
     ) -> tuple[float, Floats]:
-        """`log Σ σ^order` and its gradient, which compares left and right singular vectors."""
+        """The log of the norm, and its gradient, which compares left and right singular vectors."""
         ratios = np.exp(logs[:, None] - logs).astype(np.float32)
         values, gradients = [], []
         batch = max(_BATCH_ENTRIES // len(logs) ** 2, 1)
@@ -96,7 +98,7 @@ class FrequencyResponse:
         each = np.concatenate(values)
         value = float(np.logaddexp.reduce(each))
         order = 2 ** (squarings + 2) + 2
-        return value, order * np.exp(each - value) @ np.concatenate(gradients)
+        return value / order, np.exp(each - value) @ np.concatenate(gradients)
 
 
 def _normalise(matrices: Responses) -> Floats:

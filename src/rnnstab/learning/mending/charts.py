@@ -17,7 +17,7 @@ from rnnstab.learning.mending.tape import NUMPY, Node, Parameters, gradients, le
 from rnnstab.networks import GRU, LSTM, NARMA, Elman, Network, RateRNN, WilliamsZipser, arrays
 
 MAX_PROJECTED_STATES = 2048  # a projection costs some fifty dense products of this size
-MARGIN = 0.01  # of the gap between the rate and 1, kept for rounding and for the proof
+MARGIN = 0.04  # of the gap between the rate and 1, kept for rounding and for the proof
 
 
 def checked_rate(rate: object) -> float:

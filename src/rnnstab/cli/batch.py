@@ -1,0 +1,204 @@
+"""Check every block of several files. One that fails does not stop the others."""
+
+import re
+import shutil
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rnnstab.cli import options
+from rnnstab.cli.console import Status, complain, progress, say, say_json, show_crash
+from rnnstab.errors import InputError
+from rnnstab.formats import load_all
+from rnnstab.networks import Network
+from rnnstab.report.checking import check
+from rnnstab.report.plain import printable
+from rnnstab.report.result import Report
+from rnnstab.report.states import state_suffix
+from rnnstab.report.text import WIDTH, text
+from rnnstab.solvers.parallel import parallel_map
+
+_STATUS = {"stable": Status.OK, "unstable": Status.UNSTABLE, "undecided": Status.UNDECIDED}
+_PRECEDENCE = [Status.CRASH, Status.BAD_INPUT, Status.UNSTABLE, Status.UNDECIDED, Status.OK]
+
+
+class Request(NamedTuple):
+    """The command line's questions. `settings` are keywords that go to `check` as they are."""
+
+    models: list[Path]
+    loading: dict[str, Any]
+    input: str | None
+    input_range: str | None
+    rest_input: str | None
+    data: Path | None
+    columns: str | None
+    time_limit: float
+    settings: dict[str, Any]
+
+
+class Outputs(NamedTuple):
+    as_json: bool
+    page: Path | None
+    proof: Path | None
+    rest_state: Path | None
+    trigger: Path | None
+
+
+class _Block(NamedTuple):
+    """A network with the keywords of its check, or the error that stands in its place."""
+
+    file: Path
+    name: str | None
+    label: str
+    task: tuple[Network, dict[str, Any]] | Exception
+
+
+def check_files(
+    request: Request, outputs: Outputs, began: float, jobs: int | None, scheduler: str | None
+) -> Status:
+    """Print each block's report as it is ready, save what was asked for, and give the status."""
+    sources = [*request.models, request.data]
+    options.check_destinations(outputs[1:], sources)
+    if outputs.rest_state is not None:
+        state_suffix(outputs.rest_state)
+    with progress("Reading"):
+        blocks = list(_blocks(request, outputs))
+    files = [_numbered(outputs, blocks, number) for number in range(len(blocks))]
+    options.check_destinations([outputs.page, *(p for own in files for p in own[2:])], sources)
+
+    tasks = [block.task for block in blocks if not isinstance(block.task, Exception)]
+    if len(tasks) == 1 and request.time_limit > 0:  # the user's clock includes the reading
+        spent = min(time.monotonic() - began, request.time_limit / 2)
+        tasks[0][1]["time_limit"] -= spent
+    results = parallel_map(_check, tasks, jobs=jobs, scheduler=scheduler)
+
+    statuses, entries = [], []
+    for number, (block, own) in enumerate(zip(blocks, files, strict=True)):
+        with progress(f"Checking {block.label} ({number + 1} of {len(blocks)})") as tell:
+            if len(tasks) == 1 and scheduler is None:
+                tasks[0][1]["progress"] = tell
+            result = block.task if isinstance(block.task, Exception) else next(results)
+        if number and not outputs.as_json:
+            say()
+        if isinstance(result, Exception):
+            statuses.append(_failure(block, result, outputs.as_json))
+        else:
+            statuses += [_STATUS[result.verdict.status], _deliver(block, result, own)]
+        entries.append((block.label, str(result) if isinstance(result, Exception) else result))
+    next(results, None)  # lets the workers go
+
+    if len(blocks) > 1 and not outputs.as_json:
+        say("\nSummary")
+        for label, entry in entries:
+            say(
+                f"  {'error' if isinstance(entry, str) else entry.verdict.status:11}{printable(label)}"
+            )
+    if outputs.page is not None and any(isinstance(entry, Report) for _, entry in entries):
+        with progress("Drawing the page"):
+            from rnnstab.report.page import save_page
+
+            save_page(outputs.page, entries)
+        if not outputs.as_json:
+            say(printable(f"Saved the page as {outputs.page}"))
+    return min(statuses, key=_PRECEDENCE.index)
+
+
+def _check(task: tuple[Network, dict[str, Any]]) -> Report:
+    return check(task[0], **task[1])
+
+
+def _blocks(request: Request, outputs: Outputs) -> Iterator[_Block]:
+    signal = None
+    if request.data is not None:
+        from rnnstab.formats.signals import read_signal
+
+        signal = read_signal(request.data, columns=request.columns)
+    for file in request.models:
+        try:
+            networks = load_all(file, **request.loading)
+        except Exception as error:
+            yield _Block(file, None, str(file), error)
+            continue
+        for name, net in networks.items():
+            label = f"{file} [{name}]" if len(networks) > 1 else str(file)
+            try:
+                yield _Block(file, name, label, (net, _keywords(request, outputs, net, signal)))
+            except InputError as error:
+                yield _Block(file, name, label, error)
+
+
+def _keywords(request: Request, outputs: Outputs, net: Network, signal: Any) -> dict[str, Any]:
+    box = options.parse_box(request.input, request.input_range, net.input_size)
+    rates = (request.settings["sample_rate"], net.sample_rate, signal and signal.sample_rate)
+    if outputs.trigger is not None and outputs.trigger.suffix.lower() == ".wav" and not any(rates):
+        raise InputError("A WAV needs a sample rate. Give --sample-rate, or save CSV or .npy.")
+    return {
+        **({"input_range": box} if request.input is None else {"input": box.low}),
+        "rest_input": options.parse_input(request.rest_input, net.input_size, "--rest-input"),
+        "data": signal,
+        "time_limit": request.time_limit,
+        **request.settings,
+    }
+
+
+def _numbered(outputs: Outputs, blocks: list[_Block], number: int) -> Outputs:
+    """With several blocks `proof.npz` becomes `proof-1-NAME.npz`, `proof-2-NAME.npz` and so on."""
+    if len(blocks) == 1:
+        return outputs
+    block = blocks[number]
+    name = block.file.stem if block.label == str(block.file) else str(block.name)
+    tag = f"{number + 1}-{re.sub(r'[^A-Za-z0-9]+', '_', name).strip('_')[-40:]}"
+    paths = (path and path.with_stem(f"{path.stem}-{tag}") for path in outputs[2:])
+    return Outputs(outputs.as_json, outputs.page, *paths)
+
+
+def _failure(block: _Block, error: Exception, as_json: bool) -> Status:
+    if as_json:
+        say_json({"status": "error", "file": block.file, "block": block.name, "error": str(error)})
+    if not isinstance(error, InputError):
+        show_crash(error)
+        return Status.CRASH
+    # An error in loading names the file already.
+    complain(str(error) if block.name is None else f"{block.label}: {error}")
+    return Status.BAD_INPUT
+
+
+def _deliver(block: _Block, report: Report, outputs: Outputs) -> Status:
+    """Save a block's files and print its report. The status is that of the saving."""
+    proof, status = report.verdict.proof, Status.OK
+    savers: dict[str, tuple[Path | None, Callable[[Path], None] | None]] = {
+        "proof": (outputs.proof, None if proof is None else proof.save),
+        "rest_state": (
+            outputs.rest_state,
+            None if report.rest_state is None else report.save_rest_state,
+        ),
+        "trigger": (outputs.trigger, None if report.trigger is None else report.save_trigger),
+    }
+    saved: dict[str, Path | None] = {}
+    lines = []
+    for key, (path, save) in savers.items():
+        what = key.replace("_", " ")
+        if path is None:
+            continue
+        saved[key] = None
+        if save is None:
+            lines.append(f"No {what} was found, so {path} was not written")
+            continue
+        try:
+            save(path)
+        except InputError as error:
+            complain(str(error))
+            status = Status.BAD_INPUT
+        else:
+            saved[key] = path
+            lines.append(f"Saved the {what} as {path}")
+    if outputs.as_json:
+        say_json({"file": block.file, "block": block.name, **report.as_dict(), "saved": saved})
+    else:
+        columns = shutil.get_terminal_size().columns if sys.stdout.isatty() else WIDTH
+        say(text(block.label, report, max(50, min(columns, WIDTH))))
+        if lines:
+            say("\n".join(["", *map(printable, lines)]))
+    return status

@@ -1,0 +1,76 @@
+"""`rnnstab check`."""
+
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from rnnstab.cli import options
+from rnnstab.cli.loading import model_options
+
+
+def _file(name: str, text: str) -> Any:
+    return typer.Option(name, metavar="FILE", help=text)
+
+
+@model_options
+def command(
+    models: Annotated[list[Path], typer.Argument(metavar="MODEL...", help="Model files.")],
+    input: options.Input = None,
+    input_range: options.InputRange = None,
+    rest_input: Annotated[
+        str | None,
+        typer.Option(
+            metavar="A,B", help="The input at rest.  [default: the allowed input nearest zero]"
+        ),
+    ] = None,
+    data: Annotated[
+        Path | None, _file("--data", "Typical inputs (CSV, npy or WAV) to measure memory under.")
+    ] = None,
+    columns: Annotated[
+        str | None, typer.Option(metavar="A,B", help="Columns of --data: names, or numbers from 0.")
+    ] = None,
+    sample_rate: Annotated[
+        float | None, typer.Option(metavar="HZ", help="Steps a second, to give times in seconds.")
+    ] = None,
+    tol: Annotated[
+        float, typer.Option(metavar="X", help="How near two states must be to count as one.")
+    ] = 1e-6,
+    tighten: Annotated[
+        bool, typer.Option("--tighten", help="Go on from the first proof to the best rate.")
+    ] = False,
+    time_limit: options.TimeLimit = 30,
+    seed: options.Seed = 0,
+    as_json: options.Json = False,
+    report: Annotated[Path | None, _file("--report", "Write an HTML page with figures.")] = None,
+    save_proof: Annotated[Path | None, _file("--save-proof", "Save the proof.")] = None,
+    save_rest_state: Annotated[
+        Path | None, _file("--save-rest-state", "Save the rest state: .json, .npz or .npy.")
+    ] = None,
+    save_trigger: Annotated[
+        Path | None,
+        _file("--save-trigger", "Save an input that leads to another attractor: CSV, npy or WAV."),
+    ] = None,
+    jobs: options.Jobs = None,
+    scheduler: options.Scheduler = None,
+    *,
+    loading: dict[str, Any],
+) -> None:
+    """Prove a model stable or unstable, and measure its DC offset, warm-up and memory.
+
+    Exits 0 for stable, 1 for unstable, 2 for bad input and 3 for undecided. With several blocks,
+    2 wins, then 1, then 3; the time limit is for each, and saved files are numbered.
+    """
+    began = time.monotonic()
+    from rnnstab.cli.batch import Outputs, Request, check_files
+    from rnnstab.errors import InputError
+
+    if columns is not None and data is None:
+        raise InputError("--columns chooses from --data, which is not given.")
+    outputs = Outputs(as_json, report, save_proof, save_rest_state, save_trigger)
+    settings = {"tol": tol, "sample_rate": sample_rate, "tighten": tighten, "seed": seed}
+    request = Request(
+        models, loading, input, input_range, rest_input, data, columns, time_limit, settings
+    )
+    raise typer.Exit(check_files(request, outputs, began, jobs, scheduler))

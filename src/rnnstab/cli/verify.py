@@ -1,0 +1,47 @@
+"""`rnnstab verify`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from rnnstab.cli import options
+from rnnstab.cli.console import progress, say, say_json
+from rnnstab.cli.loading import model_options
+from rnnstab.errors import InputError, InvalidProof
+from rnnstab.report.plain import printable
+
+
+@model_options
+def command(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")],
+    proof: Annotated[Path, typer.Argument(metavar="PROOF", help="From 'check --save-proof'.")],
+    as_json: options.Json = False,
+    *,
+    loading: dict[str, Any],
+) -> None:
+    """Check a saved proof against a model, with no search.
+
+    Exits 0 if the proof is accepted, whether of stability or of instability, and 2 if it is not.
+    """
+    from rnnstab.formats import load_all
+    from rnnstab.proofs import load_proof, verify
+
+    try:
+        with progress("Verifying"):
+            evidence, blocks = load_proof(proof), load_all(model, **loading)
+            # A proof names its network, so it finds its own block in a file of several.
+            own = [name for name, net in blocks.items() if net.fingerprint == evidence.network]
+            name = next(iter(own or blocks))
+            claim = verify(blocks[name], evidence)
+    except InputError as error:
+        if as_json:
+            say_json({"accepted": False, "error": str(error)})
+        if isinstance(error, InvalidProof):
+            raise InvalidProof(f"{proof} is rejected for {model}. {error}") from None
+        raise
+    if as_json:
+        say_json({"accepted": True, "status": claim.status, "block": name, "claim": str(claim)})
+    else:
+        block = f" [{name}]" if len(blocks) > 1 else ""
+        say(printable(f"{model}{block}: proof accepted. {claim}"))

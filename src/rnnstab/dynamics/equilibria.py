@@ -1,0 +1,181 @@
+"""`fixed_points`: search, verify, and try to prove that none was missed."""
+
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from rnnstab.dynamics import continua
+from rnnstab.dynamics.arguments import state_rows, whole
+from rnnstab.dynamics.hunting import Hunt
+from rnnstab.dynamics.landscape import Landscape, distinct, magnitude
+from rnnstab.dynamics.points import FixedPoints
+from rnnstab.dynamics.rank import low_rank_factors
+from rnnstab.dynamics.starts import data_starts, default_starts, typical_size
+from rnnstab.errors import InputError
+from rnnstab.intervals import Array, Interval
+from rnnstab.intervals.rounding import quiet
+from rnnstab.networks import Network
+from rnnstab.proofs import Box, enclose_equilibria, input_box
+from rnnstab.proofs.completeness import MAX_DIMENSION, Coordinates, WholeState, cover
+from rnnstab.proofs.reduction import Reduced, feedback
+from rnnstab.search.deciding import checked_time_limit
+from rnnstab.search.proving import Prover
+
+MAX_STATES = 4096  # each point needs a dense Jacobian
+MAX_START_ENTRIES = 2**26
+_PILOT = 8
+_WORK = 2**33  # default starts times the cost of a Newton step
+
+
+def fixed_points(
+    net: Network,
+    input: ArrayLike | None = None,
+    *,
+    starts: ArrayLike | int | None = None,
+    data: ArrayLike | None = None,
+    seed: int = 0,
+    time_limit: float = 20,
+    progress: Callable[[str], None] | None = None,
+) -> FixedPoints:
+    """Find the states that `net` keeps in place under a constant input, zero by default.
+
+    `starts` are states to search from, or how many to draw: from the run on `data` if that is
+    given, and otherwise from runs with random starts. The search also looks around each point that
+    it finds. `time_limit`, in seconds, bounds the proof that the list is complete.
+    """
+    box = input_box(net, 0.0 if input is None else input)
+    seconds, rng = checked_time_limit(time_limit), np.random.default_rng(whole(seed, "seed"))
+    check_size(net)
+    return _search(Landscape(net, box.low), starts, data, seconds, rng, progress or (lambda _: None))
+
+
+def check_size(net: Network) -> None:
+    if net.state_size > MAX_STATES:
+        raise InputError(
+            f"{net.state_size:,} states is past the limit of {MAX_STATES:,} for fixed points. "
+            "rnnstab.relax finds the attracting ones of any network."
+        )
+
+
+def default_count(landscape: Landscape) -> int:
+    return int(np.clip(_WORK // landscape.solve_cost, 32, 1024))
+
+
+class _Listing(NamedTuple):
+    """`radii` are infinite for a point that is not verified. `members` sample each continuum."""
+
+    states: Array
+    radii: Array
+    members: list[Array | None]
+
+    @property
+    def verified(self) -> NDArray[np.bool_]:
+        verified: NDArray[np.bool_] = np.isfinite(self.radii).all(axis=1)
+        return verified
+
+
+@quiet
+def _search(
+    landscape: Landscape,
+    given: Any,
+    data: Any,
+    seconds: float,
+    rng: np.random.Generator,
+    tell: Callable[[str], None],
+) -> FixedPoints:
+    net, u = landscape.net, landscape.u
+    starts, scale = _starts(landscape, given, data, rng)
+    hunt, prover = Hunt(landscape, scale, rng, tell), Prover(net, Box(u, u), 1.0, tighten=False)
+
+    def result(listing: _Listing, proof: str | None) -> FixedPoints:
+        order = np.lexsort(np.round(listing.states, 6).T[::-1])
+        states, members = listing.states[order], tuple(listing.members[k] for k in order)
+        residuals = landscape.residuals(states)
+        return FixedPoints(net, u, states, residuals, listing.radii[order], members, proof, starts)
+
+    def is_certified(listing: _Listing, share: float, thorough: bool) -> bool:
+        if listing.verified.tolist() != [True]:
+            return False
+        tell("Looking for a certificate")
+        deadline = time.monotonic() + share * seconds
+        return prover.attempt(deadline, thorough=thorough).certificate is not None
+
+    # A contraction has one fixed point, and needs no wide search.
+    if not len(hunt.newton(starts[:_PILOT])) and len(hunt.found) == 1:
+        listing = _list(landscape, hunt.found, rng)
+        if is_certified(listing, 0.5, thorough=False):
+            return result(listing, "certificate")
+    hunt.try_starts(starts)
+    hunt.explore(len(starts))
+    tell(f"Verifying {len(hunt.found):,} points")
+    listing, deadline = _list(landscape, hunt.found, rng), time.monotonic() + seconds
+    for coordinates in _coordinates(net, u):
+        while listing.verified.all():
+            tell("Proving that there are no others")
+            coverage = cover(coordinates, Interval.around(listing.states, listing.radii), deadline)
+            if coverage.complete:
+                return result(listing, "subdivision")
+            suspects = coverage.suspects[distinct(coverage.suspects, 1e-7)][:1024]
+            longer = _list(landscape, np.vstack([listing.states, suspects]), rng)
+            if len(longer.states) <= len(listing.states):
+                break
+            listing = longer
+    found = result(listing, None)
+    if len(found) == 1 and found.attracting[0] and is_certified(listing, 0.1, thorough=True):
+        return result(listing, "certificate")
+    return found
+
+
+def _starts(
+    landscape: Landscape, given: Any, data: Any, rng: np.random.Generator
+) -> tuple[Array, float]:
+    """The starts, and the size of a typical entry of the state."""
+    net, u = landscape.net, landscape.u
+    if given is None or np.isscalar(given):
+        count = default_count(landscape) if given is None else given
+        count = whole(count, "A number of starts", 1, MAX_START_ENTRIES // max(net.state_size, 64))
+        if data is None:
+            starts = default_starts(net, u, count, rng)
+        else:
+            starts = data_starts(net, data, count, rng)
+        return starts, typical_size(starts)
+    if data is not None:
+        raise InputError("Give states as starts, or data to draw them from, not both.")
+    return state_rows(net, given, "starts"), typical_size(default_starts(net, u, 64, rng))
+
+
+def _list(landscape: Landscape, guesses: Array, rng: np.random.Generator) -> _Listing:
+    """Each fixed point near the guesses once, verified where possible."""
+    points = landscape.confine(landscape.sharpen(landscape.polish(guesses)))
+    points = points[landscape.is_fixed(points)]
+    points = points[distinct(points, 1e-8 * magnitude(points))]
+    radii = np.full(points.shape, np.inf)
+    regular = ~continua.is_singular(landscape, points, rng)
+    radii[regular] = enclose_equilibria(landscape.net, points[regular], landscape.u)[1]
+    plain = np.isfinite(radii).all(axis=1)
+    # Verifying each of the hundreds of points on a continuum would be slow, and would fail.
+    odd = [points[~plain][rows] for rows in continua.groups(landscape, points[~plain])]
+    centres = np.vstack([points[:0], *(continua.centre(landscape, group) for group in odd)])
+    wide = continua.extends(landscape, centres, rng)
+    odd_radii = np.full(centres.shape, np.inf)
+    odd_radii[~wide] = enclose_equilibria(landscape.net, centres[~wide], landscape.u)[1]
+    states, radii = np.vstack([points[plain], centres]), np.vstack([radii[plain], odd_radii])
+    members: list[Array | None] = [None] * int(plain.sum())
+    members += [group if is_wide else None for group, is_wide in zip(odd, wide, strict=True)]
+    # Two enclosures that overlap may hold the same point.
+    reach = 2.5 * np.where(np.isfinite(radii), radii, 0.0).max(axis=1)
+    order = np.argsort(-reach)
+    kept = order[distinct(states[order], reach[order])]
+    return _Listing(states[kept], radii[kept], [members[row] for row in kept])
+
+
+def _coordinates(net: Network, u: Array) -> Iterator[Coordinates]:
+    """The ways in which the equilibria are determined by at most three numbers."""
+    loop = feedback(net, u)
+    if loop and (factors := low_rank_factors(loop.drive.middle[:, :-1], MAX_DIMENSION)):
+        yield Reduced(loop, *factors)
+    if net.state_size <= MAX_DIMENSION:
+        yield WholeState(net, u)

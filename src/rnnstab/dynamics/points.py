@@ -1,0 +1,129 @@
+"""What `fixed_points` returns."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rnnstab.dynamics.landscape import Landscape
+from rnnstab.dynamics.slow import slow_points
+from rnnstab.dynamics.starts import typical_size
+from rnnstab.intervals import Array
+from rnnstab.intervals.rounding import quiet
+from rnnstab.networks import Network
+
+# How far from the unit circle an eigenvalue must be to count, at a verified point and at another.
+_MARGINS = 1e-12, 1e-6
+
+
+class Kind(StrEnum):
+    """What the eigenvalues say of a fixed point."""
+
+    ATTRACTOR = "attractor"
+    SADDLE = "saddle"
+    REPELLER = "repeller"
+    MARGINAL = "marginal"  # none is outside the unit circle, but one is on it
+    CONTINUUM = "continuum"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FixedPoints:
+    """The fixed points of `network` under the constant `input`, one for each row of `states`.
+
+    `residuals` are the max norms of `step(x) - x`. Exactly one true fixed point is proved to lie
+    within `radii` of a verified state. `continua` has None for an isolated point, and otherwise
+    the points found on the continuum. `proof` says how the list was proved complete, or is None.
+    Eigenvalues, what follows from them, and slow points are measured, on first use.
+    """
+
+    network: Network
+    input: Array
+    states: Array
+    residuals: Array
+    radii: Array
+    continua: tuple[Array | None, ...]
+    proof: str | None
+    starts: Array
+
+    def __len__(self) -> int:
+        return len(self.states)
+
+    @property
+    def verified(self) -> NDArray[np.bool_]:
+        verified: NDArray[np.bool_] = np.isfinite(self.radii).all(axis=1)
+        return verified
+
+    @property
+    def complete(self) -> bool:
+        """Whether it is proved that the network's domain holds no other fixed point."""
+        return self.proof is not None
+
+    @cached_property
+    def eigenvalues(self) -> NDArray[np.complex128]:
+        """Those of each point's Jacobian, largest modulus first: (points, state_size)."""
+        values = np.empty(self.states.shape, dtype=np.complex128)
+        for row, state in zip(values, self.states, strict=True):
+            row[:] = np.linalg.eigvals(self.network.jacobian(state, self.input))
+            row[:] = row[_by_modulus(row)]
+        return values
+
+    def modes(self, index: int) -> NDArray[np.complex128]:
+        """One point's eigenvectors, as columns in the order of its eigenvalues."""
+        values, vectors = np.linalg.eig(self.network.jacobian(self.states[index], self.input))
+        return vectors[:, _by_modulus(values)].astype(np.complex128)
+
+    @property
+    @quiet
+    def time_constants(self) -> Array:
+        """The steps in which each mode shrinks by a factor e; negative if it grows by that."""
+        constants: Array = 1.0 / np.log(1.0 / np.abs(self.eigenvalues))
+        return constants
+
+    @property
+    def unstable_modes(self) -> NDArray[np.intp]:
+        """How many of each point's eigenvalues lie outside the unit circle."""
+        counts: NDArray[np.intp] = (np.abs(self.eigenvalues) > 1.0 + self._margins[:, None]).sum(1)
+        return counts
+
+    @property
+    def attracting(self) -> NDArray[np.bool_]:
+        isolated = np.array([members is None for members in self.continua], dtype=bool)
+        inside: NDArray[np.bool_] = np.abs(self.eigenvalues[:, 0]) < 1.0 - self._margins
+        return isolated & inside
+
+    @property
+    def kinds(self) -> list[Kind]:
+        def kind(members: Array | None, attracting: bool, unstable: int) -> Kind:
+            if members is not None:
+                return Kind.CONTINUUM
+            if not unstable:
+                return Kind.ATTRACTOR if attracting else Kind.MARGINAL
+            return Kind.REPELLER if unstable == self.network.state_size else Kind.SADDLE
+
+        return list(map(kind, self.continua, self.attracting, self.unstable_modes))
+
+    @cached_property
+    def slow_points(self) -> Array:
+        """Local minima of the speed that are not fixed points, slowest first."""
+        landscape = Landscape(self.network, self.input)
+        return slow_points(landscape, self.starts, typical_size(self.starts))
+
+    @property
+    def slow_residuals(self) -> Array:
+        moved = self.network.step(self.slow_points, self.input) - self.slow_points
+        residuals: Array = np.abs(moved).max(axis=1)
+        return residuals
+
+    @property
+    def _margins(self) -> Array:
+        return np.where(self.verified, *_MARGINS)
+
+    def __repr__(self) -> str:
+        ending = f"complete by {self.proof}" if self.complete else "not proved complete"
+        return f"FixedPoints({len(self)} found, {self.verified.sum()} verified, {ending})"
+
+
+def _by_modulus(values: NDArray[np.inexact]) -> NDArray[np.intp]:
+    return np.lexsort((-values.imag, -values.real, -np.round(np.abs(values), 13)))

@@ -1,0 +1,29 @@
+"""Notice that a matrix is a rounded product of thin factors."""
+
+import numpy as np
+
+from rnnstab.intervals import Array
+
+# Weights stored in single precision, or printed to six digits, are this far from their product.
+_REMAINDER = 1e-5
+_MOST = 32
+
+
+def low_rank_factors(
+    matrix: Array, most: int, remainder: float = _REMAINDER
+) -> tuple[Array, Array] | None:
+    """L and R, with orthonormal rows and at most `most` of them, such that `L @ R` is `matrix`
+    but for the fraction `remainder` of its norm. None if there are none."""
+    most = min(most, _MOST)
+    if most < 1:
+        return None
+    probes = np.random.default_rng(0).standard_normal((most + 8, len(matrix)))
+    basis = np.linalg.qr((probes @ matrix).T)[0]
+    _, values, directions = np.linalg.svd(matrix @ basis, full_matrices=False)
+    rank = max(int((values > remainder * values[0]).sum()), 1)
+    if rank > most:
+        return None
+    R = directions[:rank] @ basis.T
+    L = matrix @ R.T
+    close = np.linalg.norm(matrix - L @ R) <= 10 * remainder * values[0]
+    return (L, R) if close else None

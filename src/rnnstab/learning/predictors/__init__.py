@@ -1,0 +1,1 @@
+"""Adaptive predictors. `rnnstab.predict` holds their public names."""

@@ -1,0 +1,150 @@
+"""What the compiled loop is told (`Plan`) and everything it remembers (`Memory`).
+
+Each row of weights acts on `[window, 1, feedback]`, padded with zeros to whole vectors. The window
+holds the series' taps and then each outside input's, newest first. A readout is one more row, in
+which the neurons' new outputs take the place of the feedback.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rnnstab.intervals import Array
+from rnnstab.networks.running.lowering import LANES
+
+GRADIENT, NORMALISED, KALMAN = range(3)
+NO_STAGE, LMS, RLS = range(3)
+
+
+class Plan(NamedTuple):
+    """Sizes and settings. Each field keeps one type, so that the loop is compiled once."""
+
+    taps: int
+    inputs: int
+    input_taps: int
+    input_delay: int
+    window: int
+    neurons: int
+    delays: int
+    modules: int
+    width: int  # of a padded row
+    size: int  # of all rows together
+    has_readout: bool
+    logistic: bool
+    rate: float  # infinite when the feedback is free
+    method: int
+    learning_rate: float
+    drift: float
+    module_weight: float
+    stage: int
+    stage_taps: int
+    stage_rate: float
+    stage_forgetting: float
+    scaling: bool
+    blend: bool
+    # Without a readout, the scaled forecast is `gain * (first neuron - rest)`.
+    gain: float
+    rest: float
+
+
+class Memory(NamedTuple):
+    """Arrays that the loop changes in place. A covariance is as `kalman` describes."""
+
+    weights: Array  # (rows, width)
+    prior: Array  # the variance of each weight before any data; 0 for one that is not learned
+    covariance: Array
+    windows: Array  # (modules, width): each module's window, then the 1
+    states: Array  # (modules, neurons * delays), newest first
+    sensitivities: Array  # (modules, neurons * delays, neurons * width): d state / d weight
+    outputs: Array  # (modules,)
+    slopes: Array  # (modules, size): d output / d weight
+    errors: Array  # (modules,)
+    known: Array  # (modules,): 1 where the module's target may be learned from, else 0
+    stage_weights: Array
+    stage_line: Array
+    stage_covariance: Array
+    linear_weights: Array
+    linear_covariance: Array
+    channels: Any  # a CHANNEL record for the series and for each input
+    status: Any  # one STATUS record
+    costs: Array  # what a unit of each feedback column adds to its row's gain
+    # Scratch space.
+    drive: Array
+    fresh: Array
+    fresh_sensitivities: Array
+    former_weights: Array
+    normal: Array
+    factor: Array
+
+
+def _record(names: str) -> np.dtype[np.void]:
+    return np.dtype([(name, np.float64) for name in names.split()])
+
+
+CHANNEL = _record("count mean variance centre scale last")
+STATUS = _record(
+    "low high"  # the range of recent samples
+    " suspect has_suspect spiky"  # a sample far outside it, and whether the last such was a spike
+    " gap repeats pause"  # missing and equal samples in a row, and samples until learning resumes
+    " noise"  # the variance of the network's error
+    " linear_share linear_cross linear_power network_share network_cross network_power"
+)
+
+
+def padded(size: int) -> int:
+    return -(-size // LANES) * LANES
+
+
+def zeros(*shape: int) -> Array:
+    """An array that starts on a cache line."""
+    size = math.prod(shape)
+    room = np.zeros(size + LANES)
+    start = -room.ctypes.data // room.itemsize % LANES
+    return room[start : start + size].reshape(shape)
+
+
+def feedback_columns(plan: Plan) -> slice:
+    return slice(plan.window + 1, plan.window + 1 + plan.neurons * plan.delays)
+
+
+def allocate(plan: Plan) -> Memory:
+    """Zeros of the right shapes."""
+    fed_back, hidden = plan.neurons * plan.delays, plan.neurons * plan.width
+    stage, linear = padded(plan.stage_taps), padded(plan.window + 1)
+    return Memory(
+        weights=zeros(plan.size // plan.width, plan.width),
+        prior=zeros(plan.size),
+        covariance=zeros(plan.size + 2, plan.size),
+        windows=zeros(plan.modules, plan.width),
+        states=zeros(plan.modules, fed_back),
+        sensitivities=zeros(plan.modules, fed_back, hidden),
+        outputs=zeros(plan.modules),
+        slopes=zeros(plan.modules, plan.size),
+        errors=zeros(plan.modules),
+        known=zeros(plan.modules),
+        stage_weights=zeros(stage),
+        stage_line=zeros(stage),
+        stage_covariance=zeros(stage + 2, stage),
+        linear_weights=zeros(linear),
+        linear_covariance=zeros(linear + 2, linear),
+        channels=np.zeros(1 + plan.inputs, CHANNEL),
+        status=np.zeros(1, STATUS),
+        costs=zeros(fed_back),
+        drive=zeros(2, plan.width),
+        fresh=zeros(plan.neurons),
+        fresh_sensitivities=zeros(plan.neurons, hidden),
+        former_weights=zeros(plan.size),
+        normal=zeros(plan.size),
+        factor=zeros(plan.neurons + 2, plan.neurons),
+    )
+
+
+def copied(plan: Plan, memory: Memory) -> Memory:
+    """A copy that is aligned and writable. Raises ValueError if `memory` does not fit `plan`."""
+    copy = allocate(plan)
+    for target, source in zip(copy, memory, strict=True):
+        if (target.shape, target.dtype) != (source.shape, source.dtype):
+            raise ValueError("an array does not fit the settings")
+        target[...] = source
+    return copy

@@ -1,0 +1,42 @@
+"""Compiled arithmetic on padded rows. Offsets are into an array as if it were flat, unchecked.
+
+Sums have a fixed order, so results do not depend on where an array lies in memory.
+"""
+
+from rnnstab.compiling import inlined
+from rnnstab.intervals import Array
+from rnnstab.networks.running.lanes import load, multiply_add, pointer_to, spread, store, total
+from rnnstab.networks.running.lowering import LANES
+
+
+@inlined
+def dot(a: Array, a_start: int, b: Array, b_start: int, size: int) -> float:
+    sums = spread(0.0)
+    for i in range(0, size, LANES):
+        x, y = load(pointer_to(a), a_start + i), load(pointer_to(b), b_start + i)
+        sums = multiply_add(x, y, sums)
+    result: float = total(sums)
+    return result
+
+
+@inlined
+def add_multiple(a: Array, a_start: int, factor: float, b: Array, b_start: int, size: int) -> None:
+    """`a += factor * b`."""
+    for i in range(0, size, LANES):
+        x, y = load(pointer_to(a), a_start + i), load(pointer_to(b), b_start + i)
+        store(pointer_to(a), a_start + i, multiply_add(factor, y, x))
+
+
+@inlined
+def set_multiple(a: Array, a_start: int, factor: float, b: Array, b_start: int, size: int) -> None:
+    """`a = factor * b`."""
+    for i in range(0, size, LANES):
+        store(pointer_to(a), a_start + i, load(pointer_to(b), b_start + i) * factor)
+
+
+@inlined
+def push(line: Array, start: int, length: int, value: float) -> None:
+    """Put `value` at the head of a delay line."""
+    entries = pointer_to(line)
+    for i in range(start, start + length):
+        entries[i], value = value, entries[i]

@@ -1,0 +1,109 @@
+"""Causal scaling, and the screening of samples that are far out of range.
+
+Each channel has a running mean and variance. Its centre and scale jump to them only when they are
+well off, so that on a steady signal the weights have a fixed function to learn.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from rnnstab.compiling import inlined
+from rnnstab.intervals import Array
+from rnnstab.learning.predictors.layout import KALMAN, Memory, Plan
+from rnnstab.learning.predictors.updates import LEAST_NOISE, loosen
+
+REACH = 2.0  # how many times the range's own width a plausible sample can lie outside it
+SETTLED = 32  # samples before the range means anything
+_MEMORY, _RANGE_MEMORY = 1000.0, 20_000.0  # samples
+_SMALLEST = 1e-140
+_LOOSENING = 0.01
+
+
+@inlined
+def _least_scale(mean: float) -> float:
+    return max(1e-12 * abs(mean), _SMALLEST)
+
+
+def preset(memory: Memory, table: Array) -> None:
+    """Set the scales and the range from a batch of (samples, channels), discounting outliers."""
+    for number, (channel, column) in enumerate(zip(memory.channels, table.T, strict=True)):
+        values = column[~np.isnan(column)]
+        if not values.size:
+            continue
+        low, high = np.quantile(values, [0.01, 0.99], method="nearest")
+        reach = REACH * (high - low) if high > low else math.inf
+        values = values[(low - reach <= values) & (values <= high + reach)]
+        mean, variance = values.mean(), values.var()
+        scale = max(math.sqrt(variance), _least_scale(mean))
+        channel["count"], channel["last"] = len(values), values[0]
+        channel["mean"] = channel["centre"] = mean
+        channel["variance"], channel["scale"] = variance, scale
+        if not number:
+            memory.status["low"], memory.status["high"] = values.min(), values.max()
+
+
+@inlined
+def plausible(status: Any, value: float) -> float:
+    """The nearest value that is within reach of recent samples."""
+    reach = REACH * (status.high - status.low)
+    result: float = min(status.high + reach, max(status.low - reach, value))
+    return result
+
+
+@inlined
+def widen_range(memory: Memory, value: float) -> None:
+    status, series = memory.status[0], memory.channels[0]
+    if not series.count:
+        status.low = status.high = value
+    shrinkage = (status.high - status.low) * (0.5 / _RANGE_MEMORY)
+    status.low, status.high = min(value, status.low + shrinkage), max(value, status.high - shrinkage)
+
+
+@inlined
+def observe(plan: Plan, memory: Memory, number: int, value: float) -> None:
+    """Take a sample into a channel's statistics, and rescale the channel if it is due."""
+    channel = memory.channels[number]
+    channel.count += 1.0
+    if not plan.scaling:
+        return
+    share = 1.0 / channel.count if channel.count < _MEMORY else 1.0 / _MEMORY
+    change = value - channel.mean
+    channel.mean += share * change
+    channel.variance = (1.0 - share) * (channel.variance + share * change * change)
+    least, square = _least_scale(channel.mean), channel.scale * channel.scale
+    variance, offset = max(channel.variance, least * least), channel.mean - channel.centre
+    if channel.count == 1.0:
+        channel.centre, channel.scale = value, least
+    elif variance > 4.0 * square or variance < square / 16.0 or offset * offset > square:
+        _rescale(plan, memory, number, channel.mean, math.sqrt(variance))
+
+
+@inlined
+def _rescale(plan: Plan, memory: Memory, number: int, centre: float, scale: float) -> None:
+    channel, status = memory.channels[number], memory.status[0]
+    ratio, shift = channel.scale / scale, (channel.centre - centre) / scale
+    channel.centre, channel.scale = centre, scale
+    start = plan.taps + (number - 1) * plan.input_taps if number else 0
+    stop = start + (plan.input_taps if number else plan.taps)
+    total = 0.0
+    for k in range(start, stop):
+        total += memory.linear_weights[k]
+        for i in range(plan.modules):
+            memory.windows[i, k] = memory.windows[i, k] * ratio + shift
+    # The weights keep their values. The intercepts make up for the new centre, or relearn it.
+    bias = plan.window
+    if number:
+        memory.linear_weights[bias] -= total * shift
+    else:
+        memory.linear_weights[bias] = memory.linear_weights[bias] * ratio + (1.0 - total) * shift
+        for k in range(plan.stage_taps):
+            memory.stage_line[k] = memory.stage_line[k] * ratio + shift
+        status.noise = min(1.0, max(status.noise * ratio * ratio, LEAST_NOISE))
+        status.linear_cross *= ratio * ratio
+        status.linear_power *= ratio * ratio
+        status.network_cross *= ratio * ratio
+        status.network_power *= ratio * ratio
+    if plan.method == KALMAN:
+        loosen(memory, _LOOSENING)

@@ -1,0 +1,112 @@
+"""Check the series and inputs that users pass, and give results their pandas index."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from rnnstab.errors import InputError
+from rnnstab.intervals import Array
+
+LARGEST = 1e100
+
+
+def is_pandas(value: Any) -> bool:
+    return hasattr(value, "iloc")
+
+
+def as_table(value: Any, name: str) -> Array:
+    """(samples, channels) with NaN in gaps. A float64 array is not copied."""
+    if hasattr(value, "detach"):
+        value = value.detach().cpu().double()
+    try:
+        if is_pandas(value):
+            kinds = {dtype.kind for dtype in (value.dtypes if value.ndim == 2 else [value.dtype])}
+            value = value.to_numpy(np.float64, na_value=np.nan) if kinds <= set("biufO") else None
+        array = np.asanyarray(value)
+        if value is None or array.dtype.kind not in "biufO":
+            raise TypeError
+        array = np.asarray(np.ma.filled(array.astype(np.float64, copy=False), np.nan))
+    except (TypeError, ValueError, OverflowError):
+        raise InputError(
+            f"{name} must be real numbers, with NaN for a missing sample. Convert or drop any "
+            "text, dates and complex values."
+        ) from None
+    if array.ndim > 2:
+        raise InputError(f"{name} must have one row a sample, not shape {array.shape}.")
+    table = array if array.ndim == 2 else array.reshape(-1, 1)
+    high, low = np.fmax.reduce(table, None, initial=0.0), np.fmin.reduce(table, None, initial=0.0)
+    if max(high, -low) > LARGEST:
+        row, column = np.argwhere(np.abs(table) > LARGEST)[0]
+        raise InputError(
+            f"{name} holds {table[row, column]:g} at position {row}, past the limit of "
+            f"{LARGEST:g}. Correct it, or mark it missing with NaN."
+        )
+    return table
+
+
+def as_series(series: Any) -> Array:
+    table = as_table(series, "The series")
+    if table.shape[1] != 1:
+        raise InputError(
+            f"The series must be one column, not shape {table.shape}. Pass other columns as inputs=."
+        )
+    return table[:, 0]
+
+
+def as_columns(series: Any, inputs: Any) -> list[Array]:
+    """The series and then each outside input."""
+    samples = as_series(series)
+    if inputs is None:
+        return [samples]
+    table = as_table(inputs, "inputs")
+    if len(table) != len(samples):
+        raise InputError(f"inputs needs a row for each of {len(samples)} samples, not {len(table)}.")
+    if is_pandas(series) and is_pandas(inputs) and not series.index.equals(inputs.index):
+        raise InputError("The series and inputs have different indexes. Align them first.")
+    return [samples, *table.T]
+
+
+def labelled(values: Array, like: Any) -> Any:
+    """`values` with the index and name of `like`, if that is a pandas object."""
+    if not is_pandas(like):
+        return values
+    import pandas as pd
+
+    return pd.Series(values, like.index, name=like.name if like.ndim == 1 else like.columns[0])
+
+
+def continued(values: Array, tail: Any) -> Any:
+    """A forecast whose index goes on from `tail`'s, or counts steps ahead if that is uneven."""
+    if tail is None:
+        return values
+    import pandas as pd
+
+    index, steps = tail.index, len(values)
+    frequency = getattr(index, "freq", None) or getattr(index, "inferred_freq", None)
+    gaps = np.diff(index) if pd.api.types.is_any_real_numeric_dtype(index) else np.zeros(0)
+    if frequency is not None and isinstance(index, pd.DatetimeIndex | pd.PeriodIndex):
+        dates = pd.period_range if isinstance(index, pd.PeriodIndex) else pd.date_range
+        ahead = dates(index[-1], periods=steps + 1, freq=frequency, name=index.name)[1:]
+    elif len(gaps) and gaps[0] > 0 and np.allclose(gaps, gaps[0], 1e-6, 0.0):
+        ahead = pd.Index(index[-1] + gaps[-1] * np.arange(1, steps + 1), name=index.name)
+    else:
+        ahead = pd.RangeIndex(1, steps + 1, name="steps ahead")
+    return pd.Series(values, ahead, name=tail.name)
+
+
+def prediction_gain(series: Any, predictions: Any) -> float:
+    """`10 log10(var(series) / var(error))` in dB, over the samples that both have.
+
+    It is infinite if the error never varies, and NaN if the series never does.
+    """
+    samples, predicted = as_series(series), as_series(predictions)
+    if len(samples) != len(predicted):
+        raise InputError(f"There are {len(predicted)} predictions for {len(samples)} samples.")
+    errors = samples - predicted
+    present = ~np.isnan(errors)
+    samples, errors = samples[present], errors[present]
+    if not len(samples) or not (span := np.ptp(samples)):
+        return math.nan
+    with np.errstate(divide="ignore", over="ignore"):
+        return float(10 * np.log10(np.var(samples / span) / np.var(errors / span)))

@@ -1,0 +1,112 @@
+"""One online update of the network's weights, which leaves the feedback inside its bound."""
+
+import math
+
+from rnnstab.compiling import inlined
+from rnnstab.learning.predictors import kalman
+from rnnstab.learning.predictors.contraction import breach
+from rnnstab.learning.predictors.layout import GRADIENT, KALMAN, Memory, Plan
+from rnnstab.learning.predictors.rows import add_multiple, dot, set_multiple
+
+LEAST_NOISE = 1e-10
+_NOISE_MEMORY = 300.0  # samples
+_SURPRISE = 4.0  # standard deviations, past which an error counts as noise
+_MARGIN = 0.003  # how far inside the bound a correction aims
+_CORRECTIONS = 6
+
+
+@inlined
+def update(plan: Plan, memory: Memory) -> None:
+    """Learn from the modules' errors. An update that cannot be kept inside the bound is undone."""
+    weights = memory.weights
+    set_multiple(memory.former_weights, 0, 1.0, weights, 0, plan.size)
+    if plan.method == KALMAN:
+        _kalman_step(plan, memory)
+    else:
+        _gradient_step(plan, memory)
+    if plan.rate == 0.0:
+        for j in range(plan.neurons):
+            for m in range(memory.costs.shape[0]):
+                weights[j, plan.window + 1 + m] = 0.0
+    elif plan.rate < math.inf:
+        for attempt in range(_CORRECTIONS + 1):
+            gain = breach(plan, memory)
+            if gain == 0.0:
+                break
+            if attempt == _CORRECTIONS:
+                set_multiple(weights, 0, 1.0, memory.former_weights, 0, plan.size)
+            else:
+                _pull_back(plan, memory, gain - 1.0 + _MARGIN)
+
+
+@inlined
+def _gradient_step(plan: Plan, memory: Memory) -> None:
+    slopes, size = memory.slopes, plan.size
+    power, emphasis = 0.0, 1.0
+    for i in range(plan.modules):
+        power += emphasis * memory.known[i] * dot(slopes, i * size, slopes, i * size, size)
+        emphasis *= plan.module_weight
+    if plan.method != GRADIENT:
+        length = plan.learning_rate / (power + 1.0)
+    elif 2.0 * plan.learning_rate * power > 1.0:
+        length = 1.0 / power  # a longer step would overshoot, and could diverge
+    else:
+        length = 2.0 * plan.learning_rate
+    for i in range(plan.modules):
+        add_multiple(memory.weights, 0, length * memory.errors[i], slopes, i * size, size)
+        length *= plan.module_weight
+
+
+@inlined
+def _kalman_step(plan: Plan, memory: Memory) -> None:
+    covariance, prior, status, size = memory.covariance, memory.prior, memory.status[0], plan.size
+    emphasis = 1.0
+    for i in range(plan.modules):
+        error = memory.errors[i]
+        if i:  # earlier modules have already moved the weights
+            error += dot(memory.slopes, i * size, memory.former_weights, 0, size)
+            error -= dot(memory.slopes, i * size, memory.weights, 0, size)
+        if memory.known[i]:
+            spread = kalman.project(covariance, memory.slopes, i * size, size, 1.0)
+            if not spread >= 0.0:
+                kalman.forget(covariance)
+                for k in range(size):
+                    covariance[k, k] = prior[k]
+                return
+            # The spread counts twice: where the weights are unsure, so is the linearisation.
+            variance = max(2.0 * spread + status.noise / emphasis, error * error / _SURPRISE**2)
+            kalman.correct(covariance, memory.weights, error, variance)
+            if not i:
+                change = (error * error / variance - 1.0) / _NOISE_MEMORY
+                status.noise = max(status.noise * (1.0 + change), LEAST_NOISE)
+        emphasis *= plan.module_weight
+    loosen(memory, plan.drift)
+
+
+@inlined
+def loosen(memory: Memory, share: float) -> None:
+    """Add a share of its prior variance to each weight's, unless it has that much already."""
+    for k in range(memory.prior.shape[0]):
+        if memory.covariance[k, k] < memory.prior[k]:
+            memory.covariance[k, k] += share * memory.prior[k]
+
+
+@inlined
+def _pull_back(plan: Plan, memory: Memory, excess: float) -> None:
+    """Move the weights against the bound's normal, by as little as the method's own metric allows.
+
+    The Kalman filter takes the bound as a measurement, so the other weights make up for the change.
+    """
+    weights, normal, size = memory.weights, memory.normal, plan.size
+    if plan.method == KALMAN:
+        spread = kalman.project(memory.covariance, normal, 0, size, 1.0)
+        if spread > 0.0:
+            variance = spread + _MARGIN**2
+            kalman.correct(memory.covariance, weights, -excess * variance / spread, variance)
+    elif plan.has_readout:
+        add_multiple(weights, 0, -excess / dot(normal, 0, normal, 0, size), normal, 0, size)
+    else:  # a row's bound has corners, so shrink the row instead
+        for j in range(plan.neurons):
+            for m in range(plan.window + 1, plan.width):
+                if normal[j * plan.width + m]:
+                    weights[j, m] /= 1.0 + excess

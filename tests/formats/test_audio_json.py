@@ -1,0 +1,78 @@
+import json
+
+import pytest
+import torch
+from torch import nn
+
+import rnnstab as rs
+from rnnstab.formats import write_back
+
+
+def guitarml(unit="LSTM", skip=1):
+    torch.manual_seed(0)
+    model = nn.ModuleDict({"rec": getattr(nn, unit)(2, 3, 2), "lin": nn.Linear(3, 1)})
+    described = {"model": "SimpleRNN", "unit_type": unit, "skip": skip, "input_size": 2}
+    described |= {"hidden_size": 3, "num_layers": 2}
+    state = {key: value.tolist() for key, value in model.state_dict().items()}
+    return model, {"model_data": described, "state_dict": state}
+
+
+@pytest.mark.parametrize(("unit", "skip"), [("LSTM", 1), ("GRU", 0), ("RNN", 1)])
+def test_guitarml_agrees_with_torch(unit, skip, tmp_path, inputs, agrees, nudged):
+    def outputs():
+        return model.lin(model.rec(torch.tensor(inputs))[0]).detach().numpy() + skip * inputs[:, :1]
+
+    model, content = guitarml(unit, skip)
+    source, copy = tmp_path / "a.json", tmp_path / "b.json"
+    source.write_text(json.dumps(content, indent=2) + "\n")
+    network = rs.load(source)
+    agrees(network, inputs, outputs())
+    write_back(source, network, copy)
+    assert copy.read_text() == source.read_text()
+    written = write_back(source, nudged(network), copy)
+    state = json.loads(copy.read_text())["state_dict"]
+    model.load_state_dict({key: torch.tensor(value) for key, value in state.items()})
+    agrees(nudged(network), inputs, outputs())
+    assert rs.load(model.rec).fingerprint == written.fingerprint
+
+
+@pytest.mark.parametrize(
+    ("section", "key", "value", "reason"),
+    [
+        ("model_data", "hidden_size", 4, "hidden_size is 4"),
+        ("model_data", "num_layers", 3, "num_layers is 3"),
+        ("model_data", "unit_type", "GRU", "unit_type is GRU"),
+        ("model_data", "skip", "yes", "skip must be a whole number"),
+        ("state_dict", "rec.bias_ih_l0", [float("nan")] * 12, "NaN"),
+        ("state_dict", "rec.bias_ih_l0", [None] * 12, "must be numbers"),
+        ("state_dict", "rec.weight_hh_l1", [[1.0], [1.0, 2.0]], "equal length"),
+        ("state_dict", "lin.weight", [[1.0]], "readout"),
+    ],
+)
+def test_guitarml_refusals(section, key, value, reason, tmp_path):
+    _, content = guitarml()
+    content[section][key] = value
+    (tmp_path / "a.json").write_text(json.dumps(content))
+    with pytest.raises(rs.InputError, match=reason):
+        rs.load(tmp_path / "a.json")
+
+
+def test_nam_starts_from_its_stored_state(tmp_path, inputs, agrees):
+    model, _ = guitarml()
+    h, c = torch.randn(2, 2, 3)
+    pieces = []
+    for k, (U, W, first, second) in enumerate(model.rec.all_weights):
+        pieces += [torch.cat([U, W], 1), first + second, h[k], c[k]]
+    weights = torch.cat([p.flatten() for p in (*pieces, model.lin.weight, model.lin.bias)]).tolist()
+    config = {"input_size": 2, "hidden_size": 3, "num_layers": 2}
+    content = {"architecture": "LSTM", "config": config, "weights": weights, "sample_rate": 48000}
+    path = tmp_path / "a.nam"
+    path.write_text(json.dumps(content))
+    agrees(rs.load(path), inputs, model.lin(model.rec(torch.tensor(inputs), (h, c))[0]).detach())
+    for change, reason in [
+        ({"weights": weights[1:]}, "need"),
+        ({"architecture": "WaveNet"}, "no rec"),
+    ]:
+        path.write_text(json.dumps(content | change))
+        with pytest.raises(rs.InputError, match=reason):
+            rs.load(path)

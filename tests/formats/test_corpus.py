@@ -1,0 +1,73 @@
+import json
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import rnnstab as rs
+from rnnstab.cli import main
+from rnnstab.formats import write_back
+
+MACKE = {
+    "input_weights": "rnn.w_inp*rnn.w_inp_scale",
+    "form": "rate",
+    "activation": "tanh",
+    "leak": 0.1,
+}
+PSYCH = {"weights": "W_rec", "input_weights": "W_in", "bias": "b_rec", "activation": "relu"}
+# Only what the files do not hold.
+OPTIONS = {
+    "mnist_rnn2x128.pth": {"activation": "tanh"},
+    "macke_rate_ctrnn100.pkl": MACKE | {"weights": "rnn.w_rec"},
+    "macke_phase_ctrnn100.pkl": MACKE | {"weights": "rnn.w_rec"},
+    "macke_lowrank2_ctrnn512.pkl": MACKE | {"weights": "rnn.m@rnn.n/512"},
+    "psychrnn_ctrnn50_relu.npz": PSYCH | {"form": "rate", "leak": 0.1},
+}
+KINDS = {"lstm": rs.LSTM, "gru": rs.GRU, "rnn": rs.Elman, "ctrnn": rs.RateRNN, "narx": rs.NARX}
+
+
+def test_every_model_opens_as_its_manifest_says(corpus):
+    for entry in json.loads((corpus / "manifest.json").read_text()):
+        if "cell" not in entry:
+            continue
+        path = corpus / entry["file"]
+        blocks = rs.load_all(path, **OPTIONS.get(path.name, {}))
+        layers = [layer for network in blocks.values() for layer in network.layers]
+        assert {type(layer) for layer in layers} == {KINDS[entry["cell"].split("_")[0]]}
+        assert layers[0].input_size == entry["inputs"]
+        if "gtcrn" in path.name:
+            assert len(blocks) == len(layers) == entry["layers"] + 4  # four have two directions
+        elif entry["cell"] != "narx":
+            assert (len(blocks), len(layers)) == (1, entry["layers"])
+
+
+def test_silero_from_onnx_takes_new_weights_in_both_branches(corpus, tmp_path, nudged):
+    source = corpus / "models/silero_vad_16k_op15_lstm128.onnx"
+    written = write_back(source, nudged(rs.load(source)), tmp_path / "b.onnx")
+    assert rs.load(tmp_path / "b.onnx").fingerprint == written.fingerprint
+    feed = {"input": np.full((1, 576), 0.1, np.float32), "sr": np.array(16000)}
+    feed["state"] = np.zeros((2, 1, 128), np.float32)
+    old, new = (
+        onnxruntime.InferenceSession(p).run(None, feed)[1] for p in (source, tmp_path / "b.onnx")
+    )
+    assert np.abs(old - new).max() > 0.01
+
+
+def test_dtln_agrees_with_onnxruntime(corpus, agrees):
+    path = corpus / "models/dtln_model1_lstm2x128.onnx"
+    session, state, masks = onnxruntime.InferenceSession(path), np.zeros((1, 2, 128, 2), "f"), []
+    inputs = np.random.default_rng(0).random((5, 257), np.float32)
+    for u in inputs:
+        mask, state = session.run(None, {"input_2": u[None, None], "input_3": state})
+        masks.append(mask)
+    agrees(rs.load(path), inputs, masks)
+
+
+@pytest.mark.parametrize("name", ["psychrnn_ctrnn50_relu.npz", "nam_core_example_lstm.nam"])
+def test_the_command_takes_the_same_options(name, corpus, capsys):
+    flags = [f"--{key.replace('_', '-')}={value}" for key, value in OPTIONS.get(name, {}).items()]
+    status = main(["check", str(corpus / "models" / name), "--json", "--time-limit=0.5", *flags])
+    assert (
+        json.loads(capsys.readouterr().out)["status"]
+        == {0: "stable", 1: "unstable", 3: "undecided"}[status]
+    )

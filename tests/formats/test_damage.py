@@ -1,0 +1,150 @@
+"""A damaged file opens or gives one line. Set MUTATIONS in the environment for a longer run."""
+
+import json
+import os
+
+import numpy as np
+import pyrenn
+import pytest
+import safetensors.torch
+import scipy.io
+import scipy.sparse
+import torch
+from torch import nn
+
+import rnnstab as rs
+from rnnstab.formats import isolated
+from rnnstab.formats.signals import read_signal, write_signal
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
+MUTATIONS = int(os.environ.get("MUTATIONS", 120))
+IN_A_PROCESS = ("a.h5", "a.keras", "a.mat")
+
+
+def state():
+    torch.manual_seed(0)
+    return nn.ModuleDict({"rec": nn.GRU(1, 2, 2), "lin": nn.Linear(2, 1)}).state_dict()
+
+
+def guitarml(path):
+    weights = {key: value.tolist() for key, value in state().items()}
+    path.write_text(json.dumps({"model_data": {"unit_type": "GRU"}, "state_dict": weights}))
+
+
+def rtneural(path):
+    weights = [np.ones(shape).tolist() for shape in ((1, 3), (1, 3), (2, 3))]
+    layers = [{"type": "gru", "shape": [None, 1], "weights": weights}]
+    layers.append({"type": "dense", "activation": "tanh", "weights": [[[1.0]], [0.5]]})
+    path.write_text(json.dumps({"in_shape": [None, 1], "layers": layers, "in_skip": 1}))
+
+
+def nam(path):
+    config = {"input_size": 1, "hidden_size": 1, "num_layers": 1}
+    path.write_text(json.dumps({"architecture": "LSTM", "config": config, "weights": [1] * 16}))
+
+
+def narx(path):
+    network = pyrenn.CreateNN([1, 1, 1], [0], [], [1])
+    pyrenn.saveNN(network | {"normP": [1], "normY": [2], "w": np.ones(network["N"])}, path)
+
+
+def onnx(path):
+    module = nn.LSTM(1, 2, 2, batch_first=True)
+    torch.onnx.export(module, (torch.ones(1, 3, 1),), path, dynamo=False, do_constant_folding=False)
+
+
+def keras(path):
+    from keras import Input, Sequential, layers
+
+    Sequential([Input((None, 1)), layers.GRU(2), layers.Dense(1)]).save(path)
+
+
+MODELS = {
+    "a.pt": lambda path: torch.save(state(), path),
+    "legacy.pt": lambda path: torch.save(state(), path, _use_new_zipfile_serialization=False),
+    "a.safetensors": lambda path: safetensors.torch.save_file(state(), path),
+    "guitarml.json": guitarml,
+    "rtneural.json": rtneural,
+    "a.nam": nam,
+    "pyrenn.csv": narx,
+    "matrix.csv": lambda path: np.savetxt(path, np.eye(3), "%.2f", ","),
+    "a.onnx": onnx,
+    "a.h5": keras,
+    "a.keras": keras,
+    "a.mat": lambda path: scipy.io.savemat(path, {"W": scipy.sparse.eye(3)}),
+    "a.npy": lambda path: np.save(path, np.eye(2)),
+    "a.npz": lambda path: np.savez(path, W=np.eye(2), b=np.ones(2)),
+    "own.npz": lambda path: rs.Elman(np.eye(2)).save(path),
+}
+
+
+def mutations(content, count):
+    rng = np.random.default_rng(0)
+    for index in range(count):
+        damaged, at = bytearray(content), rng.integers(len(content))
+        if index % 4 == 0:
+            del damaged[at:]
+        elif index % 4 == 1:
+            damaged[at : at + 4] = rng.choice(list(b"\0\xff\x7f9,\n"), 4).astype(np.uint8).tobytes()
+        else:
+            for at in rng.integers(len(content), size=1 + len(content) // 2000):
+                damaged[at] ^= 1 << rng.integers(8)
+        yield damaged
+
+
+def survives(path, read, count):
+    read(path)
+    messages = []
+    for damaged in mutations(path.read_bytes(), count):
+        path.write_bytes(damaged)
+        try:
+            read(path)
+        except rs.InputError as error:
+            messages.append(str(error))
+    assert messages
+    assert all(message.isprintable() and path.name in message for message in messages)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_damaged_models(name, tmp_path):
+    MODELS[name](tmp_path / name)
+    count = MUTATIONS // (20 if name in IN_A_PROCESS else 1)
+    survives(tmp_path / name, lambda path: rs.load_all(path, activation="tanh"), count)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.npy", "a.wav"])
+def test_damaged_signals(name, tmp_path):
+    write_signal(tmp_path / name, np.eye(3), sample_rate=8000, names=["u", "v", "w"])
+    survives(tmp_path / name, read_signal, MUTATIONS)
+
+
+def test_a_heap_that_would_hang_hdf5(tmp_path, monkeypatch):
+    keras(path := tmp_path / "a.h5")
+    content = bytearray(path.read_bytes())
+    start = content.index(b"GCOL") + 16
+    content[start : start + 16] = bytes(16)
+    path.write_bytes(content)
+    monkeypatch.setattr(isolated, "CPU_SECONDS", 0.5)
+    with pytest.raises(rs.InputError, match="damaged"):
+        rs.load(path)
+
+
+@pytest.mark.parametrize(
+    ("content", "reason"),
+    [
+        (None, "No such file"),
+        (b"", "empty"),
+        (b'{"model_data": {"unit', "cut off.*line 1"),
+        (b"[" * 100_000, "nested"),
+        (b'{"a": 1, "a": 2}', "twice"),
+        (b'{"name": "\\u001b[2J"}', "not a GuitarML model"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        (b"<!DOCTYPE html>", "web page"),
+        (b"\x01\x02\0\x03", "not a model format"),
+    ],
+)
+def test_what_is_not_a_model(content, reason, tmp_path):
+    if content is not None:
+        (tmp_path / "a").write_bytes(content)
+    with pytest.raises(rs.InputError, match=reason):
+        rs.load(tmp_path / "a")

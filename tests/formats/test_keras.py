@@ -1,0 +1,197 @@
+import json
+
+import h5py
+import keras
+import numpy as np
+import pytest
+from keras import layers
+
+import rnnstab as rs
+from rnnstab.formats import write_back
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+ALL = {"return_sequences": True}
+
+
+def randomised(model):
+    rng = np.random.default_rng(0)
+    for weight in model.weights:
+        weight.assign(rng.uniform(0.1 if "variance" in weight.name else -0.8, 0.8, weight.shape))
+    return model
+
+
+def sequential(*parts):
+    return randomised(keras.Sequential([keras.Input((None, 2)), *parts]))
+
+
+def predict(model, inputs):
+    return model(inputs[None]).detach().numpy()[0]
+
+
+def every_option():
+    inner = [layers.GRU(3, reset_after=False, recurrent_activation="hard_sigmoid", **ALL)]
+    cells = [layers.GRUCell(3), layers.LSTMCell(4), layers.GRUCell(2, use_bias=False)]
+    return sequential(
+        layers.SimpleRNN(4, "leaky_relu", **ALL),
+        layers.Dropout(0.5),
+        layers.LSTM(3, "softsign", **ALL),
+        layers.BatchNormalization(),
+        keras.Sequential([*inner, layers.Dense(4), layers.LeakyReLU(0.1)]),
+        layers.RNN(cells, **ALL),
+        layers.TimeDistributed(layers.Dense(3, "elu")),
+        layers.GRU(3, reset_after=False, use_bias=False, **ALL),
+        layers.LSTM(2, **ALL),
+        layers.Activation("tanh"),
+        layers.Dense(2, "sigmoid"),
+    )
+
+
+@pytest.mark.parametrize("suffix", ["keras", "h5"])
+def test_files_agree_with_keras_and_take_new_weights(suffix, tmp_path, inputs, agrees, nudged):
+    model, source, copy = every_option(), tmp_path / f"a.{suffix}", tmp_path / f"b.{suffix}"
+    model.save(source)
+    network = rs.load(source)
+    assert len(network.layers) == 8
+    agrees(network, inputs, predict(model, inputs), 2e-6)
+    assert rs.load(model).fingerprint == network.fingerprint
+    write_back(source, nudged(network), copy)
+    model.load_weights(copy)
+    agrees(nudged(network), inputs, predict(model, inputs), 2e-6)
+
+
+@pytest.mark.parametrize("suffix", ["keras", "h5", None])
+def test_a_functional_model_comes_apart(suffix, tmp_path, inputs, agrees):
+    x = keras.Input((None, 2))
+    backward = layers.LSTM(2, go_backwards=True, **ALL)
+    both = layers.Bidirectional(layers.GRU(3, **ALL), backward_layer=backward, name="both")(x)
+    front = layers.Dense(2, name="front")(both)
+    encoded, *state = layers.LSTM(3, return_state=True, name="encoder", **ALL)(front)
+    decoded = layers.LSTM(3, name="decoder", **ALL)(x, initial_state=state)
+    last = layers.Dense(4, "softmax")(layers.GRU(3, name="top")(decoded))
+    turned = layers.GRU(2, go_backwards=True, name="turned")(encoded)
+    source = model = randomised(keras.Model(x, [last, turned]))
+    if suffix:
+        model.save(source := tmp_path / f"a.{suffix}")
+    blocks = rs.load_all(source)
+    assert set(blocks) == {"both.forward", "both.backward", "encoder", "decoder", "turned"}
+    expected = predict(keras.Model(x, both), inputs)
+    agrees(blocks["both.forward"], inputs, expected[:, :3])
+    agrees(blocks["both.backward"], inputs[::-1], expected[::-1, 3:])
+    assert (len(blocks["decoder"].layers), blocks["decoder"].output_size) == (2, 4)
+    assert "before the final softmax" in " ".join(blocks["decoder"].notes)
+    assert "in front of the block: both, front" in " ".join(blocks["encoder"].notes)
+
+
+def test_keras_2_has_another_hard_sigmoid_and_no_reset_after(tmp_path, inputs, agrees):
+    def gru(gate):
+        return sequential(layers.GRU(3, recurrent_activation=gate, reset_after=False, **ALL))
+
+    gru("hard_sigmoid").save(tmp_path / "a.h5")
+    with h5py.File(tmp_path / "a.h5", "r+") as file:
+        entries = json.loads(file.attrs["model_config"])["config"]["layers"][1:]
+        del entries[0]["config"]["reset_after"]
+        file.attrs["model_config"] = json.dumps({"class_name": "Sequential", "config": entries})
+        file.attrs["keras_version"] = "2.1.4"
+    old = gru(lambda v: keras.ops.clip(0.2 * v + 0.5, 0, 1))
+    agrees(rs.load(tmp_path / "a.h5"), inputs, predict(old, inputs))
+
+
+@pytest.mark.parametrize("kind", ["GRU", "LSTM"])
+def test_cudnn_layout(kind, tmp_path, inputs, agrees):
+    model = sequential(getattr(layers, kind)(3, name="rnn", **ALL))
+    U, W, b = model.get_weights()
+    gates = W.shape[1] // 3
+    # Keras 2's conversion to CuDNN.
+    U = np.hstack([k.T.reshape(k.shape) for k in np.hsplit(U, gates)])
+    W = np.hstack([k.T for k in np.hsplit(W, gates)])
+    b = b.ravel() if kind == "GRU" else np.tile(b / 2, 2)
+    entry = {"class_name": f"CuDNN{kind}", "config": {"name": "rnn", "go_backwards": False}}
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.attrs["model_config"] = json.dumps({"class_name": "Sequential", "config": [entry]})
+        file.create_group("model_weights").attrs["layer_names"] = ["rnn"]
+        group = file.create_group("model_weights/rnn")
+        group.attrs["weight_names"] = names = ["kernel:0", "recurrent_kernel:0", "bias:0"]
+        group.update(zip(names, (U, W, b), strict=True))
+    agrees(rs.load(tmp_path / "a.h5"), inputs, predict(model, inputs))
+
+
+def test_weights_alone_need_the_activations(tmp_path, inputs, agrees):
+    first = layers.GRU(3, "relu", "hard_sigmoid", **ALL)
+    model = sequential(first, layers.LSTM(2), layers.Dense(1))
+    model.save_weights(path := tmp_path / "a.weights.h5")
+    with pytest.raises(rs.InputError, match="--activation"):
+        rs.load_all(path)
+    blocks = rs.load_all(path, activation="relu", gate_activation="hard_sigmoid")
+    assert list(blocks) == ["gru", "lstm"]
+    agrees(blocks["gru"], inputs, predict(first, inputs))
+
+
+class Subclassed(keras.Model):
+    def __init__(self, **settings):
+        super().__init__(**settings)
+        self.core = layers.LSTM(3, **ALL)
+
+    def call(self, x):
+        return self.core(x)
+
+
+def test_a_subclassed_model(tmp_path, inputs, agrees):
+    model = Subclassed()
+    expected = predict(model, inputs)
+    model.save(tmp_path / "a.keras")
+    agrees(rs.load(model), inputs, expected)
+    agrees(rs.load(tmp_path / "a.keras", activation="tanh"), inputs, expected)
+
+
+class Leaky(layers.SimpleRNNCell):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("layer", "reason"),
+    [
+        (lambda: layers.GRU(2, "gelu"), "gelu is not modelled"),
+        (lambda: layers.RNN(Leaky(2)), "Leaky are not modelled"),
+        (lambda: layers.Dense(2), "no SimpleRNN, GRU or LSTM"),
+    ],
+)
+def test_refusals(layer, reason, tmp_path):
+    model = sequential(layer())
+    model.save(tmp_path / "a.keras")
+    for source in (model, tmp_path / "a.keras"):
+        with pytest.raises(rs.InputError, match=reason):
+            rs.load(source)
+
+
+def test_hdf5_sizes_and_outside_data_are_refused(tmp_path):
+    for reason, options in [
+        ("size limit", {"shape": (10**6, 10**6), "chunks": (8, 8)}),
+        ("another file", {"shape": (2, 2), "external": [(str(tmp_path / "other"), 0, 16)]}),
+    ]:
+        with h5py.File(tmp_path / "a.h5", "w") as file:
+            file.create_dataset("W", dtype="f4", **options)
+        with pytest.raises(rs.InputError, match=reason):
+            rs.load(tmp_path / "a.h5", activation="tanh")
+
+
+def test_rtneural_json_agrees_with_keras(tmp_path, inputs, agrees, nudged):
+    parts = [layers.GRU(3, **ALL), layers.Dense(4, "relu"), layers.LSTM(3, **ALL), layers.Dense(1)]
+    model, source = sequential(*parts), tmp_path / "a.json"
+    entries = [
+        {
+            "type": type(part).__name__.lower(),
+            "activation": part.get_config()["activation"].replace("linear", ""),
+            "shape": [None, None, part.units],
+            "weights": [array.tolist() for array in part.get_weights()],
+        }
+        for part in parts
+    ]
+    aida = {"in_skip": 1, "out_gain": -20.0, "metadata": {"samplerate": "48000"}}
+    source.write_text(json.dumps({"in_shape": [None, None, 2], "layers": entries} | aida))
+    network = rs.load(source)
+    assert network.sample_rate == 48000
+    agrees(network, inputs, 0.1 * (predict(model, inputs) + inputs[:, :1]), 1e-6)
+    write_back(source, nudged(network), tmp_path / "b.json")
+    written = json.loads((tmp_path / "b.json").read_text())
+    model.set_weights([np.array(a) for entry in written["layers"] for a in entry["weights"]])
+    agrees(nudged(network), inputs, 0.1 * (predict(model, inputs) + inputs[:, :1]), 1e-6)

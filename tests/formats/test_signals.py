@@ -1,0 +1,110 @@
+import numpy as np
+import pandas as pd
+import pytest
+import soundfile
+
+import rnnstab as rs
+from rnnstab.formats.signals import read_signal, write_signal
+
+NAN = np.nan
+TWO = [[1.5, -2.0], [2.25, 1234.5], [0.5, 3.0]]
+
+
+def read(tmp_path, text, **options):
+    (tmp_path / "a.csv").write_bytes(text.encode())
+    return read_signal(tmp_path / "a.csv", **options)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "u,y\n1.5,-2\n2.25,1234.5\n0.5,3\n",
+        "\ufeffu;y\r\n1,5;-2\r\n2,25;1.234,5\r\n0,5;3\r\n",
+        'sep=,\n"u","y",\n1.5,−2,\n2.25,"1,234.5",\n.5,3e0,\n,,\n',
+        "u\ty\n1.5\t-2\n\n2.25\t1234.5\n0.5\t3",
+        "  u   y\n 1.5  -2\n2.25  1234.5\n 0.5  3\n",
+        "Tank test, run 4\nRate,4\n\nu,y\n[V],[m]\n1.5,-2\n2.25,1234.5\n0.5,3\nTotal,5\nSource: lab\n",
+        "# made by hand\nDate,u,y,site\n2024-01-02,1.5,-2,a\n2024-01-03,2.25,1234.5,a\n4 Jan,.5,3,b\n",
+        ",Time (s),u,y\n0,0.0,1.5,-2\n1,0.1,2.25,1234.5\n2,0.3,0.5,3\n",
+        "u,y\n1.5,-2\nu,y\n2.25,1234.5\n0.5,3\n",
+    ],
+)
+def test_tables_as_people_save_them(text, tmp_path):
+    signal = read(tmp_path, text)
+    assert signal.names == ("u", "y")
+    np.testing.assert_array_equal(signal.values, TWO)
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("1\n2\n3\n", [1, 2, 3]),
+        ("0.5,0.25,1,2\n", [0.5, 0.25, 1, 2]),
+        ("0,0.5\n1,0.25\n2,1\n", [0.5, 0.25, 1]),
+        ("level\n1,5\n2\n0,25\n", [1.5, 2, 0.25]),
+        ("1,05\n2,5\n", [1.05, 2.5]),
+        ("t,y\n1,\n2,NA\n3,1\n4,2\n5,\n", [NAN, NAN, 1, 2, NAN]),
+        ("date,y\n2024-01-01,\n2024-01-02,1\n2024-01-03,2\n2024-01-04,\n", [NAN, 1, 2, NAN]),
+        ("y\nnan\n1\n2\nnan\n", [NAN, 1, 2, NAN]),
+        ('y\n1\n""\n2\n', [1, NAN, 2]),
+        ("T\n3\n1\n2\n", [3, 1, 2]),
+    ],
+)
+def test_one_channel(text, values, tmp_path):
+    np.testing.assert_array_equal(read(tmp_path, text).values, np.array(values)[:, None])
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("", "empty"),
+        ("u,y\n", "no row holds numbers"),
+        ("y\n1\n2\n3x\n4\n", "line 4: '3x' is not a number"),
+        ("y\n1\n2\n3\n4x\n", "line 5: '4x' is not a number"),
+        ("t,y\n1,1x\n2,5\n3,6\n4,7\n", "line 2: '1x' is not a number"),
+        ("u;y\n1,234;1\n2,345;2\n", "decimal mark or a thousands separator"),
+        ("u,y\n1,5,2\n2,5,3\n", "line 2 has 3 values"),
+        ("u y\n1 2\n3\n4 5\n", "line 3 has 1 values"),
+        ("y\n1\ninf\n", "sample 2 is infinite"),
+    ],
+)
+def test_refusals(text, reason, tmp_path):
+    with pytest.raises(rs.InputError, match=reason):
+        read(tmp_path, text)
+
+
+def test_columns(tmp_path):
+    text = "Year,Flow Rate,y\n1990,1,2\n1991,3,4\n"
+    assert read(tmp_path, text).notes == ("Columns left out: Year.",)
+    for columns in ("y,flow_rate", [2, 1], "-1, 1", ("Y", 1)):
+        np.testing.assert_array_equal(
+            read(tmp_path, text, columns=columns).values, [[2, 1], [4, 3]]
+        )
+    with pytest.raises(rs.InputError, match="Year, Flow Rate, y"):
+        read(tmp_path, text, columns="z")
+
+
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "npy", "wav"])
+def test_written_signals_come_back(suffix, tmp_path):
+    write_signal(path := tmp_path / f"a.{suffix}", TWO, sample_rate=8000, names=["=1+1", "0"])
+    np.testing.assert_array_equal(read_signal(path).values, TWO)
+    if suffix == "csv":
+        assert list(pd.read_csv(path)) == ["'=1+1", "channel 0"]
+
+
+@pytest.mark.parametrize("subtype", ["PCM_U8", "PCM_16", "PCM_24", "FLOAT"])
+def test_sound_is_scaled_to_one(subtype, tmp_path):
+    soundfile.write(tmp_path / "a", [[0.5, -0.25], [-1.0, 0.0]], 44100, subtype, format="WAV")
+    signal = read_signal(tmp_path / "a", columns=0)
+    assert (signal.values.tolist(), signal.sample_rate) == ([[0.5], [-1.0]], 44100)
+
+
+def test_corpus_tables_agree_with_pandas(corpus):
+    for name, columns in [
+        ("sunspots_yearly", ["SUNACTIVITY"]),
+        ("co2_mauna_loa_weekly", ["co2"]),
+        ("cascaded_tanks", ["uEst", "uVal", "yEst", "yVal"]),
+    ]:
+        path = corpus / "series" / f"{name}.csv"
+        expected = pd.read_csv(path, float_precision="round_trip")[columns]
+        np.testing.assert_array_equal(read_signal(path).values, expected)
