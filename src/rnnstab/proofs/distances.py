@@ -133,7 +133,7 @@ def forgetting_steps(
 
 
 def _follow(layers: list[_Layer], entry: Interval, run: Array, u: Array) -> Interval:
-    """Boxes that hold the true run at each step of the computed one; the last holds all the rest."""
+    """Boxes around the computed run that hold the true one. The last holds all later steps."""
     inputs, boxes = Interval.of(np.tile(u, (len(run), 1))), []
     for layer in layers:
         near = layer.inside(run)

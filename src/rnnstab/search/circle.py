@@ -34,8 +34,8 @@ class CircleSearch:
         whole *= self._scales[:, None]
         whole /= self._scales
         x, w = slice(size), slice(size, None)
-        self._system = A, B, C, D = System(whole[x, x], whole[x, w], whole[w, x], whole[w, w])
-        # Balance the loop as the channels see it. The floor keeps one-way links as weak as they are.
+        self._system = _, B, C, D = System(whole[x, x], whole[x, w], whole[w, x], whole[w, w])
+        # Balance the loop as the channels see it. The floor keeps one-way links weak.
         links = np.hypot(C @ (memory[:size, None] * B), D)
         links += 1e-3 * links.max(initial=0.0) / max(len(D), 1)
         np.fill_diagonal(links, 0.0)
@@ -96,7 +96,8 @@ class CircleSearch:
             response = self._response(rate)
             if response is None:
                 break
-            self._rescale(response.improve(np.zeros(len(self._system.D)), squarings, steps, 4e-3 * 0.5**squarings))
+            start = np.zeros(len(self._system.D))
+            self._rescale(response.improve(start, squarings, steps, 4e-3 * 0.5**squarings))
             last = (squarings, steps) == _TIGHTENING[-1]
             rate, metric = self.lowered(rate, metric, 1e-3 if last else 5e-3, 4e-3)
         return rate, metric

@@ -125,7 +125,8 @@ class _Population:
             for row in np.argsort(np.abs(cycles - arena.rest).max(axis=(1, 2))):
                 if time.monotonic() > deadline:
                     return None
-                if roots.converged[row]:
-                    if found := refute_with(net, roots.points[row, None], cycles[row], deadline):
-                        return found
+                if not roots.converged[row]:
+                    continue
+                if found := refute_with(net, roots.points[row, None], cycles[row], deadline):
+                    return found
         return None

@@ -99,9 +99,10 @@ def _repel(net: Network, orbit: Array, inputs: Array, moduli: Array) -> Refutati
     ):
         growth = float((edges[gap] * np.exp(-split * gaps[gap])) ** (1 / len(J)))
         metrics = _stein_metrics(J / growth)
-        if metrics is not None:
-            if found := accepted(net, "repelling", inputs, orbit[None], growth, metrics):
-                return found
+        if metrics is None:
+            continue
+        if found := accepted(net, "repelling", inputs, orbit[None], growth, metrics):
+            return found
     return None
 
 

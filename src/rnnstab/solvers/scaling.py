@@ -74,9 +74,7 @@ class FrequencyResponse:
             return best[1]
         return best[1]
 
-    def _log_norm(
-        self, responses: Responses, logs: Floats, squarings: int
-    ) -> tuple[float, Floats]:
+    def _log_norm(self, responses: Responses, logs: Floats, squarings: int) -> tuple[float, Floats]:
         """The log of the norm, and its gradient, which compares left and right singular vectors."""
         ratios = np.exp(logs[:, None] - logs).astype(np.float32)
         values, gradients = [], []
