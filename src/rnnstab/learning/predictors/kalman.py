@@ -9,8 +9,8 @@ import math
 
 from rnnstab.compiling import inlined
 from rnnstab.intervals import Array
-from rnnstab.learning.predictors.rows import add_multiple, dot, set_multiple
-from rnnstab.networks.running.lanes import load, multiply_add, pointer_to, spread, store, total
+from rnnstab.learning.predictors.rows import add_multiple, dot, set_multiple, total
+from rnnstab.networks.running.lanes import load, multiply_add, pointer_to, spread, store
 from rnnstab.networks.running.lowering import LANES
 
 FIRST_VARIANCE = 100.0  # of an RLS weight, on a signal of unit size

@@ -3,10 +3,33 @@
 Sums have a fixed order, so results do not depend on where an array lies in memory.
 """
 
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
 from rnnstab.compiling import inlined
 from rnnstab.intervals import Array
-from rnnstab.networks.running.lanes import load, multiply_add, pointer_to, spread, store, total
+from rnnstab.networks.running.lanes import load, multiply_add, pointer_to, spread, store
 from rnnstab.networks.running.lowering import LANES
+
+
+def _total(typing: Any, lanes: Any) -> Any:
+    """The sum of a vector's lanes, by halves."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        (value,), count = arguments, LANES
+        while count := count // 2:
+            picks = ir.VectorType(ir.IntType(32), count)
+            low, high = (picks(list(range(start, start + count))) for start in (0, count))
+            value = builder.fadd(*(builder.shuffle_vector(value, value, at) for at in (low, high)))
+        return builder.extract_element(value, ir.IntType(32)(0))
+
+    return types.float64(lanes), emit
+
+
+total = intrinsic(_total)
 
 
 @inlined
