@@ -20,6 +20,7 @@ from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
 from rnnstab.proofs import Box, enclose_equilibria, input_box
 from rnnstab.proofs.completeness import MAX_DIMENSION, Coordinates, WholeState, cover
+from rnnstab.proofs.gated_reduction import GatedReduced, resting_cell
 from rnnstab.proofs.reduction import Reduced, feedback
 from rnnstab.search.deciding import checked_time_limit
 from rnnstab.search.proving import Prover
@@ -49,7 +50,9 @@ def fixed_points(
     box = input_box(net, 0.0 if input is None else input)
     seconds, rng = checked_time_limit(time_limit), np.random.default_rng(whole(seed, "seed"))
     check_size(net)
-    return _search(Landscape(net, box.low), starts, data, seconds, rng, progress or (lambda _: None))
+    return _search(
+        Landscape(net, box.low), starts, data, seconds, rng, progress or (lambda _: None)
+    )
 
 
 def check_size(net: Network) -> None:
@@ -73,8 +76,7 @@ class _Listing(NamedTuple):
 
     @property
     def verified(self) -> NDArray[np.bool_]:
-        verified: NDArray[np.bool_] = np.isfinite(self.radii).all(axis=1)
-        return verified
+        return np.asarray(np.isfinite(self.radii).all(axis=1))
 
 
 @quiet
@@ -112,7 +114,7 @@ def _search(
     hunt.explore(len(starts))
     tell(f"Verifying {len(hunt.found):,} points")
     listing, deadline = _list(landscape, hunt.found, rng), time.monotonic() + seconds
-    for coordinates in _coordinates(net, u):
+    for coordinates in coordinate_systems(net, u):
         while listing.verified.all():
             tell("Proving that there are no others")
             coverage = cover(coordinates, Interval.around(listing.states, listing.radii), deadline)
@@ -172,10 +174,13 @@ def _list(landscape: Landscape, guesses: Array, rng: np.random.Generator) -> _Li
     return _Listing(states[kept], radii[kept], [members[row] for row in kept])
 
 
-def _coordinates(net: Network, u: Array) -> Iterator[Coordinates]:
+def coordinate_systems(net: Network, u: Array) -> Iterator[Coordinates]:
     """The ways in which the equilibria are determined by at most three numbers."""
     loop = feedback(net, u)
     if loop and (factors := low_rank_factors(loop.drive.middle[:, :-1], MAX_DIMENSION)):
         yield Reduced(loop, *factors)
+    cell = resting_cell(net, u)
+    if cell and (factors := low_rank_factors(cell.drive.middle, MAX_DIMENSION)):
+        yield GatedReduced(cell, *factors)
     if net.state_size <= MAX_DIMENSION:
         yield WholeState(net, u)

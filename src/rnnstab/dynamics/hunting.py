@@ -9,7 +9,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rnnstab.dynamics.landscape import SINGULAR, Landscape, distinct, magnitude, rms, squared_distances
+from rnnstab.dynamics.landscape import (
+    SINGULAR,
+    Landscape,
+    distinct,
+    magnitude,
+    rms,
+    squared_distances,
+)
 from rnnstab.intervals import Array
 from rnnstab.solvers.newton import chunks
 
@@ -67,7 +74,9 @@ class Hunt:
         x = np.repeat(parents, _OFFSPRING // 2, axis=0)
         soft = self.landscape.solve_roughly(x, self.rng.standard_normal(x.shape))
         self.solves += len(x)
-        isolated = rms(soft) < 0.1 * SINGULAR  # along a continuum, every step would find a new point
+        isolated = (
+            rms(soft) < 0.1 * SINGULAR
+        )  # along a continuum, every step would find a new point
         x, soft = x[isolated], soft[isolated]
         soft *= (self.scale * self.rng.uniform(0.2, 2.0, len(x)) / rms(soft))[:, None]
         moved = self.landscape.confine(np.vstack([x + soft, x - soft]))

@@ -34,7 +34,13 @@ class Hurry:
     """Plans the work for `count` rows from a few of them. `is_unique` may take a while to ask."""
 
     def __init__(
-        self, program: Program, x: Array, u: Array, count: int, tol: float, is_unique: Callable[[], bool]
+        self,
+        program: Program,
+        x: Array,
+        u: Array,
+        count: int,
+        tol: float,
+        is_unique: Callable[[], bool],
     ) -> None:
         self.program, self.tol, self.single = program, tol, Precision(np.float32)
         self.leap: Any = None
@@ -48,9 +54,7 @@ class Hurry:
         halving = math.log(0.5) / math.log(min(max(rate, 0.5), 0.99))
         self.leap_patience = max(8, int(halving))
 
-    def relax(
-        self, x0: Array, u: Array, max_steps: int
-    ) -> tuple[Array, Array, NDArray[np.int64]]:
+    def relax(self, x0: Array, u: Array, max_steps: int) -> tuple[Array, Array, NDArray[np.int64]]:
         """The states, residuals and steps. A row that was left alone has an infinite residual."""
         start: Any = x0.astype(np.float32)
         rough, steps, steady = self._settle(

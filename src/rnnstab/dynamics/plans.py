@@ -136,7 +136,9 @@ def step_plan(program: Program, u: Array, precision: Precision = DOUBLE) -> Plan
 
     def read(value: Value) -> Operand:
         whole = registers[value.register]
-        return whole if value.stop - value.start == sizes[value.register] else plan.part(whole, value)
+        return (
+            whole if value.stop - value.start == sizes[value.register] else plan.part(whole, value)
+        )
 
     for operation in program.operations:
         if isinstance(operation, Affine):

@@ -52,8 +52,7 @@ class FixedPoints:
 
     @property
     def verified(self) -> NDArray[np.bool_]:
-        verified: NDArray[np.bool_] = np.isfinite(self.radii).all(axis=1)
-        return verified
+        return np.asarray(np.isfinite(self.radii).all(axis=1))
 
     @property
     def complete(self) -> bool:
@@ -91,7 +90,7 @@ class FixedPoints:
     def attracting(self) -> NDArray[np.bool_]:
         isolated = np.array([members is None for members in self.continua], dtype=bool)
         inside: NDArray[np.bool_] = np.abs(self.eigenvalues[:, 0]) < 1.0 - self._margins
-        return isolated & inside
+        return np.asarray(isolated & inside)
 
     @property
     def kinds(self) -> list[Kind]:

@@ -267,5 +267,7 @@ def _certificate(net: Network, u: Array, deadline: float, *, thorough: bool) -> 
     prover = Prover(net, Box(u.min(axis=0), u.max(axis=0)), 1.0, tighten=False)
     attempt = prover.attempt(deadline, thorough=False)
     if thorough and attempt.certificate is None:
-        attempt = prover.attempt(min(deadline, time.monotonic() + 0.2 * _PROOF_SECONDS), thorough=True)
+        attempt = prover.attempt(
+            min(deadline, time.monotonic() + 0.2 * _PROOF_SECONDS), thorough=True
+        )
     return attempt.certificate

@@ -24,7 +24,8 @@ def slow_points(landscape: Landscape, starts: Array, scale: float) -> Array:
     # One Newton step tells the points that are merely still on their way to a fixed point.
     r = landscape.velocity(x)
     after = rms(landscape.velocity(x - landscape.solve(x, r)))
-    x = x[np.argsort(np.where(after < 0.3 * rms(r), np.inf, rms(r)))[: np.clip(_WORK // size**3, 2, 64)]]
+    order = np.argsort(np.where(after < 0.3 * rms(r), np.inf, rms(r)))
+    x = x[order[: np.clip(_WORK // size**3, 2, 64)]]
     parts = [_minimise(landscape, x[rows]) for rows in chunks(np.arange(len(x)), size**2)]
     x = np.vstack([starts[:0], *parts])
     speeds = rms(landscape.velocity(x))
@@ -35,7 +36,7 @@ def slow_points(landscape: Landscape, starts: Array, scale: float) -> Array:
 
 
 def _is_walled_off(landscape: Landscape, point: Array, slower: Array) -> bool:
-    """Descent can stall anywhere along a flat valley or a kink; only the slowest such point counts."""
+    """Descent can stall anywhere along a flat valley or a kink; only the slowest point counts."""
     between = [rms(landscape.velocity(point + share * (slower - point))) for share in _SHARES]
     return bool((np.max(between, axis=0) > 1.01 * rms(landscape.velocity(point))).all())
 

@@ -123,7 +123,8 @@ def _examine(
     step, scaled = Y @ value, Y @ slopes
     done = _excludes_zero(value, slopes, radii) | _excludes_zero(step, scaled, radii)
     # Krawczyk's condition: the box holds an equilibrium.
-    hopeless = (step.magnitude + _less_identity(scaled).magnitude @ radii < radii).all(axis=(1, 2))
+    inward = step.magnitude + _less_identity(scaled).magnitude @ radii < radii
+    hopeless = np.asarray(inward.all(axis=(1, 2)))
     if len(roots.low):
         gaps = (np.abs(centres[:, None] - roots.middle) * coordinates.weights).max(axis=2)
         near = ~done & (gaps.min(axis=1) < 3 * (boxes.radius * coordinates.weights).max(axis=1))
@@ -147,8 +148,7 @@ def _inverses(matrices: Array) -> Array:
 
 def _excludes_zero(value: Ball, slopes: Ball, radii: Array) -> NDArray[np.bool_]:
     reach = above(value.radius + slopes.magnitude @ radii, radii.shape[1] + 1)
-    apart: NDArray[np.bool_] = (np.abs(value.middle) > reach).any(axis=(1, 2))
-    return apart
+    return np.asarray((np.abs(value.middle) > reach).any(axis=(1, 2)))
 
 
 def _is_regular(matrices: Ball) -> NDArray[np.bool_]:
@@ -157,8 +157,7 @@ def _is_regular(matrices: Ball) -> NDArray[np.bool_]:
     w = np.ones((*defect.shape[:-1], 1))
     for _ in range(8):
         w = 1.0 + defect @ w
-    regular: NDArray[np.bool_] = (above(defect @ w, w.shape[1]) < w).all(axis=(1, 2))
-    return regular
+    return np.asarray((above(defect @ w, w.shape[1]) < w).all(axis=(1, 2)))
 
 
 def batches(boxes: Interval, units: int) -> list[Interval]:

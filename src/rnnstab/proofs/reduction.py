@@ -81,18 +81,18 @@ def _solve(matrix: Ball, right: Ball) -> Ball | None:
         Y = np.linalg.inv(matrix.middle).astype(np.float64)
     except np.linalg.LinAlgError:
         return None
-    defect, guess = _norm(Y @ matrix - np.eye(len(Y))), Y @ right
+    defect, guess = max_norm(Y @ matrix - np.eye(len(Y))), Y @ right
     if not defect < 0.5:
         return None
     return Ball(guess.middle, above(guess.radius + 2 * defect * guess.magnitude.max(axis=0), 2))
 
 
-def _row_sums(matrix: Ball | Array) -> Array:
+def row_sums(matrix: Ball | Array) -> Array:
     return above(Ball.of(matrix).magnitude.sum(axis=1), matrix.shape[1])
 
 
-def _norm(matrix: Ball | Array) -> Array:
-    return np.asarray(_row_sums(matrix).max())
+def max_norm(matrix: Ball | Array) -> Array:
+    return np.asarray(row_sums(matrix).max())
 
 
 class Reduced:
@@ -105,13 +105,15 @@ class Reduced:
         offset = loop.drive[:, -1]
         self.offset = Interval.around(offset.middle, offset.radius)
         self.steepest = self.activation.enclose_slope(Interval.everything(len(L))).magnitude.max()
-        self.remainder = _norm(loop.drive[:, :-1] - Ball.of(L) @ R)
+        self.remainder = max_norm(loop.drive[:, :-1] - Ball.of(L) @ R)
         self.usable = bool(above(self.steepest * self.remainder, 1) < 0.5)  # so 1 / (1 - ℓ |E|) < 2
         # |φ(v)| <= base + growth |κ|, from |φ(v)| <= |φ(c)| + ℓ |L| |κ| + ℓ |E| |φ(v)|.
         self.base = 2 * self.activation.enclose(self.offset).magnitude.max()
-        self.growth = above(2 * self.steepest * _norm(L), 2)
+        self.growth = above(2 * self.steepest * max_norm(L), 2)
         # Two equilibria have |Δv| <= 2 |L| |Δκ|, so η adds at most this times |Δκ| to each Δκ.
-        self.coupling = above(self.steepest * self.remainder * self.growth * _row_sums(R), 3)[:, None]
+        self.coupling = above(self.steepest * self.remainder * self.growth * row_sums(R), 3)[
+            :, None
+        ]
         self.products = (R[:, None, :] * L.T).reshape(-1, len(L))
 
     def _arguments(self, points: Interval, boxes: Interval) -> Interval:
@@ -124,9 +126,13 @@ class Reduced:
 
     def slopes(self, boxes: Interval) -> Ball:
         # `transformed` allows for the one rounding in each of the products.
-        flat = self.activation.enclose_slope(self._arguments(boxes, boxes)).transformed(self.products)
+        flat = self.activation.enclose_slope(self._arguments(boxes, boxes)).transformed(
+            self.products
+        )
         shape = (-1, len(self.R), len(self.R))
-        return Ball(flat.middle.reshape(shape), above(flat.radius.reshape(shape) + self.coupling, 1))
+        return Ball(
+            flat.middle.reshape(shape), above(flat.radius.reshape(shape) + self.coupling, 1)
+        )
 
     def locate(self, states: Interval) -> Interval:
         loop = self.loop
@@ -137,7 +143,10 @@ class Reduced:
 
     def lift(self, points: Array) -> Array:
         states = self.loop.states.middle
-        return self.activation(points @ self.L.T + self.offset.middle) @ states[:, :-1].T + states[:, -1]
+        return (
+            self.activation(points @ self.L.T + self.offset.middle) @ states[:, :-1].T
+            + states[:, -1]
+        )
 
     def region(self, deadline: float) -> Interval | None:
         if not self.usable:
@@ -153,8 +162,11 @@ class Reduced:
         falling = self.activation.enclose_slope(Interval(-bend - np.inf, -bend))
         # |φ(L κ + c + η) - h(L κ)| <= constant + ℓ |E| growth |κ|
         shift = _BEND + self.offset.magnitude.max() + self.remainder * self.base
-        constant = above(self.activation.enclose(Interval(-bend, bend)).magnitude.max() + self.steepest * shift, 6)
-        far = 1e4 * (1.0 + constant) * _norm(self.R)
+        constant = above(
+            self.activation.enclose(Interval(-bend, bend)).magnitude.max() + self.steepest * shift,
+            6,
+        )
+        far = 1e4 * (1.0 + constant) * max_norm(self.R)
         slack = above(constant / far + self.steepest * self.remainder * self.growth, 3)
         eye = np.eye(len(self.R))
         faces = stacked([Interval(2 * eye - 1, eye * 0 + 1), Interval(eye * 0 - 1, 1 - 2 * eye)])
