@@ -21,7 +21,9 @@ def scipy_roots(net, starts, u=None):
             )
             for x0 in starts
         ]
-    return np.reshape([r.x for r in results if np.abs(r.fun).max() < 1e-11], (-1, len(eye)))
+    roots = np.reshape([r.x for r in results if np.abs(r.fun).max() < 1e-11], (-1, len(eye)))
+    # Far outside a GRU's domain its gate rounds to 1, and every state seems fixed.
+    return roots[((net.domain.low <= roots) & (roots <= net.domain.high)).all(axis=1)]
 
 
 def lies_among(points, others, apart=1e-6):

@@ -97,7 +97,6 @@ def test_small_networks_of_every_kind_against_scipy(kind, units):
     found = rs.fixed_points(net, 0.1, starts=4, time_limit=0.5)
     starts = np.clip(rng.normal(0, 1.5, (30, net.state_size)), net.domain.low, net.domain.high)
     roots = scipy_roots(net, starts, found.input)
-    roots = roots[Interval.of(roots).within(net.domain).all(axis=1)]
     assert not found.complete or lies_among(roots, found.states).all()
     assert found.complete or net.state_size > 3 or not found.verified.all()
 
