@@ -74,7 +74,7 @@ def test_one_state_networks_are_decided_as_they_behave(seed):
 
 
 def test_a_two_cycle_around_an_attracting_fixed_point():
-    net = rs.Lure([[-0.5]], [[-2.0]], [[3.0]], [4.0])
+    net = rs.Lure([[-0.5]], [[-2.0]], [[3.0]], [7.0])
     assert chapter.asymptotic_rate(net) < 1
     verdict = rs.certify(net)
     assert (verdict.status, verdict.proof.period) == ("unstable", 2)
@@ -92,7 +92,7 @@ def test_line_proofs_cover_input_taps_and_unbounded_states(tmp_path):
     [
         (rs.NARMA([6], bias=-3), 0.92928),
         (rs.NARMA([-6], bias=3), 0.5),
-        (rs.Lure([[-0.5]], [[-2.0]], [[3.0]], [4.0]), None),
+        (rs.Lure([[-0.5]], [[-2.0]], [[3.0]], [7.0]), None),
         (rs.Elman([[2.0]], b=-1, activation="relu"), 0.0),
         (rs.Lure([[1.0]], [[-0.5]], [[1.0]], activation="logistic"), -50.0),
     ],

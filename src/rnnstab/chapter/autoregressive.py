@@ -105,4 +105,4 @@ class TimeVaryingAR:
         k = np.arange(1, whole(steps, "steps") + 1)
         rounded_up = q * (1 + gamma(self.order))
         powers = k if rounded_up > 1 else -(-k // self.order)
-        return above(above(rounded_up**powers, 4) * height, 1)
+        return above(above(np.power(rounded_up, powers, dtype=np.float64), 4) * height, 1)

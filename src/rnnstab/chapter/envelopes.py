@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 
 from rnnstab.chapter import arguments
 from rnnstab.chapter.arguments import spectral_radius
-from rnnstab.dynamics.equilibria import fixed_points
 from rnnstab.dynamics.arguments import whole
+from rnnstab.dynamics.equilibria import fixed_points
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array, Interval
 from rnnstab.intervals.rounding import TINY, above, gamma, quiet

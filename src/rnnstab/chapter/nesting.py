@@ -92,7 +92,9 @@ def _as_map(stage: Stage, size: int, input: ArrayLike | None) -> _Map:
 
 def _chain(stages: Stage | Sequence[Stage], size: int, input: ArrayLike | None) -> list[_Map]:
     maps: list[_Map] = []
-    for number, stage in enumerate(stages if isinstance(stages, list | tuple) else [stages], 1):
+    several = isinstance(stages, Sequence) and not isinstance(stages, str)
+    listed: Any = stages if several else [stages]
+    for number, stage in enumerate(listed, 1):
         maps.append(_as_map(stage, size, input))
         wanted = maps[-1].program.state_size
         if size != wanted and (number, size) != (1, 1):

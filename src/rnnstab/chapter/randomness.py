@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rnnstab.chapter import arguments
 from rnnstab.chapter.bounds import Condition, reciprocal
 from rnnstab.dynamics.arguments import whole
 from rnnstab.errors import InputError

@@ -18,8 +18,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from rnnstab.intervals import Matrix
 from rnnstab.networks.program import Activate, Affine, Operation, Program, Value
+from rnnstab.proofs.exact import Budget, entries
 from rnnstab.proofs.fields import require
 from rnnstab.proofs.regions import Region
 
@@ -27,7 +27,6 @@ from rnnstab.proofs.regions import Region
 Row: TypeAlias = dict[int, Fraction]
 
 STEEPEST = {"tanh": Fraction(1), "logistic": Fraction(1, 4)}
-_MAX_PRODUCTS = 1_000_000
 _MAX_WEIGHT = 2**8192
 
 
@@ -87,7 +86,7 @@ def exact_gains(program: Program, *, linear_part: bool = False) -> list[Row]:
 
 class _ExactGains:
     def __init__(self, program: Program, linear_part: bool) -> None:
-        self.program, self.linear_part, self.products = program, linear_part, 0
+        self.program, self.linear_part, self.budget = program, linear_part, Budget()
         states = [{j: Fraction(1)} for j in range(program.state_size)]
         self.registers: list[list[Row]] = [states, [{}] * program.input_size]
 
@@ -95,8 +94,7 @@ class _ExactGains:
         return self.registers[value.register][value.start : value.stop]
 
     def add(self, total: Row, factor: Fraction, row: Row) -> None:
-        self.products += len(row)
-        require(self.products <= _MAX_PRODUCTS, "its network is too large for exact arithmetic")
+        self.budget.spend(len(row))
         if factor:
             for j, gain in row.items():
                 total[j] = total.get(j, 0) + abs(factor) * gain
@@ -107,7 +105,7 @@ class _ExactGains:
         if isinstance(operation, Affine):
             for matrix, value in operation.terms:
                 if any(rows := self.read(value)):
-                    for i, j, entry in zip(*_entries(matrix), strict=True):
+                    for i, j, entry in entries(matrix):
                         self.add(totals[i], Fraction(entry), rows[j])
         elif isinstance(operation, Activate):
             shape = operation.activation.shape
@@ -130,11 +128,3 @@ class _ExactGains:
         values = source.bias if isinstance(source, Affine) and not source.terms else None
         require(values is not None, "a gain of 1 does not suffice for a gated cell")
         return [Fraction(z) for z in np.asarray(values)[value.start : value.stop].tolist()]
-
-
-def _entries(matrix: Matrix) -> tuple[list[int], list[int], list[float]]:
-    if isinstance(matrix, np.ndarray):
-        where = np.nonzero(matrix)  # one axis for a diagonal matrix
-        return where[0].tolist(), where[-1].tolist(), matrix[where].tolist()
-    entries = matrix.tocoo()
-    return entries.row.tolist(), entries.col.tolist(), entries.data.tolist()

@@ -12,6 +12,7 @@ from rnnstab.networks.differentials import enclose_jacobian
 from rnnstab.proofs.box import Box
 from rnnstab.proofs.escape import escapes
 from rnnstab.proofs.fields import finite, number, require, symmetric
+from rnnstab.proofs.neutral import drifts, enclose_neutral_orbit
 from rnnstab.proofs.orbits import enclose_orbits
 from rnnstab.proofs.proof import Claim, Proof, Status
 
@@ -25,10 +26,12 @@ class Witness(Proof):
 
     `orbits` has shape (1 or 2, period, state_size). By `kind`:
 
-    - "two_orbits": two different periodic runs lie within rounding of them.
+    - "two_orbits": two different periodic runs lie within rounding of them. If they are
+      `neutral`, they need not be isolated, and are checked in exact arithmetic.
     - "repelling": one does, and some runs beside it leave it by at least `growth` a step.
     - "escape": the run from the first state grows by more than `growth` a period, for ever.
-      `orbits` holds that state alone.
+      `orbits` holds that state alone. An integrator's run grows by a constant instead: `growth` is
+      1, and the rows of `drift` are the ends of a box that it stays in, and the way it moves.
     """
 
     kind: str
@@ -36,6 +39,8 @@ class Witness(Proof):
     orbits: Array
     growth: float | None = None
     metrics: Array | None = None
+    neutral: bool = False
+    drift: Array | None = None
 
     @property
     def period(self) -> int:
@@ -52,6 +57,9 @@ class Witness(Proof):
         require(isinstance(self.kind, str) and self.kind in checks, "its kind is unknown")
         inputs = finite(self.inputs, "inputs", None, net.input_size)
         require(len(inputs) <= MAX_PERIOD, f"its period is past the limit of {MAX_PERIOD}")
+        require(self.drift is None or self.kind == "escape", "it holds parts of another kind")
+        neutral_fits = self.neutral is False or (self.neutral is True and self.kind == "two_orbits")
+        require(neutral_fits, "it holds parts of another kind")
         finding = checks[self.kind](net, self, inputs)
         cause = Box(inputs[0], inputs[0]) if len(inputs) == 1 else f"a period-{len(inputs)} input"
         return Claim(Status.UNSTABLE, self.kind, None, f"unstable: under {cause}, {finding}")
@@ -68,9 +76,20 @@ def _enclosed(net: Network, witness: Witness, inputs: Array, count: int) -> Inte
     return Interval.around(orbits, radii)
 
 
+def _enclosed_exactly(net: Network, witness: Witness, inputs: Array) -> Interval:
+    orbits = finite(witness.orbits, "states", 2, len(inputs), net.state_size)
+    a, b = (enclose_neutral_orbit(net.program, orbit, inputs) for orbit in orbits)
+    boxes = Interval(np.array([a.low, b.low]), np.array([a.high, b.high]))
+    require(boxes.within(net.domain).all(), "it starts outside the network's domain")
+    return boxes
+
+
 def _two_orbits(net: Network, witness: Witness, inputs: Array) -> str:
     require(witness.growth is None and witness.metrics is None, "it holds parts of another kind")
-    boxes = _enclosed(net, witness, inputs, 2)
+    if witness.neutral:
+        boxes = _enclosed_exactly(net, witness, inputs)
+    else:
+        boxes = _enclosed(net, witness, inputs, 2)
     require(boxes[0].apart_from(boxes[1]).any(), "its two orbits may be one")
     return "it has two equilibria" if len(inputs) == 1 else "it has two periodic orbits"
 
@@ -99,7 +118,20 @@ def _takes_a_negative_value(P: Array) -> bool:
 def _escape(net: Network, witness: Witness, inputs: Array) -> str:
     start = finite(witness.orbits, "states", 1, 1, net.state_size)[0, 0]
     growth = number(witness.growth, "growth", 1.0, _MOST_GROWTH)
-    Q = symmetric(witness.metrics, "metric", 1, net.state_size, net.state_size)[0]
     require(Interval.of(start).within(net.domain).all(), "it starts outside the network's domain")
+    if witness.drift is not None:
+        require(growth == 1 and witness.metrics is None, "it holds parts of another kind")
+        return _drift(net, witness.drift, start, inputs)
+    Q = symmetric(witness.metrics, "metric", 1, net.state_size, net.state_size)[0]
     require(escapes(net.program, start, inputs, Q, growth), "its run is not proved to escape")
     return f"a run grows without bound, by a factor of at least {growth!r} a period"
+
+
+def _drift(net: Network, rows: Array, start: Array, inputs: Array) -> str:
+    fits = isinstance(rows, np.ndarray) and rows.shape == (3, len(start))
+    require(fits and rows.dtype == np.float64, "the shape or type of its drift is wrong")
+    box, direction = Interval(rows[0], rows[1]), finite(rows[2], "direction", len(start))
+    require(Interval.of(start).within(box).all(), "it starts outside its box")
+    rises = all(drifts(net.program, box, u, direction) for u in inputs)
+    require(rises, "its run is not proved to escape")
+    return "a run grows without bound, by a constant or more a step"

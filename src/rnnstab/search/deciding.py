@@ -12,6 +12,7 @@ from rnnstab.proofs import Box, Status, input_box
 from rnnstab.search.arena import Arena
 from rnnstab.search.constants import refute_at, refute_constant
 from rnnstab.search.line import refute_on_line
+from rnnstab.search.neutral import refute_neutral
 from rnnstab.search.periodic import refute_periodic
 from rnnstab.search.proving import Attempt, Prover
 from rnnstab.search.verdict import Verdict
@@ -103,9 +104,11 @@ class Refuter:
         self._tell("Looking for a second or a repelling equilibrium at rest")
         yield refute_at(self._arena, self._arena.rest, deadline)
         yield refute_on_line(self._arena.net, self._arena.rest, deadline)
+        yield refute_neutral(self._arena, deadline, at_rest=True)
         if not self._arena.is_point:
             self._tell("Looking for a constant input that latches or oscillates")
             yield refute_constant(self._arena, deadline)
+            yield refute_neutral(self._arena, deadline, at_rest=False)
 
     def _others(self, rounds: int, deadline: float) -> Iterator[Refutation | None]:
         if self._arena.is_point:

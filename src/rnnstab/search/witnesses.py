@@ -3,7 +3,7 @@
 import time
 import warnings
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,11 +30,12 @@ def accepted(
     orbits: Array,
     growth: float | None = None,
     metrics: Array | None = None,
+    **parts: Any,
 ) -> Refutation | None:
     """The witness and its claim, if `verify` accepts it."""
     inputs, orbits = arrays.frozen(inputs), arrays.frozen(orbits)
     metrics = None if metrics is None else arrays.frozen(metrics)
-    witness = Witness(net.fingerprint, kind, inputs, orbits, growth, metrics)
+    witness = Witness(net.fingerprint, kind, inputs, orbits, growth, metrics, **parts)
     try:
         return Refutation(witness, verify(net, witness))
     except InvalidProof:

@@ -85,7 +85,8 @@ def order_and_constant(path: Array, eps: float) -> tuple[float, float] | None:
     sizes = np.abs(path[1:]).max(axis=1)
 
     def logs_above(floor: Array | float) -> Array:
-        return np.log(steps[np.logical_and.accumulate(steps > floor)])
+        clear: Array = steps[np.logical_and.accumulate(steps > floor)]
+        return np.log(clear)
 
     logs = logs_above(100 * eps * sizes)
     falls = -np.diff(logs[-4:])

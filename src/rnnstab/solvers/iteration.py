@@ -318,10 +318,12 @@ def _conclude(run: _Run, bounds: _Bounds | None, outcome: Outcome | None) -> Ite
                 estimate = last_step / (1 - rate)
             estimate = max(estimate, run.eps * run.size / (1 - rate))
     known = bounds if bounds and bounds.a_priori and outcome is not Outcome.DIVERGED else None
+    order, constant = fit or (None, None)
     return Iteration(
         outcome,
         path.reshape(len(path), *run.points[0].shape),
-        *(fit or (None, None)),
+        order,
+        constant,
         period,
         estimate,
         np.array(known.a_priori) if known else np.full(len(path), np.inf),
