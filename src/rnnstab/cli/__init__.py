@@ -4,6 +4,7 @@ A command is a module with a function `command`, whose docstring is its help. It
 other than 0 by raising `typer.Exit`, and reports bad input by raising `InputError`.
 """
 
+import gc
 import importlib
 import os
 import sys
@@ -26,7 +27,16 @@ COMMANDS: list[str] = [
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line, by default the process's own, and return its exit status."""
-    words = list(sys.argv[1:] if arguments is None else arguments)
+    if arguments is not None:
+        return _run(list(arguments))
+    # Imports make many objects and no garbage. Collecting, then and at exit, slows a quick command.
+    gc.set_threshold(100_000)
+    status = _run(sys.argv[1:])
+    gc.freeze()
+    return status
+
+
+def _run(words: list[str]) -> int:
     try:
         # Typer's own runner is not used: it exits 1, our "unstable", on several kinds of failure.
         group = typer.main.get_command(_application(words))

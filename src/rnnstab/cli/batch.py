@@ -22,6 +22,7 @@ from rnnstab.solvers.parallel import parallel_map
 
 _STATUS = {"stable": Status.OK, "unstable": Status.UNSTABLE, "undecided": Status.UNDECIDED}
 _PRECEDENCE = [Status.CRASH, Status.BAD_INPUT, Status.UNSTABLE, Status.UNDECIDED, Status.OK]
+_STARTING_SECONDS, _DRAWING_SECONDS = 0.3, 1.5
 
 
 class Request(NamedTuple):
@@ -69,9 +70,9 @@ def check_files(
     options.check_destinations([outputs.page, *(p for own in files for p in own[2:])], sources)
 
     tasks = [block.task for block in blocks if not isinstance(block.task, Exception)]
-    if len(tasks) == 1 and request.time_limit > 0:  # the user's clock includes the reading
-        spent = min(time.monotonic() - began, request.time_limit / 2)
-        tasks[0][1]["time_limit"] -= spent
+    if len(tasks) == 1:  # the user's clock runs from the start of the command to its end
+        drawing = _DRAWING_SECONDS if outputs.page else 0.0
+        tasks[0][1]["spent"] = time.monotonic() - began + _STARTING_SECONDS + drawing
     results = parallel_map(_check, tasks, jobs=jobs, scheduler=scheduler)
 
     statuses, entries = [], []
@@ -92,9 +93,8 @@ def check_files(
     if len(blocks) > 1 and not outputs.as_json:
         say("\nSummary")
         for label, entry in entries:
-            say(
-                f"  {'error' if isinstance(entry, str) else entry.verdict.status:11}{printable(label)}"
-            )
+            status = "error" if isinstance(entry, str) else entry.verdict.status
+            say(f"  {status:11}{printable(label)}")
     if outputs.page is not None and any(isinstance(entry, Report) for _, entry in entries):
         with progress("Drawing the page"):
             from rnnstab.report.page import save_page
@@ -198,7 +198,7 @@ def _deliver(block: _Block, report: Report, outputs: Outputs) -> Status:
         say_json({"file": block.file, "block": block.name, **report.as_dict(), "saved": saved})
     else:
         columns = shutil.get_terminal_size().columns if sys.stdout.isatty() else WIDTH
-        say(text(block.label, report, max(50, min(columns, WIDTH))))
+        say(text(block.label, report, max(50, min(columns, WIDTH)), saved))
         if lines:
             say("\n".join(["", *map(printable, lines)]))
     return status

@@ -53,7 +53,7 @@ def basin(
 ) -> Basin | None:
     """Try batches of starts while the budget lasts. None if it does not cover even one batch.
 
-    Quick starts end first, so a batch that the deadline cuts off would bias the share: it is left out.
+    A batch that the deadline cuts off is left out: quick starts end first, so it would be biased.
     """
     feed, work = repeating(u[None]), budget.steps(net)
     fewest = 100 + 3 * warmup  # with less, a start that is merely slow would count as a failure

@@ -117,12 +117,12 @@ def lyapunov_exponent(
     """
     tangents = _Tangents(net.program, rng.standard_normal(starts.shape))
     width = 2 * sum(operation.size for operation in net.program.operations)
-    edges = np.unique([0, *np.linspace(skip, steps, _SEGMENTS + 1).astype(int)]).tolist()
+    edges = sorted({0, *np.linspace(skip, steps, _SEGMENTS + 1).astype(int).tolist()})
     x, done, skipped, overflowed, means = starts, 0, 0, False, []
     for start, stop in itertools.pairwise(edges):
         total = np.zeros(net.state_size)
         for inputs, states in chunks(net, x, feed, start, stop, width):
-            finite = np.isfinite(states).all(axis=(1, 2))
+            finite = np.asarray(np.isfinite(states).all(axis=(1, 2)))
             overflowed = not finite[-1]
             count = int(finite.argmin()) if overflowed else len(states)
             if count:
@@ -168,25 +168,39 @@ class Merging:
     """Runs from several starts under one input, each compared with the first.
 
     `memory_steps` is how long they took to stay within the tolerance, or None if `apart` of them
-    had not after `steps` steps. `gaps[i, j]` is run j + 1's distance at step `times[i]`.
+    had not after `steps` steps; `closing` says that even the farthest was still closing in.
+    `gaps[i, j]` is run j + 1's distance at step `times[i]`.
     """
 
     memory_steps: int | None
     steps: int
     apart: int
+    closing: bool
     times: Array
     gaps: Array
 
 
 @quiet
 def merging(
-    net: Network, starts: Array, feed: Feed, steps: int, *, tol: float, budget: Budget
+    net: Network,
+    starts: Array,
+    feed: Feed,
+    steps: int,
+    *,
+    tol: float,
+    budget: Budget,
+    patience: float = math.inf,
 ) -> Merging:
-    """Follow the runs from `starts` for up to `steps` steps, or until they are far within `tol`."""
+    """Follow the runs from `starts` for up to `steps` steps, or until they are far within `tol`.
+
+    Past `patience` steps they are followed only while they are closing in.
+    """
     x, done, latest = starts, 0, _gaps(starts)
     memory, times, trace = int((latest > tol).any()), [np.zeros(1)], [latest[None]]
+    widest, closing = [], False
     for start, stop in stages(steps):
         every = max(1, (stop - start) // 16)
+        widest.append(0.0)
         for _, states in chunks(net, x, feed, start, stop):
             gaps, numbers = _gaps(states), np.arange(done + 1, done + len(states) + 1)
             outside = numbers[~(gaps <= tol).all(axis=1)]
@@ -194,14 +208,17 @@ def merging(
             times.append(numbers[numbers % every == 0])
             trace.append(gaps[numbers % every == 0])
             x, done, latest = states[-1], done + len(states), gaps[-1]
+            widest[-1] = max(widest[-1], gaps.max())
             if budget.expired:
                 break
         merged = (latest <= 1e-3 * tol).all()
-        if merged or budget.expired or not np.isfinite(x).all():
+        closing = len(widest) > 3 and bool(widest[-1] < 0.7 * widest[-4])
+        hopeless = (done >= patience and not closing) or not np.isfinite(x).all()
+        if merged or hopeless or budget.expired:
             break
     apart = int((~(latest <= tol)).sum())
     found = None if apart else memory
-    return Merging(found, done, apart, np.concatenate(times), np.concatenate(trace))
+    return Merging(found, done, apart, closing, np.concatenate(times), np.concatenate(trace))
 
 
 def _gaps(states: Array) -> Array:

@@ -106,7 +106,7 @@ def stages(limit: int, first: int = 16, growth: float = 1.3) -> Iterator[tuple[i
 
 
 class Stretch(NamedTuple):
-    """Part of a run, or of a batch of runs: where it began and ended, and the box that it filled."""
+    """Part of a run, or of a batch of runs: where it began and ended, and the box it filled."""
 
     start: int
     stop: int

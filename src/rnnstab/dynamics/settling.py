@@ -84,13 +84,26 @@ def settle(net: Network, u: Array, *, tol: float, budget: Budget, unique: bool =
     target = _equilibrium_near(net, u, x, budget) if unique or last.width < tol else None
     if target is not None and last.reach(target) < _MARGIN * tol:
         return _at_rest(net, feed, history, target, tol)
-    noticeable = last.high - last.low > min(tol, last.width / 2)
+    noticeable = last.high - last.low > min(tol, float(last.width) / 2)
     moving = noticeable & _one_way(history[-2:][0], last)
     drift = Drift.of(moving, x, last.velocity, last.stop)
     if last.stop < _FEWEST_STEPS or (drift is None and _is_slowing(history)):
         return Settling(Ending.UNFINISHED, last, state=target if unique else None)
     ending = Ending.DRIFTS if drift else Ending.OSCILLATES
     return Settling(ending, last, state=target if unique else None, drift=drift)
+
+
+@quiet
+def output_span(net: Network, x: Array, u: Array, steps: int, budget: Budget) -> Array | None:
+    """The least and the greatest value of each output over a run from `x`; None if time ran out."""
+    span = np.array([[np.inf], [-np.inf]])
+    width = sum(operation.size for operation in net.output_program.operations)
+    for inputs, states in chunks(net, x, repeating(u[None]), 0, steps, width):
+        if budget.expired:
+            return None
+        seen = step(net.output_program, states, inputs)
+        span = np.array([np.minimum(span[0], seen.min(0)), np.maximum(span[1], seen.max(0))])
+    return span
 
 
 def _is_still(history: list[Stretch], tol: float) -> bool:
@@ -136,8 +149,8 @@ def _equilibrium_near(net: Network, u: Array, x: Array, budget: Budget) -> Array
         return None
     identity = np.eye(net.state_size)
     roots = newton(
-        lambda points, _: step(net.program, points, u) - points,
-        lambda points, _: jacobian(net.program, points, u) - identity,
+        lambda points, _: step(net.program, np.asarray(points, np.float64), u) - points,
+        lambda points, _: jacobian(net.program, np.asarray(points, np.float64), u) - identity,
         x[None],
         tol=np.finfo(float).eps * np.abs(x).max(),
         deadline=budget.deadline,

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rnnstab.dynamics.runs import Budget, Feed, Stretch, follow, mix, playing, repeating, stages
 from rnnstab.intervals import Array
@@ -30,8 +31,14 @@ class Trigger:
     other: Stretch
 
     @property
+    def channels(self) -> list[int]:
+        """The inputs that the pulse moves. The others follow the hold."""
+        moved = ~np.isclose(self.pulse, repeating(self.hold)(0, len(self.pulse)), 1e-6, 0)
+        return [int(channel) for channel in np.flatnonzero(moved.any(axis=0))]
+
+    @property
     def signal(self) -> Array:
-        """The input to play, (steps, input_size): the pulse, then the hold until the run settles."""
+        """The input to play, (steps, input_size): the pulse, then the hold until all settles."""
         return np.concatenate([self.pulse, repeating(self.hold)(0, self.hold_steps)])
 
 
@@ -83,7 +90,7 @@ class _Search:
         self.work -= (stop - start) * len(x)
         return follow(self.net, x, feed, start, stop, self.budget)
 
-    def held(self, x: Array, steps: int) -> Iterator[tuple[Stretch, Array]]:
+    def held(self, x: Array, steps: int) -> Iterator[tuple[Stretch, NDArray[np.bool_]]]:
         """Stretches of runs under the hold, and whether each run has repeated its last stretch."""
         period, before = len(self.hold), None
         for start, stop in stages(steps // period, first=-(-32 // period), growth=1.5):
@@ -95,11 +102,10 @@ class _Search:
                 yield last, _distance(before, last) <= slack
             x, before = last.last, last
 
-    def is_elsewhere(self, ends: Stretch) -> Array:
+    def is_elsewhere(self, ends: Stretch) -> NDArray[np.bool_]:
         """Whether each run fills another box than the home run does, whatever its phase."""
         slack = 0.1 * np.maximum(ends.width, self.home.width) + 1e-4
-        elsewhere: Array = _distance(ends, self.home) > slack
-        return elsewhere
+        return _distance(ends, self.home) > slack
 
     def find_attractors(self, hints: Array, rng: np.random.Generator) -> bool:
         """Whether the home run and some run from beside a hint settle in different places."""

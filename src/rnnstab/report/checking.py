@@ -5,29 +5,31 @@ from __future__ import annotations
 import dataclasses
 import time
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from rnnstab.dynamics.runs import Budget
-from rnnstab.dynamics.settling import settle
+from rnnstab.dynamics.settling import Ending, Settling, output_span, settle
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network, arrays
-from rnnstab.proofs import Box, Certificate, Witness, forgetting_steps, input_box
+from rnnstab.proofs import Box, Certificate, LocalProof, Witness, forgetting_steps, input_box
 from rnnstab.report.driving import bounded, drive, read_data
 from rnnstab.report.result import Report
 from rnnstab.search import Verdict, certify, prove_local
-from rnnstab.search.deciding import checked_time_limit
+from rnnstab.search.deciding import _unstable, checked_time_limit
+from rnnstab.search.witnesses import refute_with
 
 if TYPE_CHECKING:
     from rnnstab.dynamics.basins import Basin
     from rnnstab.dynamics.steering import Trigger
 
-# A higher time limit buys longer measurements, up to this many seconds.
-_MOST_USEFUL_TIME = 3600.0
+# Measurements are planned for the time limit, within these bounds; the deadline still ends them.
+_LEAST_PLANNED, _MOST_PLANNED = 10.0, 3600.0
 
 
 @quiet
@@ -44,6 +46,7 @@ def check(
     tighten: bool = False,
     seed: int = 0,
     progress: Callable[[str], None] | None = None,
+    spent: float = 0,
 ) -> Report:
     """Decide whether `net` is stable, and measure its rest state, warm-up and memory.
 
@@ -56,8 +59,9 @@ def check(
         memory and the Lyapunov exponent are measured under uniform noise in the box.
     tol
         How near two states must be, in the max norm, to count as the same.
-    time_limit
-        Seconds for everything. The verdict may take most of them.
+    time_limit, spent
+        Seconds for everything, and how many of them the caller needs, as for reading the model.
+        The verdict may take most of them.
     sample_rate
         Steps a second. By default it is the network's, else that of a sound file in `data`.
     """
@@ -65,55 +69,34 @@ def check(
     box = input_box(net, input, input_range)
     u = box.nearest_zero if rest_input is None else input_box(net, rest_input, None).low
     tol, time_limit = _positive(tol, "tol"), checked_time_limit(time_limit)
-    samples, data_rate, notes = (None, None, ()) if data is None else read_data(data, net, box)
-    rate = net.sample_rate if sample_rate is None else _positive(sample_rate, "The sample rate")
-    if rate and data_rate and rate != data_rate:
-        notes += (
-            f"The data is at {data_rate:g} Hz, the model at {rate:g} Hz; it was not resampled.",
-        )
-    tell = progress or (lambda sentence: None)
-    whole = Budget(min(time_limit, _MOST_USEFUL_TIME), began + time_limit)
+    samples, rate, notes = _data_and_rate(net, box, data, sample_rate)
+    deadline = began + time_limit - min(arrays.number(spent, "spent"), time_limit / 2)
+    budget = Budget(min(max(time_limit, _LEAST_PLANNED), _MOST_PLANNED), deadline)
+    exam = _Examination(net, u, tol, budget, seed, progress or (lambda sentence: None))
 
-    def decide(where: Box, share: float, tighten: bool) -> Verdict:
-        limit = max(whole.part(share).remaining, 1e-3)
-        return certify(
-            net, input_range=where, tighten=tighten, time_limit=limit, seed=seed, progress=progress
-        )
+    verdict = exam.decide(box, 0.8, tighten=tighten)
+    at_rest = _carried_to(u, verdict)
+    if at_rest is None:
+        at_rest = exam.decide(Box(low=u, high=u), 0.25)
+    certificate = at_rest.proof if isinstance(at_rest.proof, Certificate) else None
 
-    verdict = decide(box, 0.8, tighten)
-    verdict, at_rest = _verdicts(verdict, u, lambda point: decide(point, 0.25, False))
-    rng, certificate = np.random.default_rng(seed), at_rest.proof
-    proved = isinstance(certificate, Certificate)
+    exam.tell("Running to the rest state")
+    proved = certificate is not None
+    settling = settle(net, u, tol=tol, budget=budget.part(0.3, work=0.1), unique=proved)
+    span, proved_warmup = exam.output_span(settling), exam.proved_warmup(settling, certificate)
+    eigenvalues, local = exam.near(settling.state)
 
-    tell("Running to the rest state")
-    settling = settle(net, u, tol=tol, budget=whole.part(0.3, work=0.1), unique=proved)
-    rest, local, bound, basin = settling.state, None, None, None
-    if isinstance(certificate, Certificate) and settling.warmup_steps is not None:
-        if whole.part(0.3).affords_eigenvalues(net.state_size):
-            bound = forgetting_steps(net, certificate, net.reset_state, tol, u)
-    eigenvalues = None
-    if rest is not None and whole.part(0.3).affords_eigenvalues(net.state_size):
-        eigenvalues = np.linalg.eigvals(net.jacobian(rest, u))
-        if np.abs(eigenvalues).max() < 1 and whole.part(0.3).affords_eigenvalues(len(rest), 2):
-            tell("Proving that the rest state attracts")
-            local = prove_local(net, rest, u)
+    exam.tell("Measuring the memory and the Lyapunov exponent")
+    share = 0.5 if data is None else 0.8
+    driven = drive(net, box, samples, tol, budget.part(share, work=0.02), exam.rng)
 
-    tell("Measuring the memory and the Lyapunov exponent")
-    driven = drive(net, box, samples, tol, whole.part(0.5 if data is None else 0.8, work=0.02), rng)
-
-    if rest is not None and not proved:
-        from rnnstab.dynamics import basins
-
-        tell("Trying random starts")
-        warmup, budget = settling.warmup_steps or 0, whole.part(0.4, work=0.04)
-        basin = basins.basin(net, u, rest, tol=tol, warmup=warmup, budget=budget, rng=rng)
-
-    trigger = None
-    for hold, hints in _leads(u, verdict, at_rest, basin) if net.input_size else ():
-        if trigger is None and not whole.expired:
-            tell("Looking for an input that leads to another attractor")
-            reach = input_box(net, None, input_range) if box.is_point else box
-            trigger = _trigger(net, hold, hints, reach, whole.part(0.9, work=0.1), rng)
+    basin = None if proved else exam.random_starts(settling)
+    at_rest = exam.with_second_rest_state(at_rest, settling, basin)
+    if isinstance(at_rest.proof, Witness) and box.holds(u) and at_rest.proof is not verdict.proof:
+        verdict = dataclasses.replace(at_rest, box=box)  # no witness matters more than this one
+    # A constant input leaves no room for a pulse, so the pulse has the range that it replaced.
+    reach = input_box(net, None, input_range) if box.is_point else box
+    trigger = exam.trigger(_leads(u, verdict, at_rest, basin), reach)
 
     return Report(
         network=net,
@@ -122,13 +105,14 @@ def check(
         rest_input=u,
         tol=tol,
         settling=settling,
-        proved_warmup=bound,
+        output_span=span,
+        proved_warmup=proved_warmup,
         local=local,
         eigenvalues=eigenvalues,
         basin=basin,
         driven=driven,
         trigger=trigger,
-        sample_rate=rate or data_rate,
+        sample_rate=rate,
         notes=(*net.notes, *notes),
         seconds=time.monotonic() - began,
     )
@@ -141,21 +125,25 @@ def _positive(value: Any, name: str) -> float:
     return number
 
 
-def _verdicts(
-    verdict: Verdict, u: Array, decide: Callable[[Box], Verdict]
-) -> tuple[Verdict, Verdict]:
-    """The verdicts for the box and for the rest input, each using what the other has proved."""
-    box, point, proof = verdict.box, Box(low=u, high=u), verdict.proof
-    inside = box.holds(u)
-    if inside and box.is_point:
-        return verdict, verdict
-    covers_rest = inside and isinstance(proof, Certificate)
-    if covers_rest or (isinstance(proof, Witness) and (proof.inputs == u).all()):
-        return verdict, dataclasses.replace(verdict, box=point)
-    at_rest = decide(point)
-    if inside and isinstance(at_rest.proof, Witness):
-        return dataclasses.replace(at_rest, box=box), at_rest
-    return verdict, at_rest
+def _data_and_rate(
+    net: Network, box: Box, data: Any, sample_rate: float | None
+) -> tuple[Array | None, float | None, tuple[str, ...]]:
+    samples, recorded, notes = (None, None, ()) if data is None else read_data(data, net, box)
+    rate = net.sample_rate if sample_rate is None else _positive(sample_rate, "The sample rate")
+    if rate and recorded and rate != recorded:
+        notes += (f"The data is at {recorded:g} Hz and the model at {rate:g} Hz: not resampled.",)
+    return samples, rate or recorded, notes
+
+
+def _carried_to(u: Array, verdict: Verdict) -> Verdict | None:
+    """The verdict for the constant input `u`, if the one for the box already gives it."""
+    box, proof = verdict.box, verdict.proof
+    if box.holds(u) and box.is_point:
+        return verdict
+    covered = isinstance(proof, Certificate) and box.holds(u)
+    if covered or (isinstance(proof, Witness) and (proof.inputs == u).all()):
+        return dataclasses.replace(verdict, box=Box(low=u, high=u))
+    return None
 
 
 def _leads(
@@ -171,11 +159,99 @@ def _leads(
         yield verdict.proof.inputs, verdict.proof.states
 
 
-def _trigger(
-    net: Network, hold: Array, hints: Array, reach: Box, budget: Budget, rng: np.random.Generator
-) -> Trigger | None:
-    from rnnstab.dynamics.steering import find_trigger
+@dataclasses.dataclass
+class _Examination:
+    """The stages of a check. Each takes a share of the time that is left, or is passed over."""
 
-    reach = bounded(reach)
-    low, high = np.minimum(reach.low, hold.min(axis=0)), np.maximum(reach.high, hold.max(axis=0))
-    return find_trigger(net, hold, hints, low, high, budget=budget, rng=rng)
+    net: Network
+    u: Array
+    tol: float
+    budget: Budget
+    seed: int
+    tell: Callable[[str], None]
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng(self.seed)
+
+    def _affords_algebra(self, times: float = 1.0) -> bool:
+        return self.budget.part(0.3).affords_eigenvalues(self.net.state_size, times)
+
+    def decide(self, box: Box, share: float, *, tighten: bool = False) -> Verdict:
+        limit = max(share * self.budget.remaining, 1e-3)
+        return certify(
+            self.net,
+            input_range=box,
+            tighten=tighten,
+            time_limit=limit,
+            seed=self.seed,
+            progress=self.tell,
+        )
+
+    def output_span(self, settling: Settling) -> Array | None:
+        net, last, budget = self.net, settling.last, self.budget.part(0.3)
+        if net.has_readout and settling.warmup_steps is not None:
+            return output_span(net, net.reset_state, self.u, settling.warmup_steps + 1, budget)
+        if net.has_readout and settling.ending == Ending.OSCILLATES:
+            return output_span(net, last.first, self.u, last.stop - last.start, budget)
+        return None
+
+    def proved_warmup(self, settling: Settling, certificate: Certificate | None) -> int | None:
+        if certificate is None or settling.warmup_steps is None or not self._affords_algebra():
+            return None
+        return forgetting_steps(self.net, certificate, self.net.reset_state, self.tol, self.u)
+
+    def near(self, rest: Array | None) -> tuple[Any, LocalProof | None]:
+        """The eigenvalues at the rest state, and a proof that it attracts."""
+        if rest is None or not self._affords_algebra():
+            return None, None
+        eigenvalues = np.linalg.eigvals(self.net.jacobian(rest, self.u))
+        if np.abs(eigenvalues).max() >= 1 or not self._affords_algebra(2):
+            return eigenvalues, None
+        self.tell("Proving that the rest state attracts")
+        return eigenvalues, prove_local(self.net, rest, self.u)
+
+    def random_starts(self, settling: Settling) -> Basin | None:
+        from rnnstab.dynamics.basins import basin
+
+        if settling.state is None:
+            return None
+        self.tell("Trying random starts")
+        warmup, budget = settling.warmup_steps or 0, self.budget.part(0.4, work=0.04)
+        return basin(
+            self.net,
+            self.u,
+            settling.state,
+            tol=self.tol,
+            warmup=warmup,
+            budget=budget,
+            rng=self.rng,
+        )
+
+    def with_second_rest_state(
+        self, at_rest: Verdict, settling: Settling, basin: Basin | None
+    ) -> Verdict:
+        """Random starts run for far longer than the refuter's, and may find what it missed."""
+        if at_rest.proof is not None or settling.state is None or basin is None:
+            return at_rest
+        if not basin.stopped or not self._affords_algebra(4):
+            return at_rest
+        self.tell("Proving that there is a second rest state")
+        ends = basin.others[np.isfinite(basin.others).all(axis=1)]
+        states, deadline = np.vstack([settling.state, ends]), self.budget.part(0.4).deadline
+        found = refute_with(self.net, states, self.u[None], deadline)
+        return at_rest if found is None else _unstable(at_rest.box, found)
+
+    def trigger(self, leads: Iterator[tuple[Array, Array]], reach: Box) -> Trigger | None:
+        reach = bounded(reach)
+        for hold, hints in leads:
+            if not self.net.input_size or self.budget.expired:
+                break
+            from rnnstab.dynamics.steering import find_trigger
+
+            self.tell("Looking for an input that leads to another attractor")
+            low, high = np.minimum(reach.low, hold.min(0)), np.maximum(reach.high, hold.max(0))
+            budget = self.budget.part(0.9, work=0.1)
+            if found := find_trigger(self.net, hold, hints, low, high, budget=budget, rng=self.rng):
+                return found
+        return None

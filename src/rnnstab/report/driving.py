@@ -31,9 +31,7 @@ def read_data(data: Any, net: Network, box: Box) -> tuple[Array, float | None, t
     if hasattr(data, "sample_rate") and hasattr(data, "notes"):
         data, rate, notes = data.values, data.sample_rate, data.notes
         if (gaps := np.isnan(data).any(axis=1)).any():
-            raise InputError(
-                f"The data has a gap at sample {gaps.argmax() + 1:,}. Fill the gaps or cut them out."
-            )
+            raise InputError(f"The data has a gap at sample {gaps.argmax() + 1:,}. Fill it in.")
     samples = arrays.numbers(data, "The data")
     samples = samples[:, None] if samples.ndim == 1 else samples
     if samples.ndim != 2 or not len(samples):
@@ -42,11 +40,8 @@ def read_data(data: Any, net: Network, box: Box) -> tuple[Array, float | None, t
     if samples.shape[1] == varying.sum() < net.input_size:
         whole = np.tile(box.low, (len(samples), 1))
         whole[:, varying] = samples
-        return (
-            whole,
-            rate,
-            (*notes, "The data drives the inputs that the box does not hold constant."),
-        )
+        note = "The data drives the inputs that the range does not hold constant."
+        return whole, rate, (*notes, note)
     if samples.shape[1] != net.input_size:
         raise InputError(
             f"The data has {samples.shape[1]} channel(s), but the network takes {net.input_size}. "
@@ -70,13 +65,14 @@ def drive(
     affordable, first_part = budget.steps(net, len(starts)), budget.part(0.4)
     if data is not None:
         span, feed = Box(low=data.min(axis=0), high=data.max(axis=0)), playing(data)
-        steps = min(len(data), 4 * affordable)
-        merged = merging(net, starts, feed, steps, tol=tol, budget=first_part)
+        steps, patience = min(len(data), 8 * affordable), 4 * affordable
+        merged = merging(net, starts, feed, steps, tol=tol, budget=first_part, patience=patience)
         runs, steps, skip = 1, len(data), min(len(data) // 10, 200)
     else:
         span = bounded(box)
         feed, longest = noise(span.low, span.high, rng), min(_LONGEST_NOISE, affordable)
-        merged = merging(net, starts, feed, longest, tol=tol, budget=first_part)
+        steps = 6 * affordable
+        merged = merging(net, starts, feed, steps, tol=tol, budget=first_part, patience=longest)
         # A short memory lets many short runs stand for one long run, in far fewer steps.
         steps = min(max(128, 4 * (merged.memory_steps or longest)), max(longest, 16))
         runs, skip = math.ceil(min(_NOISE_SAMPLES, affordable) / steps), steps // 4

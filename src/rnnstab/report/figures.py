@@ -108,7 +108,7 @@ def _witness(report: Report) -> Iterator[Picture]:
         return
     feed, first, held = repeating(proof.inputs), proof.states[0], under(proof.inputs)
     if proof.kind == "two_orbits":
-        probe = _Probe.telling_apart(net, *proof.states, proof.inputs[-1])
+        probe = _Probe.telling_apart(net, first, proof.states[1], proof.inputs[-1])
         axes = _axes("step", probe.name)
         # Replayed from the proof, since rounding would in time push a run off a repelling orbit.
         times = np.arange(1, max(40, 4 * proof.period) + 1)
@@ -199,15 +199,20 @@ def _merging(report: Report) -> Iterator[Picture]:
 
 
 def _eigenvalues(report: Report) -> Iterator[Picture]:
-    if report.eigenvalues is None:
+    net, proof = report.network, report.at_rest.proof
+    eigenvalues, where = report.eigenvalues, "the rest state"
+    wanted = eigenvalues is None and Budget(0.5).affords_eigenvalues(net.state_size)
+    if wanted and isinstance(proof, Witness) and proof.kind != "escape" and proof.period == 1:
+        eigenvalues = np.linalg.eigvals(net.jacobian(proof.states[0], proof.inputs[0]))
+        where = "the witness's equilibrium"
+    if eigenvalues is None:
         return
     axes, circle = _axes("real part", "imaginary part"), np.exp(2j * np.pi * np.linspace(0, 1, 181))
     axes.plot(circle.real, circle.imag, color=GREY, linewidth=0.8)
-    outside = np.abs(report.eigenvalues) >= 1
+    outside = np.abs(eigenvalues) >= 1
     for chosen, color in ((~outside, BLUE), (outside, ORANGE)):
-        points = report.eigenvalues[chosen]
+        points = eigenvalues[chosen]
         axes.plot(points.real, points.imag, ".", color=color)
     axes.set_aspect("equal", adjustable="datalim")
-    where = "the rest state" if report.rest_state is not None else "the repelling equilibrium"
     caption = f"Of the Jacobian at {where}. Near the unit circle is slow; outside it repels."
     yield _picture(axes, "Eigenvalues at rest", caption)

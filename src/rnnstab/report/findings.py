@@ -1,23 +1,36 @@
 """A report in words. The terminal and the page both lay out these sections."""
 
 import math
-from collections.abc import Iterator
-from typing import NamedTuple, TypeAlias
+from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
-from rnnstab.dynamics.settling import Drift, Ending
+from rnnstab.dynamics.settling import Ending
 from rnnstab.intervals import Array
 from rnnstab.proofs import Certificate, Witness
+from rnnstab.report.advice import next_steps, warnings
 from rnnstab.report.result import Report
 from rnnstab.report.states import unit_name
-from rnnstab.report.wording import architecture, at_least, at_most, counted, duration, under, values
+from rnnstab.report.wording import (
+    architecture,
+    at_least,
+    at_most,
+    counted,
+    duration,
+    measured_under,
+    under,
+    values,
+)
 from rnnstab.search import Verdict
+
+if TYPE_CHECKING:
+    from rnnstab.dynamics.basins import Basin
+    from rnnstab.dynamics.steering import Trigger
 
 Row: TypeAlias = tuple[str, str]  # a label, which may be empty, and its sentences
 
 _LONG_WARMUP = 1000
-_NAMED_UNITS = 4
 
 
 class Findings(NamedTuple):
@@ -29,15 +42,14 @@ class Findings(NamedTuple):
     sections: list[tuple[str, list[Row]]]
 
 
-def findings(report: Report) -> Findings:
+def findings(report: Report, saved: Collection[str] = ()) -> Findings:
+    """`saved` is as for `next_steps`."""
+    read = [f"{architecture(report.network)}.", *report.notes]
     sections = [
         ("", [*_answers(report), *(("Warning", warning) for warning in warnings(report))]),
         ("Evidence", list(_evidence(report))),
-        ("What next", [("", step) for step in next_steps(report)]),
-        (
-            "What was read",
-            [("", f"{architecture(report.network)}."), *(("", n) for n in report.notes)],
-        ),
+        ("What next", [("", step) for step in next_steps(report, saved)]),
+        ("What was read", [("", note) for note in read]),
     ]
     present = [(title, rows) for title, rows in sections if rows]
     return Findings(str(report.verdict.status), _scope(report), _meaning(report), present)
@@ -85,130 +97,94 @@ def _two_outputs(report: Report, states: Array, u: Array) -> list[str] | None:
 def _answers(report: Report) -> Iterator[Row]:
     yield "DC offset", _offset(report)
     yield "Warm-up", _warmup(report)
-    merging, rate = report.driven.merging, report.sample_rate
-    if merging.memory_steps is None:
-        found = (
-            f"{merging.apart} of {merging.gaps.shape[1]} runs from random starts were still apart "
-            f"from the reset one after {duration(merging.steps, rate)}"
-        )
-    else:
-        found = f"{duration(merging.memory_steps, rate)} until random starts are forgotten"
-    yield "Memory", f"{found} (measured{_drive(report)})."
-
-
-def _drive(report: Report) -> str:
-    if report.driven.samples is not None:
-        return " under your data"
-    return "" if report.driven.span.is_point else " under noise"
+    yield "Memory", _memory(report)
 
 
 def _offset(report: Report) -> str:
     net, last, held = report.network, report.settling.last, under(report.rest_input[None])
+    ending, span = report.settling.ending, report.output_span
     if report.rest_output is not None:
         return f"{values(report.rest_output)} at rest{held} (measured)."
     if report.rest_state is not None:
         hidden = values(net.output(report.rest_state, report.rest_input))
         return f"No readout is known. At rest{held} the block puts out {hidden} (measured)."
+    run = f"the run from the reset state{held}"
     after = f"after {duration(last.stop, report.sample_rate)}"
-    if report.settling.ending == Ending.OVERFLOWS:
-        return f"None: the run from the reset state{held} overflows (measured)."
-    doings = {Ending.DRIFTS: "drifting", Ending.OSCILLATES: "oscillating"}
-    doing = doings.get(report.settling.ending, "settling when the time ran out,")
+    if ending == Ending.OVERFLOWS:
+        return f"None: {run} overflows (measured)."
+    if ending == Ending.OSCILLATES:
+        ends = "" if span is None else f" between {values(span[0])} and {values(span[1])}"
+        output = ends and f", with the output{ends}"
+        return f"None found: {run} was still oscillating {after}{output} (measured)."
+    doing = "drifting" if ending == Ending.DRIFTS else "settling when the time ran out,"
     output = values(net.output(last.last, report.rest_input))
     now = f", with the output at {output}" if net.has_readout else ""
-    return f"Unknown: the run from the reset state{held} was still {doing} {after}{now} (measured)."
+    return f"Unknown: {run} was still {doing} {after}{now} (measured)."
 
 
 def _warmup(report: Report) -> str:
-    steps, rate = report.warmup_steps, report.sample_rate
+    steps, rate, peak = report.warmup_steps, report.sample_rate, report.reset_peak
     if steps is None:
-        return f"More than {duration(report.settling.last.stop, rate)}, if it ever ends (measured)."
+        doubt = "" if report.rest_state is not None else ", if it ever ends"
+        return f"More than {duration(report.settling.last.stop, rate)}{doubt} (measured)."
     how = "proved" if report.warmup_is_proved else "measured"
-    return f"{duration(steps, rate)} from the reset state to within {report.tol:g} of rest ({how})."
+    if not steps:
+        return f"None: the reset state is within {report.tol:g} of rest and stays so ({how})."
+    click = f" Until then the output is off by up to {peak:.3g} (measured)." if peak else ""
+    return (
+        f"{duration(steps, rate)} from the reset state to within {report.tol:g} of rest ({how})."
+        f"{click}"
+    )
 
 
-def warnings(report: Report) -> Iterator[str]:
-    """What would surprise someone who has read only the verdict."""
-    driven, box = report.driven, report.verdict.box
-    for drift, where in ((report.settling.drift, " at rest"), (driven.drift, _drive(report))):
-        if drift is not None and (where or not report.settling.drift):
-            yield _drifting(report, drift, where)
-    if report.eigenvalues is not None and np.abs(report.eigenvalues).max() > 1 + 1e-9:
-        yield "The rest state repels: the run stays on it only until something disturbs it."
-    if report.basin is not None and report.basin.stopped and report.at_rest.proof is None:
-        yield "Some random starts came to rest away from the rest state (measured, not proved)."
-    if driven.exponent.overflowed:
-        yield f"The state overflowed{_drive(report)} after {counted(driven.exponent.steps, 'step')}."
-    elif (driven.exponent.value or 0) > 0 and driven.merging.memory_steps is None:
-        yield (
-            f"Small differences grew{_drive(report)} (measured), so runtimes that round "
-            "differently may give different outputs."
+def _memory(report: Report) -> str:
+    merging, rate = report.driven.merging, report.sample_rate
+    if merging.memory_steps is not None:
+        found = f"{duration(merging.memory_steps, rate)} until random starts are forgotten"
+    else:
+        doing = "closing in on" if merging.closing else "apart from"
+        found = (
+            f"More than {duration(merging.steps, rate)}: {merging.apart} of "
+            f"{merging.gaps.shape[1]} runs from random starts were still {doing} the reset one"
         )
-    if not box.holds(np.array([driven.span.low, driven.span.high])):
-        yield f"Your data has {driven.span}, which the verdict does not cover."
-    if not box.holds(report.rest_input):
-        yield "The rest input lies outside the inputs that the verdict covers."
-    if driven.samples is not None and driven.exponent.steps < driven.samples:
-        yield f"Only the first {driven.exponent.steps:,} of {driven.samples:,} samples were used."
-
-
-def _drifting(report: Report, drift: Drift, where: str) -> str:
-    units = [
-        f"{unit_name(report.network, unit)} is at {value:.4g} and moves {speed:+.2g} a step"
-        for unit, value, speed in zip(*(part[:_NAMED_UNITS] for part in drift[:3]), strict=True)  # type: ignore[index]
-    ]
-    more = len(drift.units) - len(units)
-    listed = "; ".join(units + [f"and {more} more"] * bool(more))
-    after = duration(drift.steps, report.sample_rate)
-    return f"The state is still drifting{where} after {after}: {listed} (measured)."
+    return f"{found} (measured{measured_under(report)})."
 
 
 def _evidence(report: Report) -> Iterator[Row]:
     verdict, at_rest = report.verdict, report.at_rest
     yield "Verdict", _proof(verdict)
-    if at_rest.proof is not verdict.proof or not verdict.box.is_point:
+    if not (verdict.box.is_point and verdict.box == at_rest.box):
+        status = f"{str(at_rest.status).capitalize()}{under(report.rest_input[None])}"
         same = at_rest.proof is verdict.proof and verdict.proof is not None
-        found = "By the same proof." if same else _proof(at_rest)
-        yield (
-            "At rest",
-            f"{str(at_rest.status).capitalize()}{under(report.rest_input[None])}. {found}",
-        )
-    if report.rest_state is not None and (sentences := _rest_state(report)):
+        yield "At rest", f"{status}, by the same proof." if same else f"{status}. {_proof(at_rest)}"
+    if sentences := _rest_state(report):
         yield "Rest state", sentences
-    if (basin := report.basin) is not None:
-        moving = basin.starts - basin.reached - basin.stopped
-        fates = [f" {basin.stopped} came to rest elsewhere."] * bool(basin.stopped)
-        fates += [f" {moving} had not settled in {counted(basin.steps, 'step')}."] * bool(moving)
-        yield (
-            "Other starts",
-            f"{basin.reached} of {basin.starts} random starts reach the rest state: at least "
-            f"{at_least(100 * basin.lower_bound, 3)}% with 95% confidence (measured).{''.join(fates)}",
-        )
-    if (trigger := report.trigger) is not None:
-        ends = np.array([trigger.home.last, trigger.other.last])
-        steady = max(trigger.home.width, trigger.other.width) < 1e-4
-        pair = _two_outputs(report, ends, trigger.hold[-1]) if steady else None
-        outputs = "" if pair is None else f", with the output at {pair[1]} and not {pair[0]}"
-        yield (
-            "Trigger",
-            f"After a pulse of {duration(len(trigger.pulse), report.sample_rate)} with peak "
-            f"{np.abs(trigger.pulse).max():.3g}, the run{under(trigger.hold)} ends in another "
-            f"attractor than without it{outputs} (measured).",
-        )
+    if report.basin is not None:
+        yield "Other starts", _other_starts(report.basin)
+    elif report.rest_state is not None and not isinstance(at_rest.proof, Certificate):
+        yield "Other starts", "Not tried: they would take longer than the time limit allows."
+    if report.trigger is not None:
+        yield "Trigger", _trigger(report, report.trigger)
+    elif report.network.input_size and getattr(verdict.proof, "kind", None) == "two_orbits":
+        yield "Trigger", "No input was found that leads from reset to a second attractor."
     if (exponent := report.lyapunov_exponent) is not None:
-        steps = counted(report.driven.exponent.steps, "step")
-        shown = (
-            "-inf (gaps vanish outright)" if exponent == -math.inf else f"{exponent:+.3g} a step"
-        )
-        yield "Exponent", f"Largest Lyapunov exponent {shown} (measured{_drive(report)}, {steps})."
+        shown = "-inf: gaps vanish outright" if exponent == -math.inf else f"{exponent:+.2g} a step"
+        yield "Exponent", f"Largest Lyapunov exponent {shown} (measured{measured_under(report)})."
 
 
 def _proof(verdict: Verdict) -> str:
-    reason = f"{verdict.reason[:1].upper()}{verdict.reason[1:]}"
-    if verdict.proof is None:
+    proof, reason = verdict.proof, f"{verdict.reason[:1].upper()}{verdict.reason[1:]}"
+    if proof is None:
         return f"{reason}."
-    method = f"{verdict.method}, " if isinstance(verdict.proof, Certificate) else ""
-    return f"{reason} ({method}verified with rounding included)."
+    if not isinstance(proof, Witness):
+        return f"{reason} ({verdict.method}, verified with rounding included)."
+    if proof.kind == "two_orbits":
+        things = "equilibria" if proof.period == 1 else "orbits"
+        reason = f"Two {things}, about {np.abs(proof.orbits[0] - proof.orbits[1]).max():.3g} apart"
+    elif proof.growth is not None and proof.growth > 1:
+        grows, each = ("A run", "period") if proof.kind == "escape" else ("A small gap", "step")
+        reason = f"{grows} grows by a factor of at least {at_least(proof.growth, 3)} a {each}"
+    return f"{reason} (verified with rounding included)."
 
 
 def _rest_state(report: Report) -> str:
@@ -226,21 +202,29 @@ def _rest_state(report: Report) -> str:
     return " ".join(sentences)
 
 
-def next_steps(report: Report) -> Iterator[str]:
-    """What a user can do about the findings."""
-    verdict = report.verdict
-    if report.rest_state is not None and report.settling.warmup_steps != 0:
-        wait = (
-            f", or discard the first {report.warmup_steps:,} outputs" if report.warmup_steps else ""
-        )
-        yield (
-            "To avoid a transient (a click) after each reset, start from the rest state "
-            f"(--save-rest-state FILE){wait}."
-        )
-    if report.drift is not None:
-        yield "Limit the drift: reset the state regularly, clip the cell, or train on longer runs."
-    if report.trigger is not None:
-        yield "To see it in your own runtime, play the trigger from a reset (--save-trigger FILE)."
-    yield from verdict.advice
-    if verdict.proof is not None:
-        yield "To keep the proof, add --save-proof FILE; `rnnstab verify` checks it again."
+def _other_starts(basin: "Basin") -> str:
+    bound = f": at least {at_least(100 * basin.lower_bound, 3)}% with 95% confidence"
+    sentences = [
+        f"{basin.reached} of {basin.starts} random starts reach the rest state"
+        f"{bound if basin.reached else ''} (measured)."
+    ]
+    if basin.stopped:
+        sentences.append(f"{basin.stopped} came to rest elsewhere.")
+    if moving := basin.starts - basin.reached - basin.stopped:
+        sentences.append(f"{moving} had not settled in {counted(basin.steps, 'step')}.")
+    return " ".join(sentences)
+
+
+def _trigger(report: Report, trigger: "Trigger") -> str:
+    moved, where = trigger.channels, ""
+    if len(moved) == 1 < report.network.input_size:
+        where = f" on input {moved[0]}"
+    ends = np.array([trigger.home.last, trigger.other.last])
+    steady = max(trigger.home.width, trigger.other.width) < 1e-4
+    pair = _two_outputs(report, ends, trigger.hold[-1]) if steady else None
+    outcome = "somewhere else" if pair is None else f"at the output {pair[1]}, not {pair[0]}"
+    return (
+        f"A pulse{where} of {duration(len(trigger.pulse), report.sample_rate)} with peak "
+        f"{np.abs(trigger.pulse[:, moved]).max(initial=0):.3g}, played after a reset, makes the run"
+        f"{under(trigger.hold)} end {outcome} (measured)."
+    )

@@ -8,7 +8,7 @@ from rnnstab.dynamics.basins import CONFIDENCE
 from rnnstab.dynamics.settling import Drift
 from rnnstab.networks import Network
 from rnnstab.proofs import Witness
-from rnnstab.report.findings import next_steps, warnings
+from rnnstab.report.advice import next_steps, warnings
 from rnnstab.report.plain import jsonable
 from rnnstab.report.result import Report
 from rnnstab.report.states import unit_name
@@ -35,12 +35,11 @@ def record(report: Report) -> dict[str, Any]:
         "warmup_steps": report.warmup_steps,
         "warmup_seconds": report.warmup_seconds,
         "warmup_is_proved": report.warmup_is_proved,
+        "reset_peak": report.reset_peak,
         "memory_steps": report.memory_steps,
         "lyapunov_exponent": report.lyapunov_exponent,
-        "driven": {
-            "by": "noise" if driven.samples is None else "data",
-            "steps": driven.exponent.steps,
-        },
+        "driven_by": "noise" if driven.samples is None else "data",
+        "driven_steps": driven.exponent.steps,
         "drift": {
             "at_rest": _drift(net, report.settling.drift),
             "driven": _drift(net, driven.drift),
@@ -53,7 +52,11 @@ def record(report: Report) -> dict[str, Any]:
             "confidence": CONFIDENCE,
         },
         "trigger": trigger
-        and {"pulse_steps": len(trigger.pulse), "hold_steps": trigger.hold_steps},
+        and {
+            "pulse_steps": len(trigger.pulse),
+            "hold_steps": trigger.hold_steps,
+            "channels": trigger.channels,
+        },
         "warnings": list(warnings(report)),
         "next": list(next_steps(report)),
         "network": {

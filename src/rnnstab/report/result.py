@@ -44,6 +44,7 @@ class Report:
     rest_input: Array
     tol: float
     settling: Settling
+    output_span: Array | None  # low and high: during the warm-up, else as the run ended
     proved_warmup: int | None
     local: LocalProof | None
     eigenvalues: Any
@@ -83,6 +84,13 @@ class Report:
         return None if steps is None or self.sample_rate is None else steps / self.sample_rate
 
     @property
+    def reset_peak(self) -> float | None:
+        """The farthest that the output strays from `rest_output` after a reset: the click."""
+        if self.rest_output is None or self.output_span is None or self.warmup_steps is None:
+            return None
+        return float(abs(self.output_span - self.rest_output).max())
+
+    @property
     def memory_steps(self) -> int | None:
         """Steps until runs from random starts stay within `tol` of the run from the reset state."""
         return self.driven.merging.memory_steps
@@ -110,7 +118,7 @@ class Report:
         save_page(path, [(name or repr(self.network), self)])
 
     def save_rest_state(self, path: PathLike) -> None:
-        """Write the rest state, to start a runtime from: `.npy`, or by layer as `.npz` or `.json`."""
+        """Write the rest state for a runtime: as `.npy`, or by layer as `.npz` or `.json`."""
         from rnnstab.report.states import save_state
 
         if self.rest_state is None:

@@ -1,6 +1,7 @@
 """A report for the terminal."""
 
 import textwrap
+from collections.abc import Collection
 
 from rnnstab.report.findings import findings
 from rnnstab.report.plain import printable
@@ -10,7 +11,7 @@ WIDTH = 100
 _LABEL_WIDTH = 14
 
 
-def text(name: str, report: Report, width: int = WIDTH) -> str:
+def text(name: str, report: Report, width: int = WIDTH, saved: Collection[str] = ()) -> str:
     """The findings on the block called `name`, wrapped to `width` columns."""
 
     def wrapped(lead: str, sentences: str) -> list[str]:
@@ -23,7 +24,7 @@ def text(name: str, report: Report, width: int = WIDTH) -> str:
             break_on_hyphens=False,
         )
 
-    found = findings(report)
+    found = findings(report, saved)
     lines = [
         printable(f"{name}: {found.status.upper()} {found.scope}"),
         *wrapped("", found.meaning),

@@ -6,7 +6,8 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 import numpy as np
 
 from rnnstab.intervals import Array
-from rnnstab.networks import Network
+from rnnstab.networks import LSTM, Network
+from rnnstab.report.result import Report
 
 _LISTED = 4
 
@@ -22,9 +23,7 @@ def values(vector: Array, digits: int = 4) -> str:
 
 
 def at_most(value: float, digits: int = 4) -> str:
-    """An upper bound, rounded up. A rate near 1 gets the digits that tell it from 1."""
-    if 0.9 < value < 1:
-        digits = max(digits, 2 - math.floor(math.log10(1 - value)) - 1)
+    """An upper bound, rounded up."""
     return _directed(value, digits, ROUND_CEILING)
 
 
@@ -34,9 +33,10 @@ def at_least(value: float, digits: int = 2) -> str:
 
 
 def _directed(value: float, digits: int, rounding: str) -> str:
-    return repr(float(Context(digits, rounding).plus(Decimal(repr(float(value)))))).removesuffix(
-        ".0"
-    )
+    if 0 < abs(1 - value) < 0.1:  # a rate near 1 gets the digits that tell it from 1
+        digits = max(digits, 1 + (value > 1) - math.floor(math.log10(abs(1 - value))))
+    rounded = Context(digits, rounding).plus(Decimal(repr(float(value))))
+    return repr(float(rounded)).removesuffix(".0")
 
 
 def counted(count: int, noun: str) -> str:
@@ -56,14 +56,29 @@ def under(inputs: Array) -> str:
     """A periodic input, (period, input_size), as a phrase with a space before it."""
     if not inputs.shape[1]:
         return ""
+    if not inputs.any():
+        return " under zero input"
     if len(inputs) == 1:
         return f" under the constant input {values(inputs[0])}"
     return f" under an input of period {len(inputs)} and peak {np.abs(inputs).max():.3g}"
 
 
 def architecture(net: Network) -> str:
-    """Such as `GRU of 8 units, 1 input`."""
-    layers = [
-        f"{type(layer).__name__} ({counted(layer.state_size, 'state')})" for layer in net.layers
-    ]
-    return f"{', then '.join(layers)} with {counted(net.input_size, 'input')}"
+    """Such as `1 input, then GRU (8 units), then LSTM (4 units, 8 states)`."""
+    layers = ", then ".join(f"{type(layer).__name__} ({_size(layer)})" for layer in net.layers)
+    outputs = f", then {counted(net.output_size, 'output')}" if net.has_readout else ""
+    return f"{counted(net.input_size, 'input')}, then {layers}{outputs}"
+
+
+def _size(layer: Network) -> str:
+    states = counted(layer.state_size, "state")
+    if isinstance(layer, LSTM):
+        return f"{counted(layer.state_size - layer.hidden_size, 'unit')}, {states}"
+    return counted(layer.state_size, "unit") if layer.state_size == layer.hidden_size else states
+
+
+def measured_under(report: Report) -> str:
+    """What drove the measurements of memory and exponent, with a space before it."""
+    if report.driven.samples is not None:
+        return " under your data"
+    return "" if report.driven.span.is_point else " under noise"
