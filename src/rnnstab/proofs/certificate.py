@@ -49,7 +49,7 @@ class Certificate(Proof):
         require(isinstance(self.layers, tuple | list), "it has no list of layers")
         require(len(self.layers) == len(net.layers), "it has the wrong number of layers")
         rate, stacked = number(self.rate, "rate", 0.0, 1.0), len(net.layers) > 1
-        states = []
+        states: list[Interval] = []
         for proof, region in zip(self.layers, self.regions(net), strict=True):
             own = number(proof.rate, "layer's rate", 0.0, rate)
             require(type(proof.metric) in METRICS, "its metric is of no known kind")

@@ -139,7 +139,7 @@ def _follow(layers: list[_Layer], entry: Interval, run: Array, u: Array) -> Inte
         near = layer.inside(run)
         following = np.r_[1 : len(run), len(run) - 1]
         defects = layer.defects(near, near[following], inputs)
-        errors = [float(layer.metric.length((entry[layer.span] - near[0]).magnitude))]
+        errors = [layer.metric.length((entry[layer.span] - near[0]).magnitude)]
         for defect in defects[:-1].tolist():
             errors.append(above(layer.rate * errors[-1] + defect, 2))
         errors[-1] = np.maximum(errors[-1], layer.summed(defects[-1]))

@@ -55,7 +55,7 @@ class _Cone:
         for u in inputs:
             form = self._step(program, form, u)
         lead = form.rows[self.lead : self.lead + 1] * direction[self.lead]
-        least_growth = float(self._range(lead).low[0])
+        least_growth = self._range(lead).low[0]
         # The next e, times the growth of s, is `across @ (d + e, 1)`.
         across = form.rows - direction[:, None] @ lead
         drift = _length((across @ np.append(direction, 1.0)[:, None]).magnitude[:, 0], Q)

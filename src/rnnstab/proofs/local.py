@@ -1,12 +1,13 @@
 """Prove that an equilibrium attracts its neighbourhood."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from rnnstab.intervals import Array, Interval
+from rnnstab.intervals import Array, Ball, Interval
 from rnnstab.intervals.definite import dominates
-from rnnstab.intervals.rounding import above, down, quiet
+from rnnstab.intervals.rounding import above, quiet
 from rnnstab.networks import Network
 from rnnstab.networks.differentials import enclose_jacobian
 from rnnstab.proofs.orbits import enclose_equilibria
@@ -37,14 +38,19 @@ class Basin:
         self._cube = float(metric.length(np.ones(len(state))))
 
     @quiet
-    def attracts(self, size: float, rate: float) -> LocalProof | None:
-        """An ellipsoid on which the step contracts is one that no run leaves."""
-        radius = float(down(down(np.array(size / self._cube)) - self._error.max()))
+    def attracts(self, radius: float, rate: float) -> LocalProof | None:
+        """An ellipsoid that holds the cube, and on which the step contracts, is never left."""
+        size = above((radius + self._error.max()) * self._cube, 2)
         extent = above(size * self._reach + self._error, 2)
         if not (radius > 0 and 0 < rate < 1 and np.isfinite(extent).all()):
             return None
         box = Interval.around(self._state, extent)
         J = enclose_jacobian(self._net.program, box, Interval.of(self._input))
-        if not dominates(rate * (rate * self._P), (J, self._P)):
+        # |(J + Δ) e|² <= (1 + ε) (|J e|² + |Δ e|² / ε), which is far tighter than bounding the
+        # cross term entry by entry when P is ill-conditioned. ε = 4^-k keeps the scaling exact.
+        k = math.ceil(-math.log(1.0 - rate, 4))
+        spread = Ball(np.zeros(J.shape), np.ldexp(J.radius, k))
+        outer = (Interval.of(rate) * rate / (Interval.of(4.0**-k) + 1.0)).low * self._P
+        if not dominates(outer, (Ball.of(J.middle), self._P), (spread, self._P)):
             return None
         return LocalProof(self._state, self._input, rate, radius)

@@ -30,7 +30,7 @@ def enclose_equilibria(net: Network, states: Array, u: Array) -> tuple[NDArray[n
     """
     inputs = np.broadcast_to(u, (len(states), net.input_size))
     radii = enclose_orbits(net.program, states[:, None], inputs[:, None])[:, 0]
-    return np.isfinite(radii).all(axis=-1), radii
+    return np.isfinite(radii.max(axis=-1)), radii
 
 
 def enclose_orbits(program: Program, orbits: Array, inputs: Array) -> Array:

@@ -92,7 +92,8 @@ def _half_exponents(diagonal: Array) -> NDArray[Any]:
 def _equilibrated(P: Array) -> Array:
     """An entry that underflows here is far below the margin of any test of definiteness."""
     powers = _half_exponents(np.diagonal(P))
-    return np.ldexp(P, -powers[:, None] - powers)
+    scaled: Array = np.ldexp(P, -powers[:, None] - powers)
+    return scaled
 
 
 def _rescaled(ball: Ball, powers: NDArray[Any]) -> Ball:

@@ -77,16 +77,18 @@ class CircleSearch:
         if response is None:
             return None
         logs = np.zeros(len(self._system.D))
-        self.gain, reach = float(response.peaks(logs).max()), _HOPELESS_GAIN
+        self.gain, reach, found = float(response.peaks(logs).max()), _HOPELESS_GAIN, None
         for squarings, steps in _SCHEDULE:
             if not self.gain < reach or time.monotonic() > self.deadline:
                 break
             before, logs = logs, response.improve(logs, squarings, steps, 2e-3 * 0.5**squarings)
             self._rescale(logs - before)
             self.gain, reach = float(response.peaks(logs).max()), 1.0 + 0.6 * 0.5**squarings
-            if self.gain < 1 and (found := self.first(target)):
-                return found
-        return None
+            found = (self.first(target) if self.gain < 1 else None) or found
+            # A rate that only just meets the target says little, so try for one with room.
+            if found and found[0] <= next(self._rates_below(target)):
+                break
+        return found
 
     @quiet
     def tightened(self, rate: float, metric: Quadratic) -> tuple[float, Quadratic]:
@@ -108,7 +110,9 @@ class CircleSearch:
         """Step down in growing strides until the equation fails, then bisect."""
         failed, scale = 0.0, max(rate - self._pole, 0.1 * min(rate, 1.0 - rate))
         for _ in range(60):
-            if rate - failed <= precision * min(scale, rate) or time.monotonic() > self.deadline:
+            # Near 1, what matters is the distance from it.
+            enough = min(precision * min(scale, rate), 0.5 * (1.0 - failed))
+            if rate - failed <= enough or time.monotonic() > self.deadline:
                 break
             trial = max(rate - stride * scale, 0.5 * (rate + failed))
             found, stride = self.at(trial), 3 * stride

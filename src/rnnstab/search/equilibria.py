@@ -1,6 +1,7 @@
 """Newton's method on the map over one period; an equilibrium has period 1."""
 
 import math
+from functools import partial, reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,9 +14,9 @@ from rnnstab.networks.program import Program
 from rnnstab.solvers.newton import Floats, Roots, Rows, newton
 
 
-def orbits_from(program: Program, x: Array, inputs: Array) -> Array:
+def orbits_from(program: Program, x: Floats, inputs: Array) -> Array:
     """For starts (k, n) and inputs (k, period, m), the starts and all the states that follow."""
-    states = [x]
+    states = [np.asarray(x, np.float64)]
     for k in range(inputs.shape[1]):
         states.append(step(program, states[-1], inputs[:, k]))
     return np.stack(states, axis=1)
@@ -45,11 +46,9 @@ def solve_periodic(
         return orbits_from(program, x, inputs[rows])[:, -1] - x
 
     def derivative(x: Floats, rows: Rows) -> Floats:
-        product: Array | None = None
-        for u in inputs[rows].swapaxes(0, 1):
-            J = jacobian(program, x, u)
-            product, x = J if product is None else J @ product, step(program, x, u)
-        return product - np.eye(program.state_size)
+        states = orbits_from(program, x, inputs[rows, :-1]).swapaxes(0, 1)
+        steps = map(partial(jacobian, program), states, inputs[rows].swapaxes(0, 1))
+        return reduce(lambda product, J: J @ product, steps) - np.eye(program.state_size)
 
     points, residuals, _ = newton(
         residual, derivative, starts, tol=tol, max_steps=max_steps, deadline=deadline

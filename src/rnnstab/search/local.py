@@ -10,7 +10,7 @@ from rnnstab.search.equilibria import polish
 from rnnstab.solvers.riccati import stein
 
 MAX_STATES = 2_000
-_BISECTIONS = 6
+_BISECTIONS = 7
 
 
 @quiet
@@ -27,8 +27,8 @@ def prove_local(net: Network, state: ArrayLike, u: ArrayLike | None = None) -> L
     P = stein(J / (asymptotic + 0.2 * gap)) if gap > 0 else None
     if P is None:
         return None
-    basin, rate = Basin(net, x, inputs, P), asymptotic + 0.5 * gap
-    best, low, high = None, -13.0, 3.0
+    basin, rate = Basin(net, x, inputs, P), asymptotic + 0.6 * gap
+    best, low, high = None, -16.0, 2.0
     for _ in range(_BISECTIONS):
         middle = 0.5 * (low + high)
         found = basin.attracts(10.0**middle, rate)

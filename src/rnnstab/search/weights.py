@@ -60,9 +60,9 @@ def _tolerance(rate: float, target: float, tighten: bool) -> float:
 def _noda_step(gains: Gains, weights: Array, rate: float) -> Array:
     """Inverse iteration shifted to the present rate, as factors on the weights."""
     worst = gains(np.vstack([weights, np.diag(weights)]))[1:].T / weights[:, None]
-    ones = np.ones(len(worst))
+    ones: Array = np.ones(len(worst))
     try:
         factors = np.linalg.solve(rate * (1 + 1e-13) * np.eye(len(worst)) - worst, ones)
     except np.linalg.LinAlgError:
         return ones
-    return factors if (factors > 0).all() and np.isfinite(factors).all() else ones
+    return np.where((factors > 0).all() and np.isfinite(factors).all(), factors, ones)

@@ -2,11 +2,13 @@
 
 import math
 import time
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rnnstab.solvers.lbfgs import descend
 from rnnstab.solvers.riccati import Floats, System
 
 Responses: TypeAlias = NDArray[np.complex64]
@@ -32,7 +34,8 @@ class FrequencyResponse:
         sharp = poles[(np.abs(poles) > 0.9 * rate) & (poles.imag > 0)]
         sharp = sharp[np.argsort(-np.abs(sharp))[:_RESONANCES]]
         points = rate * np.concatenate([(even + centre) / (1 + centre * even), sharp / abs(sharp)])
-        self._deadline, responses = deadline, []
+        self._deadline = deadline
+        responses: list[Responses] = []
         for z in points:
             if responses and time.monotonic() > deadline:
                 break
@@ -48,31 +51,27 @@ class FrequencyResponse:
             v /= np.linalg.norm(v, axis=1, keepdims=True) + 1e-30
             w = scales * (self._responses @ (v / scales)[..., None])[..., 0]
             v = ((w * scales).conj()[:, None] @ self._responses)[:, 0].conj() / scales
-        return np.fmin(np.linalg.norm(w, axis=1), np.inf).astype(np.float64)
+        peaks: Floats = np.fmin(np.linalg.norm(w, axis=1), np.inf).astype(np.float64)
+        return peaks
 
     def improve(self, logs: Floats, squarings: int, steps: int, precision: float) -> Floats:
         """Run L-BFGS on a Schatten norm over the grid, of order `2 ** (squarings + 2) + 2`,
         until a step lowers it by less than the fraction `precision`.
         """
-        from scipy.optimize import minimize
-
-        peaks, best = self.peaks(logs), (math.inf, logs)
+        peaks, least = self.peaks(logs), math.inf
         order = 2 ** (squarings + 2) + 2
         relevant = self._responses[peaks >= peaks.max() * min(0.01 ** (1 / order), 0.75)]
 
         def objective(trial: Floats) -> tuple[float, Floats]:
-            nonlocal best
-            trial = np.clip(trial, -_FARTHEST, _FARTHEST)
-            value, gradient = self._log_norm(relevant, trial, squarings)
-            best = (value, trial) if value < best[0] else best
-            return value, gradient
+            return self._log_norm(relevant, np.clip(trial, -_FARTHEST, _FARTHEST), squarings)
 
-        options = {"maxiter": steps, "maxfun": steps + 4, "ftol": precision, "gtol": 0.0}
-        try:
-            minimize(objective, logs, jac=True, method="L-BFGS-B", options=options)
-        except _OutOfTime:
-            return best[1]
-        return best[1]
+        points = descend(objective, logs, lambda value, slope: 0.5, backtracks=4)
+        with suppress(_OutOfTime):
+            for step, (point, value) in enumerate(points):
+                logs, fall, least = point, least - value, value
+                if step == steps or (step > 1 and fall < precision):
+                    break
+        return np.clip(logs, -_FARTHEST, _FARTHEST)
 
     def _log_norm(self, responses: Responses, logs: Floats, squarings: int) -> tuple[float, Floats]:
         """The log of the norm, and its gradient, which compares left and right singular vectors."""
