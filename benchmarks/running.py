@@ -54,7 +54,7 @@ def chapter_rows(rng):
     head = signal if FULL else signal[:30_000]
     cases = [
         (f"NARMA({p}, {q})", rs.NARMA(rng.uniform(-3, 3, p) / p, rng.normal(size=q)), narma_loop)
-        for p, q in ((1, 1), (4, 3), (10, 10))
+        for p, q in ((1, 1), (4, 3), (10, 10), (20, 20))
     ] + [
         (
             f"Pipelined, {m} modules of {n}, {p} taps",

@@ -81,6 +81,13 @@ def test_a_two_cycle_around_an_attracting_fixed_point():
     assert prove(net, verdict.box).certificate is None
 
 
+@pytest.mark.parametrize("modules", [2, 3, 4])
+@pytest.mark.parametrize(("bias", "weight"), [(294.37, -946.04), (2e5, -1e6)])
+def test_a_steep_pipeline_that_oscillates(modules, bias, weight):
+    net = rs.Pipelined([[1, bias, weight]], modules, "centred_logistic")
+    assert rs.certify(net, input=0.3).status == "unstable"
+
+
 def test_line_proofs_cover_input_taps_and_unbounded_states(tmp_path):
     taps = rs.NARMA([6], [1.0, 0.5, 0.5], -2.7849)
     assert_proved(taps, "subdivision of the line", tmp_path, input=0.1)

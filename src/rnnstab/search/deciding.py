@@ -11,6 +11,7 @@ from rnnstab.networks import Network, arrays
 from rnnstab.proofs import Box, Status, input_box
 from rnnstab.search.arena import Arena
 from rnnstab.search.constants import refute_at, refute_constant
+from rnnstab.search.cycles import refute_cycle
 from rnnstab.search.line import refute_on_line
 from rnnstab.search.neutral import refute_neutral
 from rnnstab.search.periodic import refute_periodic
@@ -111,6 +112,7 @@ class Refuter:
             yield refute_neutral(self._arena, deadline, at_rest=False)
 
     def _others(self, rounds: int, deadline: float) -> Iterator[Refutation | None]:
+        yield refute_cycle(self._arena, deadline)
         if self._arena.is_point:
             self._tell("Looking for equilibria from more starts")
             for _ in range(1 + rounds // 16):
