@@ -12,7 +12,7 @@ from rnnstab.dynamics.settling import Drift
 from rnnstab.intervals import Array, Matrix
 from rnnstab.intervals.interval import join
 from rnnstab.intervals.rounding import quiet
-from rnnstab.networks import Network, running
+from rnnstab.networks import Network
 from rnnstab.networks.differentials import Algebra, differentiate
 from rnnstab.networks.evaluation import evaluate
 from rnnstab.networks.program import INPUT, STATE, Builder, Program, Value
@@ -62,13 +62,13 @@ class _Tangents:
         self.growth = np.zeros(directions.shape[:-1])
         self.stride = 64
 
-    def advance(self, x: Array, u: Array) -> None:
+    def advance(self, x: Array, u: Array, budget: Budget) -> None:
         """Through the Jacobians at each of the states `x` and inputs `u`."""
         linearised = _Linearised(self.network_program, x, u)
         self.program = self.program or linearised.program  # compiled once
         gains = join(linearised.gains)
         while len(gains) and np.isfinite(self.growth).all():
-            vectors = running.run(self.program, self.vectors, gains[: self.stride])
+            vectors = budget.run(self.program, self.vectors, gains[: self.stride])
             taken = len(vectors)
             if not _in_range(vectors[-1]).all():
                 fits = _in_range(vectors).reshape(taken, -1).all(axis=1)
@@ -121,15 +121,14 @@ def lyapunov_exponent(
     x, done, skipped, overflowed, means = starts, 0, 0, False, []
     for start, stop in itertools.pairwise(edges):
         total = np.zeros(net.state_size)
-        for inputs, states in chunks(net, x, feed, start, stop, width):
+        for inputs, states in chunks(net, x, feed, start, stop, width, budget=budget):
             finite = np.asarray(np.isfinite(states).all(axis=(1, 2)))
             overflowed = not finite[-1]
             count = int(finite.argmin()) if overflowed else len(states)
             if count:
                 before = np.concatenate([x[None], states[: count - 1]])
-                tangents.advance(
-                    before, inputs[:count, None] if inputs.ndim == 2 else inputs[:count]
-                )
+                each = inputs[:count, None] if inputs.ndim == 2 else inputs[:count]
+                tangents.advance(before, each, budget)
                 x, done, total = states[count - 1], done + count, total + states[:, 0].sum(axis=0)
             if overflowed or budget.expired:
                 break
@@ -201,7 +200,7 @@ def merging(
     for start, stop in stages(steps):
         every = max(1, (stop - start) // 16)
         widest.append(0.0)
-        for _, states in chunks(net, x, feed, start, stop):
+        for _, states in chunks(net, x, feed, start, stop, budget=budget):
             gaps, numbers = _gaps(states), np.arange(done + 1, done + len(states) + 1)
             outside = numbers[~(gaps <= tol).all(axis=1)]
             memory = int(outside[-1]) + 1 if len(outside) else memory

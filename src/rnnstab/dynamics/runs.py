@@ -1,6 +1,7 @@
 """Long runs in constant memory, within a budget of work."""
 
 import math
+import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,23 +11,26 @@ import numpy as np
 
 from rnnstab.intervals import Array
 from rnnstab.networks import Network, running
-from rnnstab.networks.program import Affine
+from rnnstab.networks.program import Affine, Program
 
 # The inputs of the steps from `start` up to `stop`.
 Feed: TypeAlias = Callable[[int, int], Array]
 
 _CHUNK_NUMBERS, _CHUNK_SECONDS = 2**18, 0.01
+_LOADING_SECONDS, _UNCOMPILED_STEPS = 1.0, 128
 
 
 @dataclass(frozen=True)
 class Budget:
     """`seconds` of work on a nominal machine, cut short when `time.monotonic()` passes `deadline`.
 
-    Work is counted in steps, so a measurement repeats exactly unless it meets the deadline.
+    Work is counted in steps, so a measurement repeats exactly unless it meets the deadline. A
+    part of a budget remembers the deadline of the `whole`.
     """
 
     seconds: float = 3.0
     deadline: float = math.inf
+    whole: float | None = None
 
     def steps(self, net: Network, streams: int = 1) -> int:
         operations = net.program.operations
@@ -41,7 +45,18 @@ class Budget:
 
     def part(self, share: float, work: float = 1.0) -> "Budget":
         """A budget that ends after `share` of the remaining time, with `work` times the work."""
-        return Budget(work * self.seconds, time.monotonic() + share * self.remaining)
+        deadline = time.monotonic() + share * self.remaining
+        return Budget(work * self.seconds, deadline, self.whole or self.deadline)
+
+    @property
+    def affords_compiling(self) -> bool:
+        """Whether the compiled loop is loaded, or there is time to load it."""
+        left = (self.whole or self.deadline) - time.monotonic()
+        return "numba" in sys.modules or left > _LOADING_SECONDS
+
+    def run(self, program: Program, x: Array, inputs: Array) -> Array:
+        run = running.run if self.affords_compiling else running.run_in_numpy
+        return run(program, x, inputs)
 
     @property
     def remaining(self) -> float:
@@ -50,6 +65,9 @@ class Budget:
     @property
     def expired(self) -> bool:
         return self.remaining < 0
+
+
+_UNLIMITED = Budget()
 
 
 def repeating(cycle: Array) -> Feed:
@@ -80,7 +98,14 @@ def random_starts(net: Network, count: int, around: Array, rng: np.random.Genera
 
 
 def chunks(
-    net: Network, x: Array, feed: Feed, start: int, stop: int, width: int = 0
+    net: Network,
+    x: Array,
+    feed: Feed,
+    start: int,
+    stop: int,
+    width: int = 0,
+    *,
+    budget: Budget = _UNLIMITED,
 ) -> Iterator[tuple[Array, Array]]:
     """The inputs and states of the run from `x`, a few megabytes and milliseconds at a time.
 
@@ -89,10 +114,11 @@ def chunks(
     streams = math.prod(x.shape[:-1])
     fits = _CHUNK_NUMBERS // (streams * (net.state_size + net.input_size + width))
     size = max(1, min(fits, Budget(_CHUNK_SECONDS).steps(net, streams)))
-    for first in range(start, stop, size):
-        inputs = feed(first, min(first + size, stop))
-        states = running.run(net.program, x, inputs)
-        x = states[-1]
+    while start < stop:
+        count = size if budget.affords_compiling else min(size, _UNCOMPILED_STEPS)
+        inputs = feed(start, min(start + count, stop))
+        states = budget.run(net.program, x, inputs)
+        x, start = states[-1], start + len(states)
         yield inputs, states
 
 
@@ -135,7 +161,7 @@ def follow(net: Network, x: Array, feed: Feed, start: int, stop: int, budget: Bu
     """Run from `x`, the state at step `start`, until step `stop` or the deadline."""
     last = low = high = x
     reached = start
-    for _, states in chunks(net, x, feed, start, stop):
+    for _, states in chunks(net, x, feed, start, stop, budget=budget):
         low, high = np.minimum(low, states.min(axis=0)), np.maximum(high, states.max(axis=0))
         last, reached = states[-1].copy(), reached + len(states)
         if budget.expired:

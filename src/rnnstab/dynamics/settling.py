@@ -76,14 +76,14 @@ def settle(net: Network, u: Array, *, tol: float, budget: Budget, unique: bool =
         history.append(stretch)
         x = stretch.last
         if _is_still(history, tol):
-            return _at_rest(net, feed, history, _polished(net, u, x, tol, budget), tol)
+            return _at_rest(net, feed, history, _polished(net, u, x, tol, budget), tol, budget)
         if budget.expired or (stop > patience and not _is_slowing(history)):
             break
 
     last = history[-1]
     target = _equilibrium_near(net, u, x, budget) if unique or last.width < tol else None
     if target is not None and last.reach(target) < _MARGIN * tol:
-        return _at_rest(net, feed, history, target, tol)
+        return _at_rest(net, feed, history, target, tol, budget)
     noticeable = last.high - last.low > min(tol, float(last.width) / 2)
     moving = noticeable & _one_way(history[-2:][0], last)
     drift = Drift.of(moving, x, last.velocity, last.stop)
@@ -98,7 +98,7 @@ def output_span(net: Network, x: Array, u: Array, steps: int, budget: Budget) ->
     """The least and the greatest value of each output over a run from `x`; None if time ran out."""
     span = np.array([[np.inf], [-np.inf]])
     width = sum(operation.size for operation in net.output_program.operations)
-    for inputs, states in chunks(net, x, repeating(u[None]), 0, steps, width):
+    for inputs, states in chunks(net, x, repeating(u[None]), 0, steps, width, budget=budget):
         if budget.expired:
             return None
         seen = step(net.output_program, states, inputs)
@@ -160,7 +160,7 @@ def _equilibrium_near(net: Network, u: Array, x: Array, budget: Budget) -> Array
 
 
 def _at_rest(
-    net: Network, feed: Feed, history: list[Stretch], state: Array, tol: float
+    net: Network, feed: Feed, history: list[Stretch], state: Array, tol: float, budget: Budget
 ) -> Settling:
     """Replay the last stretch that strayed from `state`, to find the step at which it last did."""
     strayed = [stretch for stretch in history if stretch.reach(state) > _MARGIN * tol]
@@ -168,7 +168,7 @@ def _at_rest(
         return Settling(Ending.RESTS, history[-1], state, 0)
     start, stop, x = strayed[-1][:3]
     warmup, gaps = start + 1, np.abs(x - state)
-    for _, states in chunks(net, x, feed, start, stop):
+    for _, states in chunks(net, x, feed, start, stop, budget=budget):
         distances = np.abs(states - state)
         outside = np.flatnonzero(distances.max(axis=1) > _MARGIN * tol)
         if len(outside):

@@ -18,7 +18,7 @@ from rnnstab.report.result import Report
 from rnnstab.report.states import unit_name
 from rnnstab.report.wording import under
 
-BLUE, ORANGE, GREY = "#1f6fb2", "#d9640d", "#7a828c"
+BLUE, ORANGE, GREY, PALE = "#1f6fb2", "#d9640d", "#7a828c", "#c4c9cf"
 _STYLE = {
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -47,6 +47,7 @@ def pictures(report: Report) -> list[Picture]:
 def _axes(xlabel: str, ylabel: str) -> Axes:
     axes = Figure(figsize=(4.8, 2.9)).add_axes((0.17, 0.16, 0.79, 0.79))
     axes.set(xlabel=xlabel, ylabel=ylabel)
+    axes.locator_params("x", nbins=5)
     return axes
 
 
@@ -63,7 +64,8 @@ def _plot(axes: Axes, series: Array, color: str, label: str | None = None) -> No
     series = np.where(np.abs(series) < _LARGEST, series, np.nan)
     steps = np.arange(1, len(series) + 1)
     if len(series) > _POINTS:
-        edges = np.linspace(0, len(series), _POINTS // 2, endpoint=False).astype(int)
+        space = np.geomspace if axes.get_xscale() == "log" else np.linspace
+        edges = np.unique(space(1, len(series), _POINTS // 2).astype(int)) - 1
         ends = np.fmin.reduceat(series, edges), np.fmax.reduceat(series, edges)
         steps, series = np.repeat(edges + 1, 2), np.column_stack(ends).ravel()
     axes.plot(steps, series, color=color, label=label)
@@ -93,13 +95,14 @@ class _Probe(NamedTuple):
                 step(self.net.output_program, states, inputs)[:, 0]
                 if self.entry is None
                 else states[:, self.entry].copy()
-                for inputs, states in chunks(self.net, x, feed, 0, _affordable(self.net, steps))
+                for inputs, states in _run(self.net, x, feed, steps)
             ]
         )
 
 
-def _affordable(net: Network, steps: int) -> int:
-    return min(steps, _MOST_STEPS, Budget(0.3).steps(net))
+def _run(net: Network, x: Array, feed: Feed, steps: int) -> Iterator[tuple[Array, Array]]:
+    """As many of the steps as a figure can afford."""
+    return chunks(net, x, feed, 0, min(steps, _MOST_STEPS, Budget(0.5).steps(net)))
 
 
 def _witness(report: Report) -> Iterator[Picture]:
@@ -111,11 +114,17 @@ def _witness(report: Report) -> Iterator[Picture]:
         probe = _Probe.telling_apart(net, first, proof.states[1], proof.inputs[-1])
         axes = _axes("step", probe.name)
         # Replayed from the proof, since rounding would in time push a run off a repelling orbit.
-        times = np.arange(1, max(40, 4 * proof.period) + 1)
+        times = np.arange(1, 4 * proof.period + 37)
+        if proof.period == 1:
+            times = np.arange(1, min(max(40, (report.warmup_steps or 0) // 2), 5000) + 1)
+            for share in np.linspace(0, 1, 8)[1:-1]:
+                between = first + share * (proof.states[1] - first)
+                _plot(axes, probe.along(between, feed, len(times)), PALE)
         for orbit, color, label in zip(proof.orbits, (BLUE, ORANGE), "AB", strict=True):
             period = probe.along(orbit[0], feed, proof.period)
             _plot(axes, period[(times - 1) % len(period)], color, f"from start {label}")
-        yield _picture(axes, "The witness", f"Two runs{held} that never meet.")
+        others = " Grey runs start between them." if proof.period == 1 else ""
+        yield _picture(axes, "The witness", f"Two runs{held} that never meet.{others}")
     elif proof.kind == "repelling":
         axes = _axes("step", "distance from the orbit")
         axes.set_yscale("log")
@@ -124,21 +133,25 @@ def _witness(report: Report) -> Iterator[Picture]:
     else:
         axes = _axes("step", "largest entry of the state")
         axes.set_yscale("symlog")
-        runs = chunks(net, first, feed, 0, _affordable(net, 200))
+        runs = _run(net, first, feed, 200)
         _plot(axes, np.concatenate([np.abs(states).max(axis=1) for _, states in runs]), ORANGE)
         yield _picture(axes, "The witness", f"A run{held} that grows without bound.")
     if proof.period > 1 and net.input_size:
         axes = _axes("step", "input")
         for channel in proof.inputs.T[:6]:
             axes.stairs(np.tile(channel, 2), baseline=None)
-        yield _picture(axes, "The witness's input", "Two periods of its first channels.")
+        yield _picture(
+            axes,
+            "The witness's input",
+            "Two periods." if net.input_size <= 6 else "Two periods of 6 channels.",
+        )
 
 
 def _departure(net: Network, proof: Witness) -> Array:
     """The distance from the orbit of a run that starts 1e-9 from it, until well after it leaves."""
     orbit, gaps = proof.orbits[0], np.zeros(0)
     x = orbit[0] + 1e-9 * np.random.default_rng(0).standard_normal(net.state_size)
-    for _, states in chunks(net, x, repeating(proof.inputs), 0, _affordable(net, _MOST_STEPS)):
+    for _, states in _run(net, x, repeating(proof.inputs), _MOST_STEPS):
         on_orbit = repeating(orbit)(len(gaps) + 1, len(gaps) + len(states) + 1)
         gaps = np.concatenate([gaps, np.abs(states - on_orbit).max(axis=1)])
         if (left := np.flatnonzero(gaps > 1e-3)).size and len(gaps) > 2 * left[0] + 20:
@@ -177,11 +190,11 @@ def _warmup(report: Report) -> Iterator[Picture]:
     steps = last.stop if drift else 2000 if warmup is None else warmup + warmup // 5 + 2
     axes = _axes("step", probe.name)
     series = probe.along(net.reset_state, repeating(u[None]), steps)
+    if len(series) > 200 and warmup is not None:
+        axes.set_xscale("log")
     _plot(axes, series, BLUE)
     if warmup is not None and warmup <= len(series):
         axes.axvline(warmup, color=GREY, linestyle=":", label="warmed up")
-    if len(series) > 200 and warmup is not None:
-        axes.set_xscale("log")
     yield _picture(axes, "After a reset", f"The run from the reset state{under(u[None])}.")
 
 

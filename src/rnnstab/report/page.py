@@ -2,6 +2,7 @@
 
 import base64
 import html
+import re
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
@@ -30,7 +31,7 @@ _STYLE = """
 .rnnstab .stable { background: #1a7f37; }
 .rnnstab .unstable { background: #c4242f; }
 .rnnstab .undecided { background: #8a5d00; }
-.rnnstab dl { display: grid; grid-template-columns: 7em 1fr; gap: 5px 12px; margin: 12px 0; }
+.rnnstab dl { display: grid; grid-template-columns: 7.5em 1fr; gap: 5px 12px; margin: 12px 0; }
 .rnnstab dt { font-weight: 600; float: none; width: auto; }
 .rnnstab dd { margin: 0; float: none; width: auto; }
 .rnnstab dt.warning { color: #b04a00; }
@@ -103,7 +104,7 @@ def _body(report: Report | str) -> Iterator[str]:
 
 def _rows(rows: list[Row]) -> str:
     if not rows[0][0]:
-        return f"<ul>{''.join(f'<li>{_text(sentences)}</li>' for _, sentences in rows)}</ul>"
+        return f"<ul>{''.join(f'<li>{_prose(sentences)}</li>' for _, sentences in rows)}</ul>"
     items = [
         f'<dt class="{"warning" * (label == "Warning")}">{label}</dt><dd>{_text(sentences)}</dd>'
         for label, sentences in rows
@@ -113,6 +114,10 @@ def _rows(rows: list[Row]) -> str:
 
 def _badge(status: str) -> str:
     return f'<span class="status {status}">{status}</span>'
+
+
+def _prose(text: str) -> str:
+    return re.sub(r"`(rnnstab [a-z-]+)`", r"<code>\1</code>", _text(text))
 
 
 def _text(text: str) -> str:
