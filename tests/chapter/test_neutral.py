@@ -171,3 +171,21 @@ def test_exact_sums_hold_the_step(kind):
     for total, values in zip(step.after, images.T, strict=True):
         assert step.least(total) <= Fraction(values.min() + 1e-13)
         assert -step.least(total, -1) >= Fraction(values.max() - 1e-13)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_witnesses_replay_in_fractions(seed):
+    """Rows of quarters that sum to 1 always keep a state, or drift."""
+    random, size = np.random.default_rng(seed), 2 + seed % 3
+    W = random.multinomial(4, np.ones(size) / size, size) / 4
+    net = relu(W, b=random.integers(0, 2, size) * (seed % 2) / 8, leak=random.choice([1, 0.5]))
+    proof = rs.certify(net).proof
+    exactly = np.vectorize(Fraction, otypes=[object])
+    W, b, leak, starts = map(exactly, (W, net.b, net.leak, proof.states))
+    x = starts
+    for _ in range(12 * proof.period):
+        x = (1 - leak) * x + leak * np.maximum(x @ W.T + b, 0)
+    if proof.kind == "two_orbits":
+        assert np.abs(x - starts).max() < 1e-13 < np.abs(x[0] - x[1]).max()
+    else:
+        assert ((x - starts) @ exactly(proof.drift[2]))[0] > 0

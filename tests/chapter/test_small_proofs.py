@@ -148,6 +148,10 @@ def test_grids_keep_every_lasting_run_and_every_equilibrium(seed):
         assert Interval.of(states).within(region.states.widened(1e-14)).all()
 
 
+def test_grids_that_shrink_to_a_point(tmp_path):
+    assert_proved(rs.Elman([[-1.5, 1.5], [-1.5, 1.5]]), "subdivision, then", tmp_path)
+
+
 def test_no_grid_proves_a_latch():
     net = rs.WilliamsZipser([[[0, 8], [8, 0]]], b=[-4, -4])
     with pytest.raises(rs.InvalidProof):

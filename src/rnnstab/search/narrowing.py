@@ -1,5 +1,6 @@
 """Narrow the region of a layer with a few states on grids, until it is seen to contract."""
 
+import contextlib
 import time
 from dataclasses import replace
 from typing import Any
@@ -65,4 +66,9 @@ def _contraction(region: Region, target: float, deadline: float) -> tuple[float,
     except InvalidProof:
         return None
     found = circle.first(target)
-    return circle.lowered(*found, 0.1) if found else None
+    # In a tiny region the lowest rate may be lost in rounding.
+    for rate, metric in (circle.lowered(*found, 0.1), found) if found else ():
+        with contextlib.suppress(InvalidProof):
+            metric.check(region, rate)
+            return rate, metric
+    return None

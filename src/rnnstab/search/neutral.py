@@ -126,7 +126,8 @@ def _drift(net: Network, run: Array, u: Array, deadline: float) -> Refutation | 
     """A witness from the end of a run that does not slow down."""
     program = net.program
     first, last = run[1] - run[0], run[-1] - run[-2]
-    signs = np.sign(last) * ((first * last > 0) & (np.abs(last) > 0.999 * np.abs(first)))
+    steady = np.abs(last) > np.maximum(0.999 * np.abs(first), 1e-13 * np.abs(run[-1]))
+    signs = np.sign(last) * (steady & (first * last > 0))
     if not signs.any() or not np.isfinite(run).all():
         return None
     start = run[-1]
@@ -136,6 +137,10 @@ def _drift(net: Network, run: Array, u: Array, deadline: float) -> Refutation | 
     for direction in directions:
         if time.monotonic() > deadline:
             break
+        # Rounded arithmetic shows most failures, for much less.
+        image = enclose_step(program, box.where(direction == 0, Interval.of(start)), Interval.of(u))
+        if not (image - start).transformed(direction[None]).low[0] > 0:
+            continue
         drift = arrays.frozen(np.array([box.low, box.high, direction]))
         if found := accepted(net, "escape", u[None], start[None, None], 1.0, drift=drift):
             return found
