@@ -57,7 +57,7 @@ def test_guitarml_refusals(section, key, value, reason, tmp_path):
         rs.load(tmp_path / "a.json")
 
 
-def test_nam_starts_from_its_stored_state(tmp_path, inputs, agrees):
+def test_nam_starts_from_its_stored_state(tmp_path, inputs, agrees, nudged):
     model, _ = guitarml()
     h, c = torch.randn(2, 2, 3)
     pieces = []
@@ -69,6 +69,12 @@ def test_nam_starts_from_its_stored_state(tmp_path, inputs, agrees):
     path = tmp_path / "a.nam"
     path.write_text(json.dumps(content))
     agrees(rs.load(path), inputs, model.lin(model.rec(torch.tensor(inputs), (h, c))[0]).detach())
+    write_back(path, nudged(rs.load(path)), tmp_path / "b.nam")
+    written = json.loads((tmp_path / "b.nam").read_text())
+    scales = [0.7, 0.7, 1, 1] * 2 + [1, 1]
+    parts = zip(scales, (*pieces, model.lin.weight, model.lin.bias), strict=True)
+    expected = torch.cat([scale * part.flatten() for scale, part in parts]).tolist()
+    assert written == content | {"weights": pytest.approx(expected)}
     for change, reason in [
         ({"weights": weights[1:]}, "need"),
         ({"architecture": "WaveNet"}, "no rec"),
@@ -76,3 +82,13 @@ def test_nam_starts_from_its_stored_state(tmp_path, inputs, agrees):
         path.write_text(json.dumps(content | change))
         with pytest.raises(rs.InputError, match=reason):
             rs.load(path)
+
+
+def test_rtneural_runs_tanh_whatever_was_trained(tmp_path):
+    weights = [[["1"] * 4], [["0.5"] * 4], ["0"] * 4]  # some exporters quote every number
+    layer = {"type": "lstm", "activation": "relu", "shape": [None, "1"], "weights": weights}
+    (path := tmp_path / "a.json").write_text(json.dumps({"in_shape": [None, 1], "layers": [layer]}))
+    with pytest.raises(rs.InputError, match="--activation tanh"):
+        rs.load(path)
+    expected = rs.LSTM([[0.5]] * 4, [[1.0]] * 4)
+    assert rs.load(path, activation="tanh").fingerprint == expected.fingerprint

@@ -9,7 +9,7 @@ from rnnstab.cli import main
 from rnnstab.formats import write_back
 
 MACKE = {
-    "input_weights": "rnn.w_inp*rnn.w_inp_scale",
+    "input_weights": "rnn.w_inp.T*rnn.w_inp_scale",
     "form": "rate",
     "activation": "tanh",
     "leak": 0.1,

@@ -16,7 +16,9 @@ import rnnstab as rs
 from rnnstab.formats import isolated
 from rnnstab.formats.signals import read_signal, write_signal
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::DeprecationWarning", "ignore::UserWarning", "ignore:Converting a tensor"
+)
 MUTATIONS = int(os.environ.get("MUTATIONS", 120))
 IN_A_PROCESS = ("a.h5", "a.keras", "a.mat")
 
@@ -140,6 +142,7 @@ def test_a_heap_that_would_hang_hdf5(tmp_path, monkeypatch):
         (b'{"name": "\\u001b[2J"}', "not a GuitarML model"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (b"<!DOCTYPE html>", "web page"),
+        (b"\x1f\x8b\x08\0", "Unpack"),
         (b"\x01\x02\0\x03", "not a model format"),
     ],
 )

@@ -82,7 +82,12 @@ def test_a_functional_model_comes_apart(suffix, tmp_path, inputs, agrees):
     assert "in front of the block: both, front" in " ".join(blocks["encoder"].notes)
 
 
-def test_keras_2_has_another_hard_sigmoid_and_no_reset_after(tmp_path, inputs, agrees):
+@pytest.mark.parametrize(
+    ("version", "key"), [("2.1.4", "recurrent_activation"), ("1.2.2", "inner_activation")]
+)
+def test_old_keras_has_another_hard_sigmoid_and_no_reset_after(
+    version, key, tmp_path, inputs, agrees
+):
     def gru(gate):
         return sequential(layers.GRU(3, recurrent_activation=gate, reset_after=False, **ALL))
 
@@ -90,8 +95,9 @@ def test_keras_2_has_another_hard_sigmoid_and_no_reset_after(tmp_path, inputs, a
     with h5py.File(tmp_path / "a.h5", "r+") as file:
         entries = json.loads(file.attrs["model_config"])["config"]["layers"][1:]
         del entries[0]["config"]["reset_after"]
+        entries[0]["config"][key] = entries[0]["config"].pop("recurrent_activation")
         file.attrs["model_config"] = json.dumps({"class_name": "Sequential", "config": entries})
-        file.attrs["keras_version"] = "2.1.4"
+        file.attrs["keras_version"] = version
     old = gru(lambda v: keras.ops.clip(0.2 * v + 0.5, 0, 1))
     agrees(rs.load(tmp_path / "a.h5"), inputs, predict(old, inputs))
 
@@ -115,15 +121,34 @@ def test_cudnn_layout(kind, tmp_path, inputs, agrees):
     agrees(rs.load(tmp_path / "a.h5"), inputs, predict(model, inputs))
 
 
-def test_weights_alone_need_the_activations(tmp_path, inputs, agrees):
+def test_weights_alone_need_the_activations(tmp_path, inputs, agrees, nudged):
     first = layers.GRU(3, "relu", "hard_sigmoid", **ALL)
     model = sequential(first, layers.LSTM(2), layers.Dense(1))
     model.save_weights(path := tmp_path / "a.weights.h5")
     with pytest.raises(rs.InputError, match="--activation"):
         rs.load_all(path)
-    blocks = rs.load_all(path, activation="relu", gate_activation="hard_sigmoid")
+    options = {"activation": "relu", "gate_activation": "hard_sigmoid"}
+    blocks = rs.load_all(path, **options)
     assert list(blocks) == ["gru", "lstm"]
     agrees(blocks["gru"], inputs, predict(first, inputs))
+    copy = tmp_path / "b.weights.h5"
+    write_back(path, nudged(blocks["gru"]), copy, layer="gru", **options)
+    model.load_weights(copy)
+    agrees(nudged(blocks["gru"]), inputs, predict(first, inputs))
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        [f"rnn/cell/{name}:0" for name in ("kernel", "recurrent_kernel", "bias", "peepholes")],
+        [f"layers/rnn/cell/{name}" for name in ("vars/0", "vars/1", "vars/2", "norm/vars/0")],
+    ],
+)
+def test_a_cell_with_more_arrays_is_not_taken_for_a_stock_one(names, tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.update(zip(names, map(np.ones, [(2, 12), (3, 12), 12, 3]), strict=True))
+    with pytest.raises(rs.InputError, match="not those of a stock cell"):
+        rs.load(tmp_path / "a.h5", activation="tanh")
 
 
 class Subclassed(keras.Model):

@@ -5,8 +5,10 @@ import pyrenn
 import pytest
 import scipy.io
 import scipy.sparse
+import torch
 import zoo
 from reservoirpy import ESN, nodes
+from torch import nn
 
 import rnnstab as rs
 from rnnstab.formats import write_back
@@ -47,16 +49,13 @@ def test_a_hand_made_npz_is_an_elman_network(tmp_path, nudged):
         ({"W": W * np.nan, "activation": "tanh"}, "NaN"),
         ({"W": W * 1j, "activation": "tanh"}, "real numbers"),
         ({"W": W, "b": B[:2], "activation": "tanh"}, "3 entries"),
-        ({"W": W, "U": U.T, "activation": "tanh"}, None),
+        ({"W": W, "U": U.T, "activation": "tanh"}, "--transposed"),
         ({"W": W, "U": np.eye(2), "activation": "tanh"}, "does not fit"),
         ({"W": W, "leak": np.array([0.5], object), "activation": "tanh"}, "pickled"),
     ],
 )
 def test_hand_made_mistakes(arrays, reason, tmp_path):
     np.savez(tmp_path / "a.npz", **arrays)
-    if reason is None:
-        np.testing.assert_array_equal(rs.load(tmp_path / "a.npz").U, U)
-        return
     with pytest.raises(rs.InputError, match=reason):
         rs.load(tmp_path / "a.npz")
 
@@ -80,6 +79,48 @@ def test_named_arrays_and_products(tmp_path, inputs):
             rs.load(path, **options | {"weights": weights, "form": "rate"})
 
 
+def test_a_ctrnn_of_linear_layers(tmp_path, inputs, agrees, nudged):
+    h2h, i2h, fc = nn.Linear(3, 3), nn.Linear(2, 3), nn.Linear(3, 1)
+    model = nn.ModuleDict({"h2h": h2h, "i2h": i2h, "fc": fc})
+    model.register_buffer("tau", torch.tensor([40.0, 80.0, 160.0]))
+
+    @torch.no_grad()
+    def outputs():
+        x, states = torch.zeros(3), []
+        for u in torch.tensor(inputs):
+            states.append(x := x + 20 / model.tau * (torch.tanh(h2h(x) + i2h(u)) - x))
+        return fc(torch.stack(states))
+
+    torch.save(model.state_dict(), path := tmp_path / "a.pt")
+    options = {"weights": "h2h.weight", "input_weights": "i2h.weight", "form": "elman"}
+    options |= {"bias": "h2h.bias + i2h.bias", "readout": "fc.weight+fc.bias", "activation": "tanh"}
+    with pytest.raises(rs.InputError, match=r"add --leak.*tau\.$"):
+        rs.load(path, **options)
+    network = rs.load(path, leak="2e+1/tau", **options)
+    agrees(network, inputs, outputs())
+    write_back(path, nudged(network), tmp_path / "b.pt", leak="20/tau", **options)
+    model.load_state_dict(torch.load(tmp_path / "b.pt"))
+    agrees(nudged(network), inputs, outputs())
+
+
+def test_sums_bind_less_than_products():
+    source = {"J": W, "m": U, "column": B[:, None], "row": B[None]}
+    options = {"form": "rate", "activation": "tanh"}
+    network = rs.load(source, weights="-2*J + m@m.T/4", leak=1, **options)
+    np.testing.assert_array_equal(network.W, -2 * W + U @ U.T / 4)
+    with pytest.raises(rs.InputError, match="do not fit"):
+        rs.load(source, weights="column + row", leak=1, **options)
+    with pytest.raises(rs.InputError, match="add --leak"):
+        rs.load(source, weights="J", **options)
+
+
+@pytest.mark.parametrize("others", [{}, {"losses": B}])
+def test_naming_the_matrix_keeps_the_stored_settings(others):
+    source = {"W": W, "leak": 0.5, "activation": "relu"} | others
+    network = rs.load(source, weights="W", form="elman")
+    assert network.fingerprint == rs.Elman(W, activation="relu", leak=0.5).fingerprint
+
+
 def matlab_73(path):
     with h5py.File(path, "w", userblock_size=512) as file:
         file.create_dataset("W", data=W.T).attrs["MATLAB_class"] = np.bytes_("double")
@@ -88,6 +129,7 @@ def matlab_73(path):
 
 
 FRAME = pd.DataFrame(W)
+NAMED = pd.DataFrame(W, list("abc"), list("abc"))
 
 
 @pytest.mark.parametrize(
@@ -101,13 +143,30 @@ FRAME = pd.DataFrame(W)
         ("a.csv", FRAME.to_csv),
         ("a.csv", lambda path: FRAME.to_csv(path, index=False)),
         ("a.csv", lambda path: FRAME.to_csv(path, sep=";", decimal=",", header=False)),
-        ("a.tsv", lambda path: pd.DataFrame(W, list("abc"), list("abc")).to_csv(path, sep="\t")),
+        ("a.tsv", lambda path: NAMED.to_csv(path, sep="\t")),
+        ("a.csv", lambda path: NAMED[list("cab")].to_csv(path)),
+        ("a.csv", lambda path: FRAME[[2, 0, 1]].to_csv(path)),
+        ("a.csv", lambda path: NAMED.assign(remark="fine").to_csv(path, index=False)),
     ],
 )
 def test_one_matrix(name, save, tmp_path):
     save(tmp_path / name)
     loaded = rs.load(tmp_path / name, activation="tanh").W
     np.testing.assert_array_equal(scipy.sparse.csr_array(loaded).toarray(), W)
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("0,1,2\n0.5,1,2\n0.5,3,4\n", "line 2 has 3 values, but there are 2 rows"),
+        ("#DIV/0!,1\n2,3\n", "line 1: '#DIV/0!' is not a number"),
+        ("1,2\n3,(4)\n", "line 2: '.4.' is not a number"),
+    ],
+)
+def test_tables_that_are_no_matrix(text, reason, tmp_path):
+    (tmp_path / "a.csv").write_text(text)
+    with pytest.raises(rs.InputError, match=reason):
+        rs.load(tmp_path / "a.csv", activation="tanh")
 
 
 def test_matlab_structs(tmp_path):

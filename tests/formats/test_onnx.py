@@ -4,6 +4,7 @@ import onnxruntime
 import pytest
 import torch
 from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 from torch import nn
 
 import rnnstab as rs
@@ -151,6 +152,39 @@ def test_layers_are_stacked_only_if_step_feeds_step(between, chained, tmp_path, 
     assert len(rs.load_all(path)) == 2 - chained
     if chained:
         agrees(rs.load(path), inputs, run(path, inputs[:, None]))
+
+
+@pytest.mark.parametrize(
+    ("pick", "read_out"),
+    [(lambda h: h[-1], True), (lambda h: h[0], False), (lambda h: h, False)],
+)
+def test_a_readout_of_the_final_state(pick, read_out, tmp_path, inputs, agrees):
+    model = Model(lambda m, x: m.out(pick(m.rnn(x)[1])), rnn=nn.GRU(2, 3, 2), out=nn.Linear(3, 2))
+    path = export(tmp_path / "a.onnx", model, inputs[:, None])
+    assert rs.load(path).has_readout == read_out
+    if read_out:
+        agrees(rs.load(path), inputs, run(path, inputs[:, None]))
+
+
+def test_a_loop_of_plain_operations_beside_a_node_is_noted(tmp_path):
+    recurrent, arrays = cell("GRU")
+    nodes = [node("Tanh", ["h"], ["next"]), node("Identity", ["go"], ["on"])]
+    body = helper.make_graph(nodes, "body", tensors(["i", "go", "h"]), tensors(["on", "next"]))
+    loop = node("Loop", ["count", "", "Y"], ["last"], body=body)
+    path = save(tmp_path / "a.onnx", [recurrent, loop], arrays | {"count": 5}, ["last"])
+    assert any("no verdict covers it" in note for note in rs.load(path).notes)
+
+
+def test_batch_first_layout(tmp_path, inputs, agrees):
+    """onnxruntime lacks this layout, so ONNX's own evaluator is the reference."""
+    (first, arrays), (second, others) = (
+        cell("GRU", "a", layout=1),
+        cell("GRU", "bb", "between", 3, layout=1),
+    )
+    nodes = [first, node("Squeeze", ["Ya", "two"], ["between"]), second]
+    path = save(tmp_path / "a.onnx", nodes, arrays | others | {"two": [2]}, ["Ybb"])
+    (expected,) = ReferenceEvaluator(str(path)).run(None, {"X": inputs[None]})
+    agrees(rs.load(path), inputs, expected)
 
 
 def test_an_unrolled_decoder_is_one_block_with_a_warning(tmp_path):

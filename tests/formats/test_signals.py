@@ -23,8 +23,15 @@ def read(tmp_path, text, **options):
         'sep=,\n"u","y",\n1.5,−2,\n2.25,"1,234.5",\n.5,3e0,\n,,\n',
         "u\ty\n1.5\t-2\n\n2.25\t1234.5\n0.5\t3",
         "  u   y\n 1.5  -2\n2.25  1234.5\n 0.5  3\n",
-        "Tank test, run 4\nRate,4\n\nu,y\n[V],[m]\n1.5,-2\n2.25,1234.5\n0.5,3\nTotal,5\nSource: lab\n",
-        "# made by hand\nDate,u,y,site\n2024-01-02,1.5,-2,a\n2024-01-03,2.25,1234.5,a\n4 Jan,.5,3,b\n",
+        "Tank, run 4\nRate,4\n\nu,y\n[V],[m]\n1.5,-2\n2.25,1234.5\n0.5,3\nTotal,5\nSource: lab\n",
+        "time,u,y\ns,mV,-\n0,1.5,-2\n1,2.25,1234.5\n3,0.5,3\n",
+        "u,y\n-,-\n1.5,-2\n2.25,1234.5\n0.5,3\n",
+        "Tank,\nu,y\n1.5,-2\n2.25,1234.5\n0.5,3\n",
+        "Year,u,y\n2003,0.5,3\n2002,2.25,1234.5\n2001,1.5,-2\n",
+        "when,u,y\n2024-03-01,0.5,3\n2024-02-29,2.25,1234.5\n2023-12-31,1.5,-2\n",
+        "when,u,y\n01/03/2024,0.5,3\n29/02/2024,2.25,1234.5\n31/12/2023,1.5,-2\n",
+        "when,u,y\n31/12/2023,1.5,-2\n29/02/2024,2.25,1234.5\n01/03/2024,0.5,3\n",
+        "# mine\nDate,u,y,site\n2024-01-02,1.5,-2,a\n2024-01-03,2.25,1234.5,a\n4 Jan,.5,3,b\n",
         ",Time (s),u,y\n0,0.0,1.5,-2\n1,0.1,2.25,1234.5\n2,0.3,0.5,3\n",
         "u,y\n1.5,-2\nu,y\n2.25,1234.5\n0.5,3\n",
     ],
@@ -47,6 +54,9 @@ def test_tables_as_people_save_them(text, tmp_path):
         ("date,y\n2024-01-01,\n2024-01-02,1\n2024-01-03,2\n2024-01-04,\n", [NAN, 1, 2, NAN]),
         ("y\nnan\n1\n2\nnan\n", [NAN, 1, 2, NAN]),
         ('y\n1\n""\n2\n', [1, NAN, 2]),
+        ("nan\n1\n2\n", [NAN, 1, 2]),
+        ("time\n3\n2\n1\n", [3, 2, 1]),
+        ("time,0\n1,0.5\n2,0.25\n", [0.5, 0.25]),
         ("T\n3\n1\n2\n", [3, 1, 2]),
     ],
 )
@@ -62,6 +72,9 @@ def test_one_channel(text, values, tmp_path):
         ("y\n1\n2\n3x\n4\n", "line 4: '3x' is not a number"),
         ("y\n1\n2\n3\n4x\n", "line 5: '4x' is not a number"),
         ("t,y\n1,1x\n2,5\n3,6\n4,7\n", "line 2: '1x' is not a number"),
+        ("u,y\n#DIV/0!,1\n2,5\n3,6\n", "line 2: '#DIV/0!' is not a number"),
+        ("(0.5)\n1\n2\n3\n", "line 1: '.0.5.' is not a number"),
+        ("year,y\n1990,\n1991,\n1992,\n", "no column but dates"),
         ("u;y\n1,234;1\n2,345;2\n", "decimal mark or a thousands separator"),
         ("u,y\n1,5,2\n2,5,3\n", "line 2 has 3 values"),
         ("u y\n1 2\n3\n4 5\n", "line 3 has 1 values"),
@@ -71,6 +84,30 @@ def test_one_channel(text, values, tmp_path):
 def test_refusals(text, reason, tmp_path):
     with pytest.raises(rs.InputError, match=reason):
         read(tmp_path, text)
+
+
+def test_a_heading_in_another_encoding_does_no_harm(tmp_path):
+    (tmp_path / "a.csv").write_text("T (°C)\n1.5\n2\n", "cp1252")
+    assert read_signal(tmp_path / "a.csv").values.tolist() == [[1.5], [2.0]]
+    (tmp_path / "a.csv").write_text("y\n1.5\n2\n", "utf-16")
+    with pytest.raises(rs.InputError, match="save it as UTF-8"):
+        read_signal(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize("rows", [999, 1000, 1001, 2500])
+@pytest.mark.parametrize("clock", ["time", "date"])
+@pytest.mark.parametrize("options", [{}, {"sep": " "}, {"sep": ";", "decimal": ","}], ids=str)
+def test_long_tables(rows, clock, options, tmp_path):
+    values = np.random.default_rng(0).standard_normal((rows, 2))
+    index = pd.RangeIndex(rows) if clock == "time" else pd.date_range("2020", periods=rows)
+    frame = pd.DataFrame(values, index.rename(clock), ["u", "y"])
+    text = frame.to_csv(**options)
+    for variant in (text, text + "Source: lab\n", frame[::-1].to_csv(**options)):
+        np.testing.assert_array_equal(read(tmp_path, variant).values, values)
+    with pytest.raises(rs.InputError, match=f"line {rows + 1}: .* is not a number"):
+        read(tmp_path, text.rstrip() + "x\n")
+    with pytest.raises(rs.InputError, match=f"line {rows + 1} has 4 values"):
+        read(tmp_path, text.rstrip() + options.get("sep", ",") + "7\n")
 
 
 def test_columns(tmp_path):
@@ -106,5 +143,5 @@ def test_corpus_tables_agree_with_pandas(corpus):
         ("cascaded_tanks", ["uEst", "uVal", "yEst", "yVal"]),
     ]:
         path = corpus / "series" / f"{name}.csv"
-        expected = pd.read_csv(path, float_precision="round_trip")[columns]
+        expected = pd.read_csv(path)[columns]
         np.testing.assert_array_equal(read_signal(path).values, expected)

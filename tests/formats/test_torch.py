@@ -105,6 +105,9 @@ def test_a_training_checkpoint_keeps_all_else(tmp_path, inputs, agrees, nudged):
     assert list(rs.load_all(tmp_path / "a")) == ["model.module.core", "model.module.other"]
     with pytest.raises(rs.InputError, match=r"--layer.*model\.module\.core"):
         rs.load(tmp_path / "a")
+    assert (
+        "--readout model.module.fc." in rs.load(tmp_path / "a", layer="model.module.core").notes[-1]
+    )
     options = {"layer": "model.module.core", "readout": "model.module.fc"}
     network = rs.load(tmp_path / "a", **options)
     agrees(network, inputs, model.fc(torch.tensor(outputs(model.core, inputs))).detach())
@@ -195,6 +198,8 @@ class Payload:
         (lambda: gru_with(bias_ih_l0=torch.full((9,), torch.nan)), "NaN"),
         (lambda: gru_with(weight_hh_l0=torch.full((9, 3), torch.inf)), "infinite"),
         (lambda: gru_with(weight_hh_l0=torch.ones(1).expand(3 * 10**6, 10**6)), "limit"),
+        (lambda: nn.GRU(2, 3, bias=False).state_dict() | {"bias_ih_l0": np.ones(9)}, "not a plain"),
+        (lambda: {"W": np.eye(3)}, "numpy.savez"),
         (lambda: gru_with(weight_peephole=torch.ones(3)), "not a stock"),
         (lambda: nn.GRUCell(2, 3).state_dict() | {"ln.weight": torch.ones(3)}, "not a stock"),
     ],
@@ -207,11 +212,28 @@ def test_refusals(content, reason, tmp_path, monkeypatch):
     assert os.listdir() == ["a.pt"]
 
 
+def test_tensors_with_attributes(tmp_path):
+    state = nn.GRU(2, 3).state_dict()
+    for tensor in state.values():
+        tensor.remark = "frozen"
+    torch.save(state, tmp_path / "a")
+    assert rs.load(tmp_path / "a").fingerprint == rs.load(state).fingerprint
+
+
+def test_a_sum_of_biases_that_rounds_is_noted():
+    for second, rounds in [(2.0**-40, False), (2.0**-60, True)]:
+        state = gru_with(bias_ih_l0=torch.ones(9), bias_hh_l0=torch.full((9,), second))
+        assert any("rounded sum" in note for note in rs.load(state).notes) == rounds
+
+
 def test_pickles_and_torchscript_are_refused(tmp_path):
     for protocol in (0, 2, 5):
         (tmp_path / "a.pkl").write_bytes(pickle.dumps({"W": np.eye(2)}, protocol))
         with pytest.raises(rs.InputError, match="is a pickle"):
             rs.load(tmp_path / "a.pkl")
+    SAVERS["legacy"](nn.GRU(2, 3), tmp_path / "a.pt")
+    with pytest.raises(rs.InputError, match=r"pickled.*GRU.*state_dict"):
+        rs.load(tmp_path / "a.pt")
     torch.jit.trace(nn.GRU(2, 3), torch.ones(1, 2)).save(tmp_path / "a.pt")
     with pytest.raises(rs.InputError, match=r"TorchScript.*state_dict"):
         rs.load(tmp_path / "a.pt")
@@ -229,6 +251,27 @@ def test_torch_files_need_no_torch(tmp_path):
     code = "import sys; sys.modules['torch'] = None; import rnnstab; print(rnnstab.load('a.pt'))"
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
     assert printed == "GRU(states=3, inputs=2)\n"
+
+
+@pytest.mark.parametrize("step", ["fsync", "replace"])
+def test_an_interrupted_write_leaves_the_old_file(step, tmp_path, monkeypatch, nudged):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    torch.save(gru_with(), source := tmp_path / "a.pt")
+    before = source.read_bytes()
+    monkeypatch.setattr(os, step, interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        write_back(source, nudged(rs.load(source)), source, overwrite_source=True)
+    assert (os.listdir(tmp_path), source.read_bytes()) == (["a.pt"], before)
+
+
+def test_tied_weights_cannot_take_different_values(tmp_path):
+    tied = torch.randn(9, 3)
+    torch.save({"weight_ih": tied, "weight_hh": tied}, source := tmp_path / "a.pt")
+    network = rs.load(source)
+    with pytest.raises(rs.InputError, match="shares those weights"):
+        write_back(source, network.replace(W=network.W / 2), tmp_path / "b.pt")
 
 
 def test_write_back_refuses_and_writes_nothing(tmp_path, nudged):

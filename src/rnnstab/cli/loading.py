@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -14,16 +15,16 @@ from rnnstab.cli.options import parse_numbers
 # The keywords of `rnnstab.load`, with the placeholder and help of each one's option.
 OPTIONS = {
     "activation": ("NAME", "The activation, where the file does not record it: tanh, relu, ..."),
-    "leak": ("L", "The leak, dt/tau, of a plain RNN or of bare weights.  [default: 1]"),
+    "leak": ("L", "The leak, dt/tau, of a plain RNN or of bare arrays, which it may name."),
     "layer": ("NAME", "Open only this block of the file, or this layer of a stack."),
     "gate_activation": ("NAME", "The gates' activation, for a Keras file of weights alone."),
-    "weights": ("ARRAY", "Bare arrays: the recurrent matrix, or a product such as 'm@n/512'."),
+    "weights": ("ARRAY", "Bare arrays: the recurrent matrix, or a formula such as 'J+m@n/512'."),
     "input_weights": ("ARRAY", "Bare arrays: the input matrix."),
     "bias": ("ARRAY", "Bare arrays: the bias."),
     "form": ("elman|rate", "Bare arrays: φ(Wx + Uu + b) is elman, W φ(x) + Uu + b is rate."),
     "transposed": (None, "Bare arrays: the model computes x @ W."),
     "reset_state": ("ARRAY", "Bare arrays: the state that runs start from."),
-    "readout": ("NAME", "The output matrix, or a state dict's Linear layer after the block."),
+    "readout": ("NAME", "The Linear layer after the block; for bare arrays, 'MATRIX+BIAS'."),
 }
 
 
@@ -37,7 +38,7 @@ def model_options(command: Callable[..., None]) -> Callable[..., None]:
     def with_options(**arguments: Any) -> None:
         given = {name: arguments.pop(name) for name in OPTIONS}
         loading = {name: value for name, value in given.items() if value not in (None, False)}
-        if "leak" in loading:
+        if "leak" in loading and not re.search(r"[/*@]|^\s*[^\W\d]", loading["leak"]):
             leaks = parse_numbers(loading["leak"], "--leak")
             loading["leak"] = leaks[0] if len(leaks) == 1 else leaks
         command(**arguments, loading=loading)

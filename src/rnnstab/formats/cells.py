@@ -11,6 +11,7 @@ from rnnstab.formats.files import Tensor
 from rnnstab.networks import GRU, LSTM, Network, arrays
 
 OUR_GATES: dict[type, str] = {GRU: "rzn", LSTM: "ifgo"}
+ROUNDED_BIAS = "The two biases were added in float64; the verdict is for their rounded sum."
 
 
 def gate_count(kind: type) -> int:
@@ -82,7 +83,9 @@ class Cell:
             if second and first[apart].size:
                 fields["candidate_bias"] = second[0][apart].copy()
                 second[0][apart] = 0.0
-            fields["b"] = sum(second, first)
+            fields["b"] = total = sum(second, first)
+            if second and ((total - first != second[0]) | (total - second[0] != first)).any():
+                fields["notes"] = (*fields.get("notes", ()), ROUNDED_BIAS)
         if self.projection is not None:
             fields["projection"] = exact(self.projection, "The projection")
         if self.peepholes is not None:

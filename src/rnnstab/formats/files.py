@@ -23,6 +23,7 @@ KNOWN_FORMATS = (
     "It reads PyTorch, safetensors, ONNX, Keras, GuitarML, RTNeural, NAM and pyrenn models, and "
     "matrices in .npz, .npy, .mat and CSV files."
 )
+NOT_UTF8 = "this is not UTF-8 text. If it is a table or JSON, save it as UTF-8."
 PICKLE = (
     "this is a pickle, which can run any code when it is opened. If you trust it, open it yourself "
     "and pass the object to rnnstab.load, or save its weights with torch.save or numpy.savez."
@@ -40,6 +41,10 @@ def reading(path: PathLike) -> Iterator[None]:
         raise InputError(message if str(path) in message else f"{path}: {message}") from None
     except (FileNotFoundError, PermissionError, NotADirectoryError) as error:
         raise InputError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
+    except MemoryError:
+        raise InputError(f"There is not enough free memory to open {path}.") from None
+    except ImportError:  # the installation is at fault, not the file
+        raise
     except Exception as error:  # parsers raise every kind on a damaged file
         detail = f"no entry {error}" if isinstance(error, KeyError) else str(error) or repr(error)
         raise InputError(
@@ -96,20 +101,27 @@ def read_buffer(path: Path) -> bytearray:
     return buffer
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, errors: str = "strict") -> str:
     check_bytes(path.stat().st_size, MAX_TEXT_BYTES)
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return path.read_text(encoding="utf-8-sig", errors=errors)
     except UnicodeDecodeError:
-        raise InputError("this is not UTF-8 text. If it is a table, save it as UTF-8.") from None
+        raise InputError(NOT_UTF8) from None
 
 
 def dtype_named(name: str) -> np.dtype[Any]:
-    if name.startswith(("bfloat", "float8")):
-        import ml_dtypes
+    if not name.startswith(("bfloat", "float8")):
+        return np.dtype(name).newbyteorder("<")
+    import ml_dtypes
 
-        return np.dtype(getattr(ml_dtypes, name))
-    return np.dtype(name).newbyteorder("<")
+    narrow: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
+    return narrow
+
+
+def read_only(computed: Tensor) -> Tensor:
+    """Mark an array that is no view of the file, so that writing weights back to it is refused."""
+    computed.flags.writeable = False
+    return computed
 
 
 def checked_sparse(matrix: Any) -> Any:

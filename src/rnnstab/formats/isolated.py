@@ -9,7 +9,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from rnnstab.errors import InputError
 from rnnstab.formats import files
+from rnnstab.formats.isolated_worker import REFUSED
 from rnnstab.storage import MAX_BYTES
 
 WORKER = Path(__file__).with_name("isolated_worker.py")
@@ -30,14 +32,14 @@ def parse(kind: Literal["hdf5", "matlab"], content: bytes) -> Contents:
     done = subprocess.run(command, input=content, capture_output=True, timeout=12 * seconds)
     if done.returncode:
         said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        if done.returncode == REFUSED:
+            raise InputError(said)
         raise ValueError(said.split(": ", 1)[-1] or "its parser crashed or did not finish")
     with np.load(io.BytesIO(done.stdout)) as result:
         names, attributes, sparse = json.loads(result["arr_0"].tobytes())
         arrays = {name: result[f"arr_{index}"] for index, name in enumerate(names, 1)}
     for name in names:
-        if (
-            attributes.get(name, {}).get("dtype") == "bfloat16"
-        ):  # how Keras marks raw pairs of bytes
+        if attributes.get(name, {}).get("dtype") == "bfloat16":  # Keras's mark on pairs of bytes
             arrays[name] = arrays[name].view(files.dtype_named("bfloat16"))
     for name, shape in sparse.items():
         arrays[name] = sparse_columns([arrays.pop(f"{name}/{part}") for part in PARTS], shape)

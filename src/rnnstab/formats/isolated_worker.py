@@ -10,11 +10,17 @@ import math
 import signal
 import sys
 import warnings
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 OPTIMISER = ("optimizer/", "optimizer_weights/")
+REFUSED = 3  # the exit status for a file that is whole, but that we do not read
+
+
+def refuse(reason: str) -> NoReturn:
+    print(ascii(reason)[1:-1], file=sys.stderr)
+    sys.exit(REFUSED)
 
 
 class Contents:
@@ -27,7 +33,7 @@ class Contents:
     def reserve(self, shape: tuple[int, ...], itemsize: int) -> None:
         self.room -= math.prod(shape) * itemsize
         if self.room < 0:
-            raise ValueError("its arrays are past the size limit")
+            refuse("its arrays are past the size limit. Save only those that are needed.")
 
     def read_hdf5(self, stream: io.BytesIO) -> None:
         import h5py
@@ -38,7 +44,7 @@ class Contents:
             self.attributes[name] = {key: _plain(value) for key, value in node.attrs.items()}
             if isinstance(node, h5py.Dataset) and node.shape is not None:
                 if node.external or node.is_virtual:
-                    raise ValueError(f"{name} is stored in another file")
+                    refuse(f"{name:.80} is stored in another file. Save the model as one file.")
                 if not node.dtype.hasobject:
                     self.reserve(node.shape, node.dtype.itemsize)
                     self.arrays[name] = np.asarray(node[()])
@@ -53,7 +59,8 @@ class Contents:
         for _, shape, kind in whosmat(stream):
             self.reserve(shape[-1:] if kind == "sparse" else shape, 8)
         for name, value in loadmat(stream, struct_as_record=False).items():
-            self._add_matlab(name, value)
+            if not name.startswith("__"):
+                self._add_matlab(name, value)
 
     def _add_matlab(self, name: str, value: Any) -> None:
         if hasattr(value, "tocsc"):

@@ -39,7 +39,7 @@ class Document:
         return array
 
     def dump(self, stream: IO[bytes]) -> None:
-        """New values are rounded to float32, which is how every runtime of these files reads them."""
+        """New values are rounded to float32, as every runtime of these files reads them."""
         for parent, key, array in self._taken:
             changed = array != np.array(parent[key], dtype=np.float64)
             if changed.any():
@@ -62,7 +62,7 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def whole_number(settings: Any, key: str, default: int | None = None) -> int:
-    value = settings.get(key)
+    value: Any = settings.get(key)
     value = default if value is None else value
     if not re.fullmatch(r"\d{1,9}(\.0*)?|True|False", str(value).strip()):
         raise InputError(f"{key} must be a whole number, but is {value!r:.40}.")

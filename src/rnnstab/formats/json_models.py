@@ -15,7 +15,7 @@ def read(path: Path, options: Options) -> Model:
         case {"model_data": dict(), "state_dict": dict()}:
             return guitarml.read(document, options)
         case {"layers": list(), "in_shape": _} | {"layers": [{"type": _, "weights": _}, *_]}:
-            return rtneural.read(document)
+            return rtneural.read(document, options)
         case {"architecture": str(), "config": dict()}:
             return nam.read(document)
         case {"class_name": _, "config": _}:

@@ -115,6 +115,13 @@ class Store:
                 kept = dict.fromkeys(part for part in label if not re.match("_?layer(s|_c)", part))
                 yield ".".join(kept), list(self._variables(found[1]))
 
+    def strangers(self, names: list[str]) -> list[str]:
+        """Other arrays in a cell's group, such as peepholes or a normalisation's."""
+        group = names[0].rpartition("/")[0].removesuffix("/vars") + "/"
+        stock = re.compile(r"((recurrent_)?kernel|bias)(_\d+)?(:0)?")
+        inside = (name for name in self.arrays if name.startswith(group) and name not in names)
+        return [name for name in inside if not stock.fullmatch(name.removeprefix(group))]
+
     def rewritten(self, content: bytes) -> bytes:
         import h5py
 
@@ -159,15 +166,15 @@ def _undescribed(store: Store, reader: Reader, *, described: bool) -> list[Block
     blocks = []
     for label, names in cells:
         arrays = [store.arrays[name] for name in names]
-        layer = Layer(label, partial(_bare_cell, label, arrays, reader))
+        layer = Layer(label, partial(_bare_cell, label, arrays, store.strangers(names), reader))
         blocks.append(Block(label, [layer], [BACKWARDS] * ("backward" in label) + notes))
     return blocks
 
 
-def _bare_cell(label: str, arrays: list[files.Tensor], reader: Reader) -> Cell:
+def _bare_cell(label: str, arrays: list[files.Tensor], others: list[str], reader: Reader) -> Cell:
     W, options = arrays[1], reader.options
     name = CLASS_BY_GATES.get(W.shape[1] / W.shape[0]) if W.ndim == 2 and W.size else None
-    if name is None or len(arrays) > 3:
+    if name is None or len(arrays) > 3 or others:
         raise InputError(f"its arrays are not those of a stock cell. {keras_layers.BUILD_IT}")
     if name == "GRU" and len(arrays) == 2:
         raise InputError("without a bias, weights do not show when a GRU resets. Use model.save().")
@@ -180,12 +187,13 @@ def _bare_cell(label: str, arrays: list[files.Tensor], reader: Reader) -> Cell:
     old = re.match(r"1\.|2\.[012]\.", reader.version) or (name == "GRU" and arrays[2].ndim == 1)
     if gated and old and not cudnn and options.gate_activation is None:
         raise InputError(
-            "the file does not record the gates' activation, and its age allows either. Add "
+            "the file does not record the gates' activation, whose default has changed. Add "
             "--gate-activation hard_sigmoid_keras2 (the default before Keras 2.3) or sigmoid."
         )
     (block,) = reader.blocks(label, {"class_name": name, "config": config}, arrays)
     cell = block.layers[0].open()
     assert isinstance(cell, Cell)
+    cell.settings["notes"].append(f"Taken as a stock {name}, from the shapes of its arrays.")
     if gated and options.gate_activation is None:
         cell.settings["notes"].append(
             "The file does not record the gates' activation. The verdict is for Keras's default, "

@@ -11,7 +11,7 @@ from rnnstab.errors import InputError
 from rnnstab.formats import wiring
 from rnnstab.formats.blocks import BACKWARDS, Block, Layer
 from rnnstab.formats.cells import Cell, gate_count
-from rnnstab.formats.files import Tensor
+from rnnstab.formats.files import Tensor, read_only
 from rnnstab.formats.options import Options
 from rnnstab.networks import ELU, GRU, LSTM, Activation, Elman, HardSigmoid, LeakyReLU, Network
 from rnnstab.networks.activations import NAMES
@@ -66,8 +66,8 @@ class Reader:
         if isinstance(spec, dict):
             if class_of(spec) == "function":
                 return self.activation(spec["config"])
-            steps = self.steps(spec, list) or [None]
-            return steps[0] if isinstance(steps[0], Activation) else None
+            steps = self.steps(spec, list)
+            return steps[0] if steps and isinstance(steps[0], Activation) else None
         if spec == "hard_sigmoid" and self.version[:1].isdigit():
             return HardSigmoid(0.2 if self.version[0] in "012" else 1 / 6)
         if spec == "leaky_relu":
@@ -130,7 +130,7 @@ class Reader:
             raise InputError(f"the equations of a {name:.60} are not modelled. {BUILD_IT}")
         if len(stored) != total:
             raise InputError(
-                f"it has {len(stored)} arrays where a {name} of Keras 2 or 3 has {total}. {BUILD_IT}"
+                f"it has {len(stored)} arrays, but a {name} of Keras 2 or 3 has {total}. {BUILD_IT}"
             )
         U, W, *bias = stored[own]
         units = config.get("units", len(W))
@@ -140,7 +140,8 @@ class Reader:
         self._set(settings, "activation", config.get("activation", "tanh"))
         if kind is Elman:
             return Cell(kind, W.T, U.T, tuple(bias), settings=settings)
-        self._set(settings, "gate_activation", config.get("recurrent_activation", "sigmoid"))
+        usual = config.get("inner_activation", "sigmoid")  # its name in Keras 1
+        self._set(settings, "gate_activation", config.get("recurrent_activation", usual))
         if bias and bias[0].shape == (2 * W.shape[1],):
             U, W = _from_cudnn(U, W, gate_count(kind))
             bias = [bias[0].reshape(2, -1)]
@@ -188,5 +189,4 @@ def _from_cudnn(U: Tensor, W: Tensor, gates: int) -> tuple[Tensor, Tensor]:
         np.hstack([block.reshape(block.shape[::-1]).T for block in np.hsplit(kernel, gates)])
         for kernel in (U, W)
     )
-    U.flags.writeable = W.flags.writeable = False
-    return U, W
+    return read_only(U), read_only(W)

@@ -2,19 +2,29 @@
 
 import importlib
 import os
+import re
 from pathlib import Path
 from typing import Any, Unpack
-
-import numpy as np
 
 from rnnstab.errors import InputError
 from rnnstab.formats import files
 from rnnstab.formats.blocks import Block, Model
-from rnnstab.formats.options import Keywords, Options
+from rnnstab.formats.options import Keywords, Options, contradiction, same_setting
 from rnnstab.networks import Network
 
 HDF5 = b"\x89HDF\r\n\x1a\n"
 PICKLE_SUFFIXES = (".pkl", ".pickle", ".joblib")
+JSON_SUFFIXES = (".json", ".nam", ".aidax")
+EXPORT = "Give the Keras, PyTorch or ONNX model that it was made from."
+# Files that people take for a model, by their first bytes.
+MISTAKES = {
+    rb"version https://git-lfs": "this is a Git LFS pointer, not the model. Run `git lfs pull`.",
+    rb"(?i)\s*<(!doctype )?html": "this is a web page, not the model. Download the raw file.",
+    rb"(?s)....TFL3": f"TensorFlow Lite files are not read. {EXPORT}",
+    rb"(?s)....ORTM": f"onnxruntime's own format is not read. {EXPORT}",
+    rb"\x1f\x8b|\xfd7zXZ|7z\xbc\xaf|BZh\d": "this file is compressed. Unpack it first.",
+    rb"\([dl]p|ccopy_reg|cnumpy": files.PICKLE,
+}
 # A live object is known by the package of one of its classes. Keras models are torch modules too.
 LIVE_READERS = {
     "keras": "keras_live",
@@ -34,8 +44,9 @@ def load(source: Any, **options: Unpack[Keywords]) -> Network:
     layer
         The name of one block where there are several, or of one layer of a stack.
     weights, input_weights, bias, reset_state, readout
-        The names of bare arrays, or products of them such as "m@n/512" or "w_in.T*scale".
-        For a state dict, `readout` names the Linear layer that follows the block.
+        The names of bare arrays, or sums of products such as "J + m@n/512" or "w_in.T*scale".
+        `readout` is "matrix" or "matrix + bias"; for a state dict, it names the Linear layer that
+        follows the block. With bare arrays, `leak` too may be such a text, as in "dt/tau".
     form, transposed
         For bare arrays: "elman" or "rate", and whether the model computes `x @ W`.
 
@@ -66,7 +77,8 @@ def _networks(model: Model, options: Options, only_one: bool) -> dict[str, Netwo
             raise
         names = files.listing(block.name for block in blocks)
         raise InputError(f"{error} (--layer opens one block alone: {names}.)") from None
-    _refuse_contradictions(networks, options)
+    if not model.named_arrays:  # bare arrays take up every option, or refuse it themselves
+        _refuse_contradictions(networks, options)
     return networks
 
 
@@ -87,15 +99,8 @@ def _refuse_contradictions(networks: dict[str, Network], options: Options) -> No
         given = getattr(options, name)
         held = [getattr(layer, name, default) for layer in layers]
         held += [value for layer in layers for value in getattr(layer, "activations", ())]
-        if given is not None and not any(_same(given, value) for value in held):
-            flag = name.replace("_", "-")
-            own = "it has none" if held[0] is None else f"its own is {held[0]!s:.60}"
-            raise InputError(f"--{flag} does not fit this model: {own}. Leave the option out.")
-
-
-def _same(given: Any, held: Any) -> bool:
-    sizes = {np.size(given), np.size(held)}
-    return len(sizes - {1}) < 2 and bool(np.all(np.ravel(given) == np.ravel(held)))
+        if given is not None and not any(same_setting(given, value) for value in held):
+            raise contradiction(name, held[0])
 
 
 def open_file(path: Path, options: Options) -> Model:
@@ -107,6 +112,8 @@ def _read(module: str, source: Any, options: Options) -> Model:
     reader = importlib.import_module(f"rnnstab.formats.{module}")
     model: Model = reader.read(source, options)
     if not model.named_arrays:
+        if isinstance(options.leak, str):
+            raise InputError(f"--leak must be a number, not {options.leak!r:.40}.")
         bare = ("weights", "input_weights", "bias", "form", "transposed", "reset_state")
         for name in (*bare, *(() if model.named_readout else ("readout",))):
             if getattr(options, name):
@@ -149,18 +156,17 @@ def _format(path: Path) -> str:
         return "keras_files"
     if head.startswith(b"\x80"):
         return "torch_file"
-    if head.startswith(b"\x08") or path.suffix.lower() == ".onnx" and b"\0" in head:
+    if path.suffix == ".pb":
+        raise InputError(f"TensorFlow graphs and SavedModels are not read. {EXPORT}")
+    if head.startswith(b"\x08") or (path.suffix.lower() == ".onnx" and b"\0" in head):
         return "onnx_model"
-    if text.startswith((b"{", b"[")):
-        return "json_models"
-    if text.startswith(b"version https://git-lfs"):
-        raise InputError("this is a Git LFS pointer, not the model. Run `git lfs pull`.")
-    if text.lower().startswith((b"<!doctype html", b"<html")):
-        raise InputError("this is a web page, not the model. Download the raw file.")
-    if head[4:8] == b"TFL3":
-        raise InputError("TensorFlow Lite files are not read. Give the Keras or ONNX model.")
-    if head.startswith((b"(dp", b"(lp", b"ccopy_reg", b"cnumpy")) or path.suffix in PICKLE_SUFFIXES:
+    for start, message in MISTAKES.items():
+        if re.match(start, head):
+            raise InputError(message)
+    if path.suffix in PICKLE_SUFFIXES:
         raise InputError(files.PICKLE)
+    if text.startswith((b"{", b"[")) or path.suffix.lower() in JSON_SUFFIXES:
+        return "json_models"
     if b"\0" not in head or head.startswith((b"\xff\xfe", b"\xfe\xff")):
         return "text_models"
     raise InputError(f"this is not a model format that rnnstab reads. {files.KNOWN_FORMATS}")

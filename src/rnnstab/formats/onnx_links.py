@@ -1,10 +1,11 @@
 """What lies between an ONNX recurrent node and the next one, or the model's output.
 
 The operations on the way suggest a readout. Exporters shuffle axes in many ways, so it is accepted
-only if running those operations on random states gives the same numbers in the same places.
+only if running those operations on scattered states gives the same numbers in the same places.
 """
 
 import dataclasses
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -35,6 +36,7 @@ class Links:
     def __init__(self, graph: Graph, constants: Evaluator, nodes: list[Recurrent]) -> None:
         self.graph, self.constants = graph, constants
         self.recurrent = {found.node: found for found in nodes}
+        self.final_states = {value for node in self.recurrent for value in node.outputs[1:2]}
         self._inferred: Graph | None = None
 
     def _back(self, value: Value | None) -> tuple[Recurrent, Value, list[Node]] | None:
@@ -46,12 +48,20 @@ class Links:
                 found = self.recurrent[node]
                 usable = len(found.backwards) == 1 and value in node.outputs[:2]
                 return (found, value, path[::-1]) if usable else None
+            if self._joins_final_states(node):
+                path.append(node)
+                value = node.inputs[-1]
+                continue
             if node.op not in LAYOUT | ARITHMETIC and activation_of(node) is None:
                 break
             path.append(node)
             turned = node.op in ("Add", "Mul") and self.constants.get(node.input(0)) is not None
             value = node.input(int(turned))
         return None
+
+    def _joins_final_states(self, node: Node) -> bool:
+        """Whether `node` makes torch's `h_n`, of which a model then takes the last layer's."""
+        return node.op == "Concat" and self.final_states.issuperset(node.inputs)
 
     def into(self, target: Recurrent) -> Link | None:
         """The node that feeds `target` step by step."""
@@ -73,7 +83,7 @@ class Links:
         found: dict[Recurrent, list[tuple[Readout | None, bool]]] = {}
         for output in self.graph.outputs:
             inner = output.node.input(0) if output.node and output.node.op == "Identity" else output
-            last = inner and inner.node
+            last = inner.node if inner else None
             softmax = last is not None and last.op in SOFTMAX
             end: Any = last.input(0) if last and softmax else output
             if (way := self._back(end)) is None:
@@ -95,7 +105,7 @@ class Links:
     def _probes(
         self, source: Recurrent, path: list[Node], end: Value, steps: int | None = None
     ) -> Iterator[tuple[Readout | None, files.Tensor, files.Tensor]]:
-        """The readout, what the graph makes of random states, and what the readout does."""
+        """The readout, what the graph makes of scattered states, and what the readout does."""
         try:
             _, rows, units = source.stored["R"].shape
             if rows < units:
@@ -107,18 +117,20 @@ class Links:
             return
         for length, batch in self._sizes(source, path):
             shape = files.check_shape((steps or length, batch, units))
-            states = np.random.default_rng(0).uniform(-1, 1, shape)
+            states = np.sin(np.arange(1.0, math.prod(shape) + 1) ** 2).reshape(shape)
             outputs = [states[:, None], states[-1:]]
             if source.batch_first:
                 outputs = [outputs[0].transpose(2, 0, 1, 3), outputs[1].swapaxes(0, 1)]
-            given = dict(zip(source.node.outputs, outputs, strict=False))
+            # Whatever draws on another layer's final state comes out as NaN.
+            given = dict.fromkeys(self.final_states, np.full_like(outputs[1], np.nan))
+            given |= zip(source.node.outputs, outputs, strict=False)
             got = Evaluator(self.graph, self.constants.known | given).get(end)
-            if got is not None:
+            if got is not None and not np.isnan(got).any():
                 yield readout, got.astype(np.float64), reader.output(states)
 
     def _steps(self, path: list[Node], size: int) -> list[wiring.Step]:
         steps: list[wiring.Step] = []
-        for node in (node for node in path if node.op not in LAYOUT):
+        for node in (node for node in path if node.op not in LAYOUT | {"Concat"}):
             if activation := activation_of(node):
                 steps.append(activation)
                 continue

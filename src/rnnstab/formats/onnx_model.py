@@ -50,11 +50,8 @@ def read(path: Path, options: Options) -> Model:
         for index, node in enumerate(found)
     ]
     blocks = _Assembly(graph, constants, nodes).blocks()
-    if foreign := _foreign(graph):
-        for block in blocks:
-            block.notes.append(
-                f"Left out: {files.listing(foreign)}, whose equations are not ONNX's."
-            )
+    for block in blocks:
+        block.notes += _unread_recurrences(graph, found)
     return Model("an ONNX model", blocks, partial(_dump, graph))
 
 
@@ -163,6 +160,20 @@ def _foreign(graph: Graph) -> list[str]:
     return list(dict.fromkeys(node.op for node in graph.nodes if looks_recurrent(node)))
 
 
+def _unread_recurrences(graph: Graph, found: list[Node]) -> list[str]:
+    """Exporters turn some of a model's layers into standard nodes, and others into loops."""
+    notes = []
+    if foreign := _foreign(graph):
+        notes.append(f"Left out: {files.listing(foreign)}, whose equations are not ONNX's.")
+    loops = {loop for node in graph.nodes for loop in node.loops}
+    if loops.difference(*(node.loops for node in found)):
+        notes.append(
+            "Left out: a Loop or Scan of plain operations. If that is another recurrent layer, "
+            "no verdict covers it; give the Keras or PyTorch file."
+        )
+    return notes
+
+
 def _why_none(graph: Graph) -> str:
     if foreign := _foreign(graph):
         return (
@@ -173,10 +184,11 @@ def _why_none(graph: Graph) -> str:
         return (
             "there is no RNN, GRU or LSTM node. If a cell was unrolled into plain operations, "
             "which cannot be read safely, give the PyTorch or Keras file, or export the model "
-            "with nn.RNN, nn.GRU or nn.LSTM layers."
+            "with stock layers (torch keeps nn.RNN whole only with dynamo=False)."
         )
+    present = files.listing(sorted(ops), 8)
     return (
-        f"there is no recurrent layer (RNN, GRU or LSTM node), only {files.listing(sorted(ops), 8)}."
+        f"there is no recurrent layer (RNN, GRU or LSTM node), only {present}."
         " If a cell was unrolled into these, give the PyTorch or Keras file instead."
     )
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, fields
 from typing import Any, TypedDict
 
+import numpy as np
+
 from rnnstab.errors import InputError
 from rnnstab.networks import Activation
 from rnnstab.networks.activations import as_activation
@@ -60,3 +62,14 @@ class Options:
                 f"{reason}. Add --activation tanh or --activation relu (activation= in Python)."
             )
         return self.activation
+
+
+def same_setting(given: Any, held: Any) -> bool:
+    sizes = {np.size(given), np.size(held)}
+    return len(sizes - {1}) < 2 and bool(np.all(np.ravel(given) == np.ravel(held)))
+
+
+def contradiction(name: str, held: Any) -> InputError:
+    own = "it has none" if held is None else f"its own is {held!s:.60}"
+    flag = name.replace("_", "-")
+    return InputError(f"--{flag} does not fit this model: {own}. Leave the option out.")

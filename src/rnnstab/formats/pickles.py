@@ -99,6 +99,8 @@ class Parser:
                 value = Global(".".join(self._last(2)))
             case "REDUCE" | "NEWOBJ":
                 function, arguments = self._last(2)
+                if isinstance(function, Persistent):  # how legacy torch files name a module's class
+                    function = function.key[1]
                 value = Call(function.name, tuple(arguments), {})
                 if code == "REDUCE":
                     self.functions.add(function.name)

@@ -73,7 +73,7 @@ def _sections(table: tables.Table) -> dict[str, Array]:
                 raise InputError(f"line {line}: w takes one weight a line, with a decimal point.")
             current += [(line, cell) for cell in row]
     if missing := [label for label in LABELS.values() if label not in sections]:
-        raise InputError(f"this pyrenn file lacks {files.listing(missing)}. It may be cut off.")
+        raise InputError(f"this pyrenn file lacks the row {files.listing(missing)}. Is it cut off?")
     cells = {label: [cell for _, cell in entries] for label, entries in sections.items()}
     decimal = tables.decimal_mark(list(cells.values()))
     return {

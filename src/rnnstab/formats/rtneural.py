@@ -12,13 +12,14 @@ from rnnstab.formats.blocks import APPROXIMATE, Block, Layer, Model
 from rnnstab.formats.cells import Cell
 from rnnstab.formats.guitarml import with_skip
 from rnnstab.formats.json_document import Document, sample_rate, whole_number
+from rnnstab.formats.options import Options
 from rnnstab.networks import GRU, LSTM, Dense, Readout
 from rnnstab.networks.activations import NAMES
 
 ACTIVATIONS = {"": "linear"} | {name: name for name in ("linear", "tanh", "relu", "sigmoid", "elu")}
 
 
-def read(document: Document) -> Model:
+def read(document: Document, options: Options) -> Model:
     root = document.root
     parts: list[wiring.Part] = []
     for index, entry in enumerate(root["layers"]):
@@ -28,11 +29,11 @@ def read(document: Document) -> Model:
         arrays = partial(_arrays, document, stored, part.name)
         activation = (entry.get("activation") or "").strip().lower()
         if kind in ("gru", "lstm"):
-            layer = Layer(part.name, partial(_cell, kind, entry, activation, arrays()))
+            layer = Layer(part.name, partial(_cell, kind, entry, activation, arrays(), options))
             part.blocks = [Block(part.name, [layer], [APPROXIMATE])]
         elif kind == "batchnorm":
-            scale, shift, mean, variance = [None, None, *arrays()][-4:]
-            assert mean is not None and variance is not None
+            *affine, mean, variance = arrays()
+            scale, shift = affine or (None, None)
             part.steps = wiring.batch_norm(scale, shift, mean, variance, entry["epsilon"])
             part.notes = [wiring.FOLDED]
         elif kind in ("dense", "time-distributed-dense", "activation"):
@@ -58,17 +59,20 @@ def _arrays(document: Document, stored: list[Any], name: str) -> list[files.Tens
     return [document.array(stored, k, f"The weights of {name}") for k in range(len(stored))]
 
 
-def _cell(kind: str, entry: dict[str, Any], activation: str, arrays: list[files.Tensor]) -> Cell:
-    if activation not in ("", "tanh"):
+def _cell(
+    kind: str, entry: dict[str, Any], activation: str, arrays: list[files.Tensor], options: Options
+) -> Cell:
+    if activation not in ("", "tanh") and options.activation != NAMES["tanh"]:
         raise InputError(
-            f"it was trained with {activation:.30}, but RTNeural always runs tanh. "
-            "Give the Keras file to check the trained model."
+            f"it was trained with {activation:.30}, but RTNeural always runs tanh. Add "
+            "--activation tanh to check what it runs, or give the Keras file to check the other."
         )
     if len(arrays) != 3 or arrays[1].ndim != 2:
         raise InputError("its weights must be a kernel, a recurrent kernel and a bias.")
     U, W, bias = arrays
-    if entry.get("shape", [None])[-1] not in (None, len(W)):
-        raise InputError(f"its shape says {entry['shape'][-1]} units, but its weights {len(W)}.")
+    units = whole_number({"shape": entry.get("shape", [None])[-1]}, "shape", len(W))
+    if units != len(W):
+        raise InputError(f"its shape says {units} units, but its weights {len(W)}.")
     if kind == "lstm":
         return Cell(LSTM, W.T, U.T, (bias,))
     if bias.shape != (2, W.shape[1]):
@@ -84,8 +88,8 @@ def _add_aida_settings(block: Block, root: dict[str, Any], first: wiring.Part) -
     assert block.readout is not None
     skip = whole_number(root, "in_skip", 0)
     gain = 10 ** (float(root.get("out_gain") or 0.0) / 20)
-    if root.get("in_gain"):
-        block.notes.append(f"The input box applies after in_gain, {root['in_gain']:.4g} dB.")
+    if in_gain := float(root.get("in_gain") or 0.0):
+        block.notes.append(f"The input box applies after in_gain, {in_gain:.4g} dB.")
     if skip and not (first.blocks and first.blocks[0] is block):
         block.readout = None
         block.notes.append("Left out: the readout, whose in_skip starts in front of the block.")

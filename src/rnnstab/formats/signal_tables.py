@@ -1,4 +1,4 @@
-"""Find the header, the samples and the columns that matter in a table of text."""
+"""The columns of a table of text that hold a signal."""
 
 import itertools
 import re
@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from rnnstab.errors import InputError
-from rnnstab.formats import files, tables
+from rnnstab.formats import files, table_layout, tables
+from rnnstab.formats.table_layout import DATE, NO_NUMBERS, plain
 from rnnstab.intervals import Array
 
 CLOCK = re.compile(
@@ -17,34 +18,17 @@ CLOCK = re.compile(
     r"( (date|time|stamp|step|index|number|no|id|s|sec|seconds|ms|us|min|h|days|utc|0))*"
 )
 CALENDAR = {"date", "year", "month", "day", "hour", "minute"}
-DATE = re.compile(r"\d{1,4}([-/.])\w{1,9}\1\d{1,4}([ T].*)?|\d{4}-\d\d|\d\d?:\d\d.*")
-NEARLY_A_NUMBER = re.compile(r"\s*[-+$€£]?\d[\d.,]*\D?[\d.,]*\s*")
-UNIT = re.compile(r"\s*([\[(].*[\])])?\s*")
-NO_NUMBERS = "no row holds numbers. Give CSV, TSV, .npy or WAV with a sample a row."
-SUMMARY = re.compile(r"(grand |sub ?)?(total|sum|mean|average)s?")
-
-
-def plain(name: str) -> str:
-    """A name without its letter case and punctuation."""
-    return " ".join(re.findall(r"[^\W_]+", name.casefold())) or name.strip()
-
-
-def _has_sample(row: list[str]) -> bool:
-    return any(map(tables.is_number, row))
-
-
-def _has_text(row: list[str]) -> bool:
-    return any(not tables.is_gap(cell) and not tables.is_number(cell) for cell in row)
+TIMES = re.compile(r"(date|time|datetime|timestamp|year|datum|zeit|jahr)( \w+)?")
 
 
 class SignalTable:
     def __init__(self, path: Path) -> None:
-        table = tables.read_table(path)
+        table, self.bulk = tables.read_long_table(path)
         rows = table.rows
-        header, start = _top(rows)
+        header, start = table_layout.top(rows)
         heading = [] if header is None else [cell.strip() for cell in rows[header]]
         stop = len(rows)
-        while stop > start and _is_footer(rows[stop - 1]):
+        while stop > start and table_layout.is_footer(rows[stop - 1]):
             stop -= 1
         repeated = None if header is None else rows[header]
         kept = [k for k in range(start, stop) if rows[k] != repeated]
@@ -63,6 +47,7 @@ class SignalTable:
         self.cells = list(itertools.zip_longest(*self.rows, fillvalue=""))
         self.cells += [("",) * len(self.rows)] * (width - len(self.cells))
         self.decimal = tables.decimal_mark(self.cells)
+        self.backwards = any(map(self._time_falls, range(min(width, 3))))
 
     def _check_widths(self, heading: list[str], width: int, separator: str) -> None:
         usual = len(heading) or Counter(map(len, self.rows)).most_common(1)[0][0]
@@ -85,7 +70,8 @@ class SignalTable:
         if chosen is None:
             chosen = [k for k, cells in enumerate(self.cells) if _holds_samples(cells)]
             columns = {k: self._column(k) for k in chosen}
-            chosen = [k for k in chosen if not self._is_clock(k, columns[k])] or chosen[-1:]
+            signals = [k for k in chosen if not self._is_clock(k, columns[k])]
+            chosen = signals or [k for k in chosen if plain(self.names[k]) not in CALENDAR][-1:]
             filled = (k for k, cells in enumerate(self.cells) if any(cells))
             if rest := [self.names[k] for k in filled if k not in chosen]:
                 notes.append(files.one_line(f"Columns left out: {files.listing(rest)}."))
@@ -93,17 +79,39 @@ class SignalTable:
             columns = {k: self._column(k) for k in chosen}
         if not chosen:
             raise InputError(
-                "no column holds numbers alone. Remove units and other text from them."
+                "no column but dates holds numbers alone. Remove units and other text from them."
             )
         if self.blank_lines:
-            notes.append(
-                f"Empty rows were skipped, not taken as gaps: lines {files.listing(self.blank_lines, 5)}."
-            )
+            lines = files.listing(self.blank_lines, 5)
+            notes.append(f"Empty rows were skipped, not taken as gaps: lines {lines}.")
+        if self.backwards:
+            notes.append("The rows run from newest to oldest, so they were read from the bottom.")
         values = np.column_stack([columns[k] for k in chosen])
         return values, [self.names[k] for k in chosen], tuple(notes)
 
     def _column(self, index: int) -> Array:
-        return tables.numbers(self.cells[index], self.lines, self.decimal)
+        values = self._as_stored(index)
+        return values[::-1] if self.backwards else values
+
+    def _as_stored(self, index: int) -> Array:
+        values = tables.numbers(self.cells[index], self.lines, self.decimal)
+        if self.bulk is None:
+            return values
+        present = index < self.bulk.shape[1]
+        return np.append(
+            values, self.bulk[:, index] if present else np.full(len(self.bulk), np.nan)
+        )
+
+    def _time_falls(self, index: int) -> bool:
+        cells = self.cells[index]
+        if not TIMES.fullmatch(plain(self.names[index])) or not tables.is_number(cells[0]):
+            return _dates_fall(cells)
+        try:
+            times = self._as_stored(index)
+        except InputError:
+            return False  # it is reported if the column is taken
+        alone = sum(map(_holds_samples, self.cells)) < 2  # then it is the signal
+        return len(times) > 2 and not alone and bool((np.diff(times) < 0).all())
 
     def _is_clock(self, index: int, values: Array) -> bool:
         """Whether a column of numbers only tells when each sample was taken."""
@@ -124,56 +132,17 @@ def _holds_samples(cells: tuple[str, ...]) -> bool:
     return numeric > len(present) / 2 and (numeric > 1 or len(cells) < 3)
 
 
-def _is_labels(row: list[str]) -> bool:
-    """Whether a row is words alone: no number, mistyped number or date."""
-    return _has_text(row) and not any(
-        tables.is_number(cell) or NEARLY_A_NUMBER.fullmatch(cell) or DATE.fullmatch(cell.strip())
-        for cell in row
-    )
+def _dates_fall(cells: tuple[str, ...]) -> bool:
+    """Whether dates run from newest to oldest, whichever of day and month comes first."""
+    if len(cells) < 3 or not re.match(r"\d{4}[-/.]\d\d?\b|\d\d?[-/.]\d\d?[-/.]\d\d", cells[0]):
+        return False
+    if tables.is_number(cells[0]):
+        return False
+    year_first = cells[0][:4].isdigit()
 
+    def all_fall(order: tuple[int, ...]) -> bool:
+        parts = (list(map(int, re.findall(r"\d{1,9}", cell))) for cell in cells)
+        keys = ([date[k] for k in order if k < len(date)] + date[3:] for date in parts)
+        return all(later > earlier for later, earlier in itertools.pairwise(keys))
 
-def _is_footer(row: list[str]) -> bool:
-    return not row or _is_labels(row) or bool(SUMMARY.fullmatch(plain(row[0])))
-
-
-def _top(rows: list[list[str]]) -> tuple[int | None, int]:
-    """The row that names the columns, if any, and the row where the samples start."""
-    numeric = (k for k, row in enumerate(rows) if _has_sample(row))
-    samples = list(itertools.islice(numeric, tables.SAMPLE_LINES))
-    if not samples:
-        raise InputError(NO_NUMBERS)
-    width = Counter(len(rows[k]) for k in reversed(samples)).most_common(1)[0][0]
-    header, start = None, 0
-    for k in range(samples[len(samples) // 2]):
-        row = rows[k]
-        if row and not _has_text(row):
-            break
-        if not _is_labels(row):
-            if header is not None and len(rows[header]) >= width > 1 and _has_sample(row):
-                break
-            continue  # a line of a title block may hold a number or a date
-        if k > samples[0] and len(row) < width:
-            continue
-        start = k + 1 if start == 0 or not any(rows[start:k]) or len(row) >= width else start
-        units = header is not None and all(UNIT.fullmatch(cell) for cell in row)
-        title = len(row) == 1 < width and len(row[0].split()) > 2
-        if (
-            not units
-            and not title
-            and (header is None or len(row) >= min(len(rows[header]), width))
-        ):
-            header = k
-    first, *rest = (k for k in samples if k >= start)
-    if header is None and rest and _names_columns(rows[first], rows[rest[0]]):
-        return first, first + 1
-    return header, start if header is not None else first
-
-
-def _names_columns(row: list[str], below: list[str]) -> bool:
-    """Whether a row with numbers in it is a header, such as `time,0,1` or pandas's `,0,1`."""
-    labels = [cell.strip() for cell in row]
-    counted = [str(k) for k in range(len(labels))]
-    if len(labels) > 1 and labels in (["", *counted[:-1]], counted) and labels != below:
-        return not labels[0] or not all(cell.strip().isdigit() for cell in below)
-    pairs = zip(row, below, strict=False)
-    return any(_is_labels([name]) and not _is_labels([cell]) and cell for name, cell in pairs)
+    return any(map(all_fall, [(0, 1, 2)] if year_first else [(2, 0, 1), (2, 1, 0)]))

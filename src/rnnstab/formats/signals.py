@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rnnstab.errors import InputError
-from rnnstab.formats import files, signal_tables
+from rnnstab.formats import files, signal_tables, table_layout
 from rnnstab.intervals import Array
 from rnnstab.storage import PathLike, atomic_write
 
@@ -54,7 +54,8 @@ def read_signal(path: PathLike, *, columns: Columns = None) -> Signal:
             mark = stream.read(4)
         if mark.startswith(b"PK"):
             raise InputError("this is a workbook or an archive. Save the signal as CSV or .npy.")
-        rate, notes = None, ()
+        rate: float | None = None
+        notes: tuple[str, ...] = ()
         if mark in SOUND_MARKS or mark == b"\x93NUM":
             values, rate = _sound(file) if mark in SOUND_MARKS else (_array(file), None)
             files.check_shape((values.shape[1], 2**12))
@@ -83,7 +84,7 @@ def _choose(names: list[str], columns: Columns) -> list[int] | None:
 
 def _position(names: list[str], column: str | int) -> int:
     if isinstance(column, str):
-        for spelling in (str.strip, signal_tables.plain):
+        for spelling in (str.strip, table_layout.plain):
             found = [k for k, name in enumerate(names) if spelling(name) == spelling(column)]
             if len(found) > 1:
                 raise InputError(f"several columns are named {column!r:.60}; give one of {found}.")

@@ -10,7 +10,7 @@ import numpy as np
 from rnnstab.errors import InputError
 from rnnstab.formats.blocks import BACKWARDS, UNKNOWN_WIRING, Block, Layer, left_out
 from rnnstab.formats.cells import Cell, exact
-from rnnstab.formats.files import Tensor, listing
+from rnnstab.formats.files import Tensor, listing, read_only
 from rnnstab.formats.options import Options
 from rnnstab.networks import GRU, LSTM, Dense, Elman, Network, Readout
 
@@ -47,7 +47,8 @@ def blocks(tensors: Mapping[str, Any], options: Options) -> list[Block]:
         # Stock cells hold nothing else. Whole modules are subclassed, so there only weights count.
         start = prefix if "" in places else (f"{prefix}weight_", f"{prefix}bias_")
         extra = [key for key in others if key.startswith(start)]
-        found += module_blocks(prefix.rstrip("./_"), places, options, notes, extra)
+        hint = readout_hint(tensors, places) if options.readout is None else []
+        found += module_blocks(prefix.rstrip("./_"), places, options, notes + hint, extra)
     if options.readout is not None:
         for block in found:
             block.readout = linear(tensors, options.readout)
@@ -61,6 +62,19 @@ def _owner(key: str) -> str:
     """The module that a key belongs to, with all of an optimiser's state as one."""
     owner = re.split(r"\.state\.|/", key)[0]
     return owner if owner != key else key.rpartition(".")[0] or key
+
+
+def readout_hint(tensors: Mapping[str, Any], places: dict[str, dict[str, Parts]]) -> list[str]:
+    """A note on the Linear layers whose size lets them follow the module."""
+    if any(place.endswith("_reverse") for place in places):
+        return []
+    stored = (array for layer in places.values() for array in layer.get("weight_hh", {}).values())
+    sizes = {array.shape[1:] for array in stored if array.ndim == 2}
+    keys = (key for key in tensors if key.endswith(".weight") and tensors[key].shape[1:] in sizes)
+    names = [key.removesuffix(".weight") for key in keys]
+    if len(names) > 1:
+        return [f"If one of {listing(names, 4)} gives the output, name it with --readout."]
+    return [f"If {name} gives the block's output, add --readout {name}." for name in names]
 
 
 def linear(tensors: Mapping[str, Any], name: str) -> Readout:
@@ -154,7 +168,6 @@ def _effective(
         return parts[""]
     stored = [parts[ending] for ending in endings]
     values = [exact(array, name) for array in stored]
-    weight: Tensor
     match endings:
         case ("_g", "_v") | (".original0", ".original1") if _is_norm(*values):
             notes.append("Weight norm was multiplied out in float64.")
@@ -171,8 +184,7 @@ def _effective(
                 f"is not in the file. {LIVE}"
             )
     notes.append("Pruning or spectral norm was applied as in eval mode, in float64.")
-    weight.flags.writeable = False
-    return weight
+    return read_only(weight)
 
 
 def _is_norm(g: Tensor, v: Tensor) -> bool:

@@ -1,5 +1,6 @@
 """Delimited text as people and spreadsheets save it."""
 
+import contextlib
 import csv
 import io
 import re
@@ -21,7 +22,9 @@ GROUPED = {
     ".": re.compile(rf"[+-]?[1-9]\d{{0,2}}([,{SPACES}]\d{{3}})+(\.\d*)?"),
     ",": re.compile(rf"[+-]?[1-9]\d{{0,2}}([.{SPACES}]\d{{3}})+(,\d*)?"),
 }
+SHEET_ERROR = re.compile(r"#(DIV/0|VALUE|REF|NUM|NULL)!|#NAME\?")
 SAMPLE_LINES = 200
+HEAD_LINES = 1000
 
 
 class Table(NamedTuple):
@@ -33,7 +36,35 @@ class Table(NamedTuple):
 
 
 def read_table(path: Path) -> Table:
-    text = files.read_text(path).replace("−", "-")
+    return _table(_text(path))
+
+
+def read_long_table(path: Path) -> tuple[Table, Array | None]:
+    """The first rows, and all others as an array if they are plain numbers, which is far faster."""
+    text = _text(path)
+    *head, rest = text.rstrip("\n").split("\n", HEAD_LINES)
+    if len(head) == HEAD_LINES:
+        table = _table("\n".join(head))
+        # The overlap shows that the samples have begun before the head ends.
+        lines = head[HEAD_LINES // 2 :] + rest.split("\n")
+        if decimal_mark(table.rows) == "." and all(lines):
+            with contextlib.suppress(ValueError):
+                separator = table.separator.strip(" ") or None
+                bulk = np.loadtxt(lines, delimiter=separator, comments=None, ndmin=2)
+                if len(bulk) == len(lines):
+                    return table, bulk[HEAD_LINES // 2 :]
+    return _table(text), None
+
+
+def _text(path: Path) -> str:
+    # Only a heading can hold what is not ASCII, so a byte of another encoding does no harm.
+    text = files.read_text(path, errors="replace")
+    if "\0" in text[:4]:
+        raise InputError(files.NOT_UTF8)
+    return text.replace("−", "-")
+
+
+def _table(text: str) -> Table:
     declared = re.match(r'"?sep=(.)"?.*', text)
     text = text[declared.end() :] if declared else text
     separator = declared[1] if declared else _separator(text)
@@ -43,7 +74,7 @@ def read_table(path: Path) -> Table:
     reader = csv.reader(raw, delimiter=separator, skipinitialspace=True)
     rows, lines = [], []
     for row in reader:
-        if row and row[0].startswith("#") and row[0].lower() not in GAPS:
+        if row and row[0].startswith("#") and not (is_gap(row[0]) or SHEET_ERROR.match(row[0])):
             continue
         quoted_gap = row == [""] and separator != " " and '""' in raw[reader.line_num - 1]
         while row and not row[-1].strip() and not quoted_gap:

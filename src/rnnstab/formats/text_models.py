@@ -8,6 +8,7 @@ from rnnstab.errors import InputError
 from rnnstab.formats import files, named_arrays, pyrenn_csv, tables
 from rnnstab.formats.blocks import Model
 from rnnstab.formats.options import Options
+from rnnstab.formats.table_layout import Row, is_word
 
 
 def read(path: Path, options: Options) -> Model:
@@ -18,31 +19,52 @@ def read(path: Path, options: Options) -> Model:
 
 
 def _matrix(table: tables.Table) -> files.Tensor:
-    """The numbers, less any title, header, and column of labels or row numbers."""
-    numbered = [(line, row) for line, row in zip(table.lines, table.rows, strict=True) if row]
-    numeric = [k for k, (_, row) in enumerate(numbered) if tables.is_number(row[-1])]
+    """The numbers, less any title, header, and columns of labels or row numbers."""
+    lines = [line for line, row in zip(table.lines, table.rows, strict=True) if row]
+    rows = [[cell.strip() for cell in row] for row in table.rows if row]
+    numeric = [k for k, row in enumerate(rows) if _is_mostly_numbers(row)]
     if not numeric:
         raise InputError(f"this is text, but no matrix or pyrenn network. {files.KNOWN_FORMATS}")
-    numbered = numbered[numeric[0] : numeric[-1] + 1]
-    rows = [[cell.strip() for cell in row] for _, row in numbered]
-    width = len(rows[-1])
-    labels = [[str(k + first) for k in range(len(rows) - 1)] for first in (0, 1)]
-    if (
-        len(rows) > 1
-        and rows[0][1 - len(rows) :] in labels
-        and (len(rows) == width + 1 or not tables.is_number(rows[0][0]))
-    ):
-        numbered, rows = numbered[1:], rows[1:]  # a header that counts the columns
-    first_cells = [row[0] for row in rows]
-    counted = first_cells in ([str(k + first) for k in range(len(rows))] for first in (0, 1))
-    if width == len(rows) + 1 and (counted or not any(map(tables.is_number, first_cells))):
-        rows = [row[1:] for row in rows]
+    start, stop = numeric[0], numeric[-1] + 1
+    start += _counts_columns(rows[start:stop])
+    header = rows[start - 1] if start else []
+    lines, rows = lines[start:stop], rows[start:stop]
+
+    columns = list(zip(*rows, strict=False))
+    labels = [k for k, cells in enumerate(columns) if all(map(is_word, cells))]
+    if len(rows[0]) - len(labels) == len(rows) + 1 and list(columns[0]) in _counts(len(rows)):
+        labels.insert(0, 0)
+    rows = [[cell for k, cell in enumerate(row) if k not in labels] for row in rows]
     decimal = tables.decimal_mark(rows)
-    for (line, _), row in zip(numbered, rows, strict=True):
+    values = []
+    for line, row in zip(lines, rows, strict=True):
+        values.append(tables.numbers(row, [line] * len(row), decimal))
         if len(row) != len(rows):
             raise InputError(
                 f"line {line} has {len(row)} values, but there are {len(rows)} rows. A table must "
                 "be the square matrix W alone, or a pyrenn network."
             )
-    pairs = zip(numbered, rows, strict=True)
-    return np.array([tables.numbers(row, [line] * len(row), decimal) for (line, _), row in pairs])
+    matrix = np.array(values)
+    sources, targets = header[-len(rows) :], columns[0] if labels[:1] == [0] else ()
+    if len(set(targets)) == len(rows) and set(sources) == set(targets):
+        return matrix[:, [sources.index(name) for name in targets]]  # one of them may be sorted
+    return matrix
+
+
+def _is_mostly_numbers(row: Row) -> bool:
+    return any(map(tables.is_number, row)) and 2 * sum(map(is_word, row)) <= len(row)
+
+
+def _counts(size: int) -> list[Row]:
+    return [[str(k + first) for k in range(size)] for first in (0, 1)]
+
+
+def _counts_columns(rows: list[Row]) -> bool:
+    """Whether the first row is a header such as `0,1,2` or `,0,1,2`, and not weights."""
+    first, *rest = rows
+    if not rest:
+        return False
+    if not first[0] or is_word(first[0]):
+        return any(sorted(first[1:]) == sorted(count) for count in _counts(len(rest)))
+    fractional = len(first) > 2 and any(not cell.lstrip("-").isdigit() for cell in rest[0])
+    return first in _counts(len(first)) and (len(rest) == len(first) or fractional)

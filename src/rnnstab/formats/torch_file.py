@@ -31,7 +31,7 @@ STORAGE_TYPES = {
 }
 # What honest checkpoints ask to have called: the rebuilders of data, and classes of settings.
 ORDINARY = re.compile(
-    r"(torch|numpy|collections|pathlib|datetime|copy_?reg)\..*|_codecs\.encode"
+    r"(torch|numpy|collections|pathlib|datetime|copy_?reg)\..*|_codecs\.encode|functools\.partial"
     r"|(__builtin__|builtins)\.(set|frozenset|bytes|bytearray|complex|slice|x?range|getattr)"
     r"|(?!subprocess\.).*\.[A-Z]\w*"
 )
@@ -46,10 +46,15 @@ def read(path: Path, options: Options) -> Model:
     if not head.startswith(b"PK") and LEGACY_MAGIC not in head:
         raise InputError(files.PICKLE)
     root, storage, dump = _zipped(path) if head.startswith(b"PK") else _legacy(path)
-    tensors, objects = {}, []
+    tensors, objects, numpy_arrays = {}, [], []
     for name, call in _calls(root, "", 0, set()):
         if call.name.startswith("torch._utils._rebuild_tensor"):
             tensors[name or "W"] = _tensor(call, storage)
+        elif re.search(r"bias_(ih|hh)(_l\d+)?(_reverse)?$", name):
+            # Without it the module would pass for one that has no biases.
+            raise InputError(f"{name:.80} is not a plain tensor. Save the dense float model.")
+        elif call.name.endswith("multiarray._reconstruct"):
+            numpy_arrays.append(name)
         elif re.search(r"_rebuild_(qtensor|sparse)|ScriptObject", call.name):
             objects.append(f"{name} is quantised or sparse. Save the dense float model.")
         elif isinstance(call.state, dict) and "_parameters" in call.state:
@@ -57,6 +62,8 @@ def read(path: Path, options: Options) -> Model:
                 f"it holds a pickled {call.name:.80} module, which only running its code could "
                 f"open. {STATE_DICT}, or pass the live module to rnnstab.load."
             )
+    if numpy_arrays and not tensors:
+        objects.append("it holds pickled NumPy arrays, not tensors. Save them with numpy.savez.")
     if objects and options.weights is None and not any("weight_hh" in name for name in tensors):
         raise InputError(objects[0])
     return named_arrays.read("a PyTorch file", tensors, options, dump)
@@ -115,6 +122,10 @@ def _calls(node: Any, name: str, depth: int, seen: set[int]) -> Iterator[tuple[s
         raise InputError(f"it is nested past the limit of {files.MAX_DEPTH} levels.")
     children: Any = ()
     if isinstance(node, Call):
+        if node.name.startswith("torch._tensor._rebuild_from_type"):  # a tensor with attributes
+            rebuild, kind, arguments = node.arguments[:3]
+            if kind.name == "torch.Tensor":
+                node = Call(rebuild.name, arguments, {})
         if node.name.startswith("torch._utils._rebuild_parameter"):
             node = node.arguments[0]
         children = node.items.items()

@@ -34,7 +34,7 @@ def read(source: Any, options: Options) -> Model:
     blocks = []
     for name, module in recurrent.items():
         is_cell = isinstance(module, nn.RNNCellBase)
-        stock = [nn.RNN, nn.GRU, nn.LSTM, nn.RNNCell, nn.GRUCell, nn.LSTMCell]
+        stock: list[Any] = [nn.RNN, nn.GRU, nn.LSTM, nn.RNNCell, nn.GRUCell, nn.LSTMCell]
         custom = all(type(module).forward is not cls.forward for cls in stock)
         if custom and is_cell:
             raise InputError(
@@ -44,7 +44,10 @@ def read(source: Any, options: Options) -> Model:
         said = [f"{type(module).__name__}'s own forward was not read."] if custom else []
         wiring = [UNKNOWN_WIRING] if name or is_cell or custom else []
         own = dataclasses.replace(options, activation=getattr(module, "nonlinearity", None))
-        blocks += state_dict.module_blocks(name, _places(module), own, notes + said + wiring, [])
+        places = _places(module)
+        if options.readout is None:
+            said += state_dict.readout_hint(dict(source.named_parameters()), places)
+        blocks += state_dict.module_blocks(name, places, own, notes + said + wiring, [])
     if options.readout is not None:
         readout = state_dict.linear(dict(_flattened(source.state_dict(), "", 0)), options.readout)
         blocks = [dataclasses.replace(block, readout=readout) for block in blocks]

@@ -1,0 +1,107 @@
+"""Start Python and open a file, beside the format's own runtime doing the same.
+
+Times are CPU seconds of a fresh process and its children, which a busy machine disturbs least.
+With --full, also for models of 1,024 units and for the corpus.
+"""
+
+import harness  # isort: skip
+
+import compileall
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+os.environ["KERAS_BACKEND"] = "torch"
+
+import keras
+import numpy as np
+import pandas as pd
+import pyrenn
+import safetensors.torch
+import torch
+
+import rnnstab
+
+MODEL = "import rnnstab; rnnstab.load_all(path, activation='tanh')"
+SIGNAL = "from rnnstab.formats.signals import read_signal; read_signal(path)"
+KERAS = ("Keras", "import keras; keras.saving.load_model(path, compile=False)")
+TORCH = ("torch", "import torch; torch.load(path, 'cpu', weights_only=True)")
+RUNTIMES = {
+    ".pt": TORCH,
+    ".pth": TORCH,
+    ".safetensors": ("safetensors.torch", "import safetensors.torch as s; s.load_file(path)"),
+    ".onnx": (
+        "onnxruntime",
+        "import onnxruntime as r; o = r.SessionOptions(); o.intra_op_num_threads = 1; "
+        "o.log_severity_level = 3; r.InferenceSession(path, o)",
+    ),
+    ".keras": KERAS,
+    ".h5": KERAS,
+    ".csv": ("pyrenn", "import pyrenn; pyrenn.loadNN(path)"),
+}
+PANDAS = ("pandas", "import pandas; pandas.read_csv(path)")
+CORPUS_FILES = ("*.onnx", "*.safetensors", "tape*.pth", "hk_temp_lstm*", "prodyn*")
+
+
+def made_models(folder, units):
+    module = torch.nn.LSTM(8, units, 2)
+    stem = f"{folder}/lstm2x{units}"
+    torch.save(module.state_dict(), f"{stem}.pt")
+    safetensors.torch.save_file(module.state_dict(), f"{stem}.safetensors")
+    torch.onnx.export(module, (torch.ones(5, 1, 8),), f"{stem}.onnx", dynamo=False)
+    layers = [keras.layers.LSTM(units, return_sequences=True) for _ in range(2)]
+    for suffix in (".keras", ".h5"):
+        keras.Sequential([keras.Input((None, 8)), *layers]).save(stem + suffix)
+    narx = pyrenn.CreateNN([8, units, 1], [0, 1], [], [1, 2])
+    pyrenn.saveNN(narx | {"normP": np.ones(8), "normY": np.ones(1)}, f"{folder}/narx{units}.csv")
+    return sorted(Path(folder).glob(f"*x{units}.*"))
+
+
+def made_signals(folder, rows):
+    values = np.random.default_rng(0).standard_normal((rows, 2)).round(6)
+    clocks = {"time": pd.RangeIndex(rows), "date": pd.date_range("2020", periods=rows, freq="min")}
+    for name, index in clocks.items():
+        pd.DataFrame(values, index.rename(name)).to_csv(path := folder / f"{name}_{rows}_rows.csv")
+        yield path
+
+
+def cpu_seconds(code, path):
+    def used():
+        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return usage.ru_utime + usage.ru_stime
+
+    times = []
+    while len(times) < 7 and sum(times) < 1.5:
+        before = used()
+        subprocess.run([sys.executable, "-c", f"path = {str(path)!r}; {code}"], check=True)
+        times.append(used() - before)
+    return min(times)
+
+
+def row(path, code, runtime):
+    ours, theirs = cpu_seconds(code, path), cpu_seconds(runtime[1], path)
+    return path.name, path.stat().st_size / 1e6, ours, runtime[0], theirs, theirs / ours
+
+
+def rows(folder, full):
+    models = [path for units in (64, 1024)[: 1 + full] for path in made_models(folder, units)]
+    for pattern in CORPUS_FILES if full else ():
+        models += sorted((harness.CORPUS / "models").glob(pattern))
+    for path in models:
+        yield row(path, MODEL, RUNTIMES[path.suffix])
+    for count in (10_000, 1_000_000)[: 1 + full]:
+        for path in made_signals(folder, count):
+            yield row(path, SIGNAL, PANDAS)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    # pip compiles what it installs, but not a checkout that is installed in place.
+    compileall.compile_dir(Path(rnnstab.__file__).parent, quiet=1)
+    header = ["file", "MB", "rnnstab (s)", "runtime", "runtime (s)", "times faster"]
+    with tempfile.TemporaryDirectory() as folder:
+        harness.print_table(header, rows(Path(folder), "--full" in sys.argv))
