@@ -9,7 +9,7 @@ import numpy as np
 from rnnstab.intervals import Interval
 from rnnstab.networks import Network
 from rnnstab.proofs.box import Box
-from rnnstab.proofs.fields import number, require
+from rnnstab.proofs.fields import floats, number, require
 from rnnstab.proofs.gain import Gains, MaxNorm
 from rnnstab.proofs.grid import Grids
 from rnnstab.proofs.marginal import Marginal
@@ -82,10 +82,9 @@ class Certificate(Proof):
         return f"Certificate({self.box}, rate={self.rate:.6g}, {self.method})"
 
 
-def _checked(box: object, name: str, size: int) -> Interval:
-    low, high = (np.asarray(getattr(box, end, None)) for end in ("low", "high"))
-    fits = all(end.shape == (size,) and end.dtype == np.float64 for end in (low, high))
-    require(type(box) is Box and fits, f"its {name} does not fit the network")
+def _checked(box: Box, name: str, size: int) -> Interval:
+    require(type(box) is Box, f"its {name} is not a Box")
+    low, high = floats(box.low, name, size), floats(box.high, name, size)
     require(((low <= high) & (low < np.inf) & (high > -np.inf)).all(), f"its {name} is empty")
     return Interval(low, high)
 

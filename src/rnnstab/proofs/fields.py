@@ -1,6 +1,6 @@
 """Checks on what a proof holds. A proof may come from anywhere, so none of it is taken on trust."""
 
-from numbers import Real
+from typing import cast
 
 import numpy as np
 
@@ -14,7 +14,7 @@ def require(condition: object, failure: str) -> None:
         raise InvalidProof(f"The proof is rejected: {failure}.")
 
 
-def finite(value: object, name: str, *shape: int | None) -> Array:
+def floats(value: object, name: str, *shape: int | None) -> Array:
     """A float64 array of this shape, where None is any length from 1."""
     array = np.asarray(value) if isinstance(value, np.ndarray) else np.array(None)
     fits = array.ndim == len(shape) and all(
@@ -22,6 +22,11 @@ def finite(value: object, name: str, *shape: int | None) -> Array:
         for size, wanted in zip(array.shape, shape, strict=True)
     )
     require(fits and array.dtype == np.float64, f"the shape or type of its {name} is wrong")
+    return array
+
+
+def finite(value: object, name: str, *shape: int | None) -> Array:
+    array = floats(value, name, *shape)
     require(np.isfinite(array).all(), f"there is a NaN or an infinity in its {name}")
     return array
 
@@ -34,6 +39,7 @@ def symmetric(value: object, name: str, *shape: int) -> Array:
 
 def number(value: object, name: str, low: float, high: float) -> float:
     """A number from `low` to `high`, which a float holds exactly."""
-    exact = float(value) if isinstance(value, Real) and low <= float(value) <= high else None
-    require(exact is not None and exact == value, f"its {name} is not from {low:g} to {high:g}")
-    return exact or 0.0
+    plain = value.item() if isinstance(value, np.generic) else value
+    fits = isinstance(plain, int | float) and low <= plain <= high and float(plain) == plain
+    require(fits, f"its {name} is not from {low:g} to {high:g}")
+    return float(cast(float, plain))

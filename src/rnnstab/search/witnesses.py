@@ -118,7 +118,10 @@ def _stein_metrics(J: Array) -> Array | None:
             total = np.zeros_like(identity)
             for step in J[::-1]:
                 total = identity + step.T @ total @ step
-            metrics = [solve_discrete_lyapunov(monodromy(J).T, total)]
+            # The solver inverts I + M. The equation is the same for -M, so take the safer sign.
+            M = monodromy(J).T
+            M = max(M, -M, key=lambda signed: np.linalg.slogdet(identity + signed)[1])
+            metrics = [solve_discrete_lyapunov(M, total)]
         except (np.linalg.LinAlgError, ValueError):
             return None
     for step in J[:0:-1]:

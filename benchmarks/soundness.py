@@ -1,0 +1,41 @@
+"""The soundness campaign: `python benchmarks/soundness.py [NETWORKS]`, 100,000 by default.
+
+It exits with 1 if any check fails. tests/campaign.py and tests/tampering.py say what is tried.
+"""
+
+import harness  # isort: skip
+import sys
+from collections import Counter, defaultdict
+
+import campaign
+import tampering
+from joblib import Parallel, delayed
+from rich.progress import track
+
+COLUMNS = ["networks", "proved", "refuted", "undecided"]
+COLUMNS += ["certificates rechecked", "witnesses rechecked"]
+
+
+def failures(counts):
+    return sum(count for name, count in counts.items() if name.startswith("FAILED"))
+
+
+def main(networks=100_000):
+    seeds, families = range(networks // campaign.SERIES_LENGTH), defaultdict(Counter)
+    results = Parallel(-1, return_as="generator")(map(delayed(campaign.series), seeds))
+    for seed, (family, counts) in enumerate(track(results, total=len(seeds))):
+        families[family] += counts
+        if failures(counts):
+            print(f"Series {seed} failed: {+counts}")
+    families = dict(sorted(families.items()), all=sum(families.values(), Counter()))
+    harness.print_table(
+        ["family", *COLUMNS, "failures"],
+        ([name, *(f"{c[k]:,}" for k in COLUMNS), failures(c)] for name, c in families.items()),
+    )
+    altered = sum(map(tampering.tamper, tampering.PAIRS), Counter())
+    print(f"\nAltered proofs: {dict(altered)}; failures: {failures(altered)}")
+    return int(failures(families["all"] + altered) > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(int, sys.argv[1:])))

@@ -1,0 +1,117 @@
+"""Alter each field of each kind of proof, and see that `verify` accepts only what is still true."""
+
+import copy
+import dataclasses
+from collections import Counter
+
+import numpy as np
+import recheck
+
+import rnnstab as rs
+
+_SPIRAL = np.array([[0.3, -0.6], [0.6, 0.3]])
+_SHEAR = np.array([[0.6, 0.7], [-0.7, -0.3]])
+_NILPOTENT = np.array([[-1.5, 1.5], [-1.5, 1.5]])
+_PULSED = np.array([[0.0, 0, 0, 0, -0.586, -0.683], [0.0, 0, 0, 0, 0.683, -0.586]]).T
+
+
+def _pulsed(scale):
+    return rs.GRU(scale * _PULSED, [[0], [0], [4], [-4], [0], [0]], [40, 40, 0, 0, 0, 0])
+
+
+def _stack(weight):
+    return rs.Stack([rs.Elman([[0.5]], [[0.1]]), rs.Elman([[weight]], [[1.0]])])
+
+
+def _overshoot(weight):
+    return rs.Lure([[-0.5]], [[2.0]], [[weight]], [1.5])
+
+
+def _relu(weight, bias):
+    return rs.Elman([[weight]], b=[bias], activation="relu")
+
+
+# A network with this kind of proof, and one of its shape with the opposite verdict.
+PAIRS = {
+    "weighted max norm": (rs.Elman([[2.0]], [[1.0]], [3.5]), rs.Elman([[2.0]], [[1.0]], [1.0])),
+    "quadratic certificate": (rs.Elman(_SHEAR), rs.Elman(3 * _SHEAR)),
+    "stack": (_stack(0.9), _stack(1.1)),
+    "subdivision of the line": (_overshoot(1.0), _overshoot(-1.0)),
+    "subdivision, then": (rs.Elman(_NILPOTENT), rs.Elman(_NILPOTENT.T + 2 * np.eye(2))),
+    "marginal gain test": (rs.Elman([[1.0]]), rs.Elman([[1.0 + 2.0**-52]])),
+    "two orbits": (rs.Elman([[1.5]], [[1.0]]), rs.Elman([[0.9]], [[1.0]])),
+    "repelling orbit": (rs.Elman(1.6 * _SPIRAL), rs.Elman(_SPIRAL)),
+    "periodic": (_pulsed(1.0), _pulsed(0.5)),
+    "escaping run": (_relu(1.5, 1.0), _relu(0.999, 1.0)),
+    "neutral": (_relu(1.0, 0.0), _relu(1.0 - 2.0**-30, 0.0)),
+    "drift": (_relu(1.0, 1.0), _relu(1.0 - 2.0**-30, 1.0)),
+}
+_NUMBERS = (np.nan, np.inf, -np.inf, 0.0, -1.0, 1.0, 1e-300, 1e300)
+_FACTORS = (-1.0, 1e-3, 0.5, 1 - 1e-12, 1 + 1e-12, 2.0, 1e200)
+_STRANGERS = (None, "two_orbits", "repelling", "escape", True, (), 10**400, 1j, np.zeros(0))
+
+
+def _with(record, **changes):
+    """Past any check in the constructor, as a hand-built object could be."""
+    altered = copy.copy(record)
+    vars(altered).update(changes)
+    return altered
+
+
+def alterations(value):
+    yield from _STRANGERS
+    if dataclasses.is_dataclass(value):
+        for field in dataclasses.fields(value):
+            for other in alterations(getattr(value, field.name)):
+                yield _with(value, **{field.name: other})
+    elif isinstance(value, tuple):
+        yield from (value[1:], value + value, value[::-1])
+        for k, item in enumerate(value):
+            yield from ((*value[:k], other, *value[k + 1 :]) for other in alterations(item))
+    elif isinstance(value, np.ndarray):
+        yield from (value[1:], value[None], value[::-1], value + 1, value - 3, value.astype(int))
+        yield from (value[[0] * len(value)], np.concatenate([value, value]))
+        yield from (value * factor for factor in _FACTORS)
+        for number in _NUMBERS:
+            yield np.full_like(value, number)
+            yield np.where(np.arange(value.size).reshape(value.shape), value, number)
+    elif isinstance(value, int | float):
+        yield from (*_NUMBERS, value + 1, value - 1, *(value * factor for factor in _FACTORS))
+
+
+def _is_true(net, proof):
+    if isinstance(proof, rs.Witness):
+        return recheck.witness_holds(net, proof)
+    starts = np.array([-9.0, 0.1, 9.0])[:, None].repeat(net.state_size, axis=1)
+    for u in np.clip(np.linspace(-10, 10, 41)[:, None], proof.box.low, proof.box.high):
+        ends = net.run(np.tile(u, (500, 1, 1)), starts)[-1]
+        slowest = np.abs(np.linalg.eigvals(net.jacobian(ends, u))).max()
+        met = proof.rate == 1 or np.ptp(ends, axis=0).max() < 1e-9
+        if not (met and slowest <= proof.rate and proof.region.holds(ends)):
+            return False
+    return True
+
+
+def _accepted(net, proof):
+    try:
+        return bool(rs.verify(net, proof))
+    except rs.InvalidProof:
+        return False
+
+
+def tamper(name):
+    """Counts of what `verify` did. Those that start FAILED must be zero."""
+    (net, opposite), counts = PAIRS[name], Counter()
+    proof = rs.certify(net).proof
+    moved = _with(proof, network=opposite.fingerprint)
+    with np.errstate(all="ignore"):
+        altered, transplanted = list(alterations(proof)), [moved, *alterations(moved)]
+    for candidate in altered:
+        accepted = _accepted(net, candidate)
+        counts["accepted, and still true" if accepted else "rejected"] += 1
+        counts["FAILED: false claim accepted"] += accepted and not _is_true(net, candidate)
+    for candidate in transplanted:
+        accepted = _accepted(opposite, candidate)
+        counts["accepted, and still true" if accepted else "rejected"] += 1
+        counts["FAILED: false claim accepted"] += accepted and not _is_true(opposite, candidate)
+    return counts
