@@ -1,5 +1,7 @@
+import itertools
 import json
 import math
+import time
 
 import numpy as np
 import pytest
@@ -77,6 +79,57 @@ def test_rest_output_needs_a_readout_and_includes_its_skip():
     assert (report.warmup_steps, report.warmup_seconds) == (1, 0.01)
 
 
+def test_the_click_is_the_largest_gap_from_the_resting_output():
+    net = zoo.network("lstm", scale=0.8).replace(readout=rs.Readout(rs.Dense([[1, -2, 3.0]], [1])))
+    outputs = net.output(net.run(np.zeros((500, 2))))
+    report = rs.check(net, input=[0, 0], time_limit=2)
+    assert report.reset_peak == pytest.approx(np.abs(outputs - outputs[-1]).max())
+    assert f"off by up to {report.reset_peak:.3g}" in " ".join(str(report).split())
+
+
+def test_a_model_that_whistles_in_silence_is_given_its_swing():
+    net = rs.Elman([[-2.0]], [[1.0]], [0.1], readout=rs.Readout(rs.Dense([[3.0]])))
+    report, outputs = rs.check(net, time_limit=2), net.output(net.run(np.zeros(100))[-2:])
+    assert (report.rest_output, report.reset_peak) == (None, None)
+    assert f"between {outputs.min():.4g} and {outputs.max():.4g}" in " ".join(str(report).split())
+
+
+def test_a_second_rest_state_that_only_random_starts_find_becomes_the_verdict(monkeypatch):
+    def give_up(net, *, input_range, **_):
+        return rs.Verdict(rs.Status.UNDECIDED, input_range, "none", "nothing was tried")
+
+    monkeypatch.setattr("rnnstab.report.checking.certify", give_up)
+    net = rs.Elman([[3.0]], [[0.1]], [0.2])
+    report = rs.check(net, time_limit=2)
+    assert report.verdict.status == report.at_rest.status == "unstable"
+    assert rs.verify(net, report.verdict.proof).kind == "two_orbits"
+    assert report.verdict.box == rs.Box(low=[-1], high=[1])
+
+
+def test_a_seed_repeats_whatever_time_the_caller_spent(latch):
+    first, second = (rs.check(rs.load(latch), spent=spent).as_dict() for spent in (0, 1.5))
+    assert {**first, "seconds": 0} == {**second, "seconds": 0}
+
+
+def test_the_time_limit_ends_every_stage(monkeypatch):
+    # On this clock, time passes only by being asked for, so the machine's speed plays no part.
+    ticks = itertools.count()
+    monkeypatch.setattr(time, "monotonic", lambda: next(ticks) / 100)
+    report = rs.check(zoo.network("lstm", units=30, scale=1.0), time_limit=3)
+    assert 1.5 < report.seconds < 3.3
+
+
+def test_the_pedal_model_has_two_dc_offsets_and_a_trigger_between_them(corpus):
+    net = rs.load(corpus / "models/neuralpi_ts9_lstm20_cond.json")
+    report = rs.check(net, input=[0, 0.5])
+    outputs = net.output(report.verdict.proof.states, [0, 0.5])[:, 0]
+    assert sorted(outputs) == pytest.approx([-0.0027, 0.0002], abs=1e-5)
+    assert report.rest_output == pytest.approx([-0.0027], abs=1e-5)
+    assert report.trigger.channels == [0]
+    end = net.run(report.trigger.signal)[-1]
+    assert net.output(end, [0, 0.5]) == pytest.approx([0.0002], abs=1e-5)
+
+
 def test_unstable_away_from_rest_has_a_trigger_under_the_witness():
     report = rs.check(rs.Elman([[2.0]], [[3.0]], [1.5]), time_limit=5)
     assert (report.verdict.status, report.at_rest.status) == ("unstable", "stable")
@@ -136,11 +189,12 @@ def test_drift_is_reported_with_the_cell_by_name():
     "net",
     [
         rs.Elman([[2.0]], b=[1.0], activation="relu"),
+        rs.Elman([[1.0]], [[1.0]], activation="linear"),
         rs.Elman([[-2.0]], [[0.1]], [0.1]),
         rs.Elman([[0.0]]),
         rs.Elman([[1e150, 1], [0, 1e-150]], [1e150, 1]),
     ],
-    ids=["escapes", "oscillates", "dead", "ill_scaled"],
+    ids=["escapes", "integrates", "oscillates", "dead", "ill_scaled"],
 )
 def test_awkward_networks_are_still_described(net):
     report = rs.check(net, input_range=(-np.inf, np.inf), time_limit=2)

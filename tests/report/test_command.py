@@ -54,6 +54,14 @@ def test_a_saved_proof_holds_only_unaltered_and_for_its_own_weights(example, sta
         assert "rejected" in rejected.err
 
 
+def test_what_was_saved_is_not_suggested_again(rnnstab, latch):
+    files = {"--save-proof": "p.npz", "--save-rest-state": "r.json", "--save-trigger": "t.wav"}
+    assert all(option in rnnstab("check", latch).words for option in files)
+    outcome = rnnstab("check", latch, *(word for pair in files.items() for word in pair))
+    assert "--save" not in outcome.out
+    assert sorted(map(str, Path().iterdir())) == sorted(files.values())
+
+
 def test_undecided_exits_3_and_saves_no_proof(rnnstab):
     outcome = rnnstab("check", hard_network("hard.npz"), *NO_TIME, "--save-proof", "proof.npz")
     assert outcome.status == 3
@@ -83,6 +91,7 @@ def test_undecided_exits_3_and_saves_no_proof(rnnstab):
         ("check two.npz --time-limit soon", "--time-limit"),
         ("check two.npz --data gap.csv", "gap at sample 2"),
         ("check two.npz --columns a", "--data"),
+        ("check two.npz --data gap.csv --columns b", "--input-range=-1:1,0.5"),
         ("check two.npz --save-proof two.npz", "also uses it"),
         ("check two.npz --save-proof a.npz --save-rest-state a.npz", "also uses it"),
         ("check two.npz --report nowhere/page.html", "folder does not exist"),
@@ -123,7 +132,7 @@ def test_a_range_may_hold_channels_constant_or_be_unbounded():
 
 def test_printed_bounds_are_rounded_outwards():
     assert [at_most(x) for x in (0.12341, 0.5, 0.99999912)] == ["0.1235", "0.5", "0.99999912"]
-    assert [at_least(x) for x in (0.0199, 99.99)] == ["0.019", "99"]
+    assert [at_least(x) for x in (0.0199, 99.99, 1.001299)] == ["0.019", "99", "1.0012"]
 
 
 @pytest.mark.parametrize("fault", [ZeroDivisionError, EOFError, OSError, MemoryError])
@@ -170,6 +179,13 @@ def test_each_block_has_its_own_line_and_its_proof_finds_it(rnnstab):
     for record in found:
         (verified,) = records(rnnstab("verify", "both.pt", record["saved"]["proof"], "--json"))
         assert verified["block"] == record["block"]
+
+
+def test_reports_do_not_depend_on_the_number_of_workers(rnnstab, lowpass, latch):
+    one, two = (records(rnnstab("check", lowpass, latch, "--json", "--jobs", n)) for n in (1, 2))
+    for here, there in zip(one, two, strict=True):
+        for key in ("status", "rate", "witness", "warmup_steps", "memory_steps", "random_starts"):
+            assert here[key] == there[key]
 
 
 def test_a_dask_cluster_gives_the_same_verdicts(rnnstab, lowpass, latch):

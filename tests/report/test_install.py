@@ -1,6 +1,7 @@
 """The package as users get it. Its dependencies are borrowed from this environment, for speed."""
 
 import json
+import os
 import shutil
 import site
 import subprocess
@@ -11,8 +12,8 @@ from pathlib import Path
 import pytest
 
 
-def run(*command, cwd, status=0):
-    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=300)
+def run(*command, cwd, status=0, env=None):
+    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, timeout=300)
     assert done.returncode == status, done.stdout + done.stderr
     return done.stdout
 
@@ -27,6 +28,15 @@ def git_url(source):
     for words in (["init"], ["add", "."], [*author, "commit", "--no-gpg-sign", "-m", "Copy"]):
         run("git", *words, cwd=source)
     return f"git+{source.as_uri()}"
+
+
+def nothing_writable(packages, tmp_path):
+    """A file stands where each cache folder would be made, which stops even root."""
+    for package in packages.glob("rnnstab/**/__init__.py"):
+        shutil.rmtree(package.parent / "__pycache__", ignore_errors=True)
+        (package.parent / "__pycache__").touch()
+    (tmp_path / "home").touch()
+    return {"HOME": str(tmp_path / "home"), "PATH": os.environ["PATH"], "OMP_NUM_THREADS": "1"}
 
 
 @pytest.mark.parametrize("package", [wheel, git_url])
@@ -54,7 +64,8 @@ def test_an_install_refutes_the_pedal_model(package, root, tmp_path):
     if not model.exists():
         model, constant = root / "examples/latch.npz", "0"
     words = "--input", constant, "--json", "--save-proof", "proof.npz"
-    record = json.loads(run(rnnstab, "check", model, *words, cwd=tmp_path, status=1))
+    env = nothing_writable(packages, tmp_path) if package is wheel else None
+    record = json.loads(run(rnnstab, "check", model, *words, cwd=tmp_path, status=1, env=env))
     assert (record["status"], record["witness"]["kind"]) == ("unstable", "two_orbits")
     assert "two equilibria" in run(rnnstab, "verify", model, "proof.npz", cwd=tmp_path)
     run(rnnstab, "verify", root / "examples/lowpass.npz", "proof.npz", cwd=tmp_path, status=2)

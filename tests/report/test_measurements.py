@@ -149,6 +149,17 @@ def test_memory_is_the_time_that_runs_take_to_merge():
     assert (latched.memory_steps, latched.apart) == (None, 1)
 
 
+def test_patience_is_for_runs_that_are_not_closing_in():
+    feed, starts = playing(np.zeros((5000, 0))), np.array([[0.5], [-0.5]])
+    slow, latched = (
+        merging(net, starts, feed, 5000, tol=1e-6, budget=QUICK, patience=200)
+        for net in (rs.Elman([[0.99]], activation="linear"), rs.Elman([[2.0]]))
+    )
+    assert slow.memory_steps == math.ceil(math.log(1e-6) / math.log(0.99))
+    assert latched.steps < 300
+    assert not latched.closing
+
+
 def test_share_of_starts_and_its_bound():
     net = rs.Elman([[4.0]], b=[1.0])
     rest = settle(net, NO_INPUT, tol=1e-6, budget=QUICK).state

@@ -193,7 +193,8 @@ def _deliver(block: _Block, report: Report, outputs: Outputs) -> Status:
             status = Status.BAD_INPUT
         else:
             saved[key] = path
-            lines.append(f"Saved the {what} as {path}")
+            several = key == "trigger" and report.network.input_size > 1
+            lines.append(f"Saved the {what} as {path}{', with a channel for each input' * several}")
     if outputs.as_json:
         say_json({"file": block.file, "block": block.name, **report.as_dict(), "saved": saved})
     else:

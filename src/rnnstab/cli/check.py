@@ -16,7 +16,7 @@ def _file(name: str, text: str) -> Any:
 
 @model_options
 def command(
-    models: Annotated[list[Path], typer.Argument(metavar="MODEL...", help="Model files.")],
+    models: Annotated[list[Path], typer.Argument(metavar="MODEL", help="Model files.")],
     input: options.Input = None,
     input_range: options.InputRange = None,
     rest_input: Annotated[

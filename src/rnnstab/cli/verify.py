@@ -38,10 +38,11 @@ def command(
         if as_json:
             say_json({"accepted": False, "error": str(error)})
         if isinstance(error, InvalidProof):
-            raise InvalidProof(f"{proof} is rejected for {model}. {error}") from None
+            why = str(error).removeprefix("The proof is rejected: ")
+            raise InvalidProof(f"{proof} is rejected for {model}: {why}") from None
         raise
     if as_json:
         say_json({"accepted": True, "status": claim.status, "block": name, "claim": str(claim)})
     else:
         block = f" [{name}]" if len(blocks) > 1 else ""
-        say(printable(f"{model}{block}: proof accepted. {claim}"))
+        say(printable(f"{model}{block}: proof accepted. It is {claim}."))

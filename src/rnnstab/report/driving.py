@@ -13,6 +13,7 @@ from rnnstab.intervals import Array
 from rnnstab.networks import Network, arrays
 from rnnstab.proofs import Box
 from rnnstab.report.result import Driven
+from rnnstab.report.wording import counted
 
 _RANDOM_STARTS = 8
 _LONGEST_NOISE, _NOISE_SAMPLES = 2**16, 2**11
@@ -43,10 +44,13 @@ def read_data(data: Any, net: Network, box: Box) -> tuple[Array, float | None, t
         note = "The data drives the inputs that the range does not hold constant."
         return whole, rate, (*notes, note)
     if samples.shape[1] != net.input_size:
-        raise InputError(
-            f"The data has {samples.shape[1]} channel(s), but the network takes {net.input_size}. "
-            "Choose with --columns, or hold the other inputs constant: --input-range=-1:1,0.5."
+        cure = (
+            "Choose the inputs with --columns"
+            if samples.shape[1] > net.input_size
+            else "Hold the other inputs, such as knobs, constant, as in --input-range=-1:1,0.5"
         )
+        found = counted(samples.shape[1], "channel")
+        raise InputError(f"The data has {found}, but the network takes {net.input_size}. {cure}.")
     return samples, rate, notes
 
 
