@@ -11,6 +11,7 @@ import pytest
 
 import rnnstab as rs
 from rnnstab import chapter
+from rnnstab.predict import PRNNPredictor
 
 CASES = json.loads(Path(__file__).with_name("values.json").read_text())
 LOGISTIC = rs.Logistic()
@@ -227,9 +228,34 @@ def test_pipeline_forward_pass():
     states = net.run(given["signal"])
     close(states[:, 0], expected["output"])
     close(states[-1, :6].reshape(3, 2), expected["final_state"])
-    close(given["signal"][:-4:-1] - states[-1, :6:2], expected["final_errors"])
+    errors = given["signal"][:-4:-1] - states[-1, :6:2]
+    close(errors, expected["final_errors"])
+    close(given["forgetting"] ** np.arange(3) @ errors**2, expected["final_cost"])
     close(chapter.spectral_bound(net).value, expected["gain_spectral_radius"])
     assert rs.certify(net).status == "stable"
+
+
+@pytest.mark.parametrize("stage", ["lms", "rls"])
+def test_pipeline_gradient_and_linear_stage(stage):
+    given, network = case("prnn_forward_and_gradient")
+    linear, expected = case("prnn_linear_subsection")
+    predictor = PRNNPredictor(
+        **{name: given[name] for name in ("taps", "neurons", "modules", "activation")},
+        initial_weights=given["W"],
+        module_weight=given["forgetting"],
+        rate=None,
+        method="gradient",
+        learning_rate=0,
+        scaling=False,
+        blend=False,
+        stage=stage,
+        stage_taps=linear["taps"],
+        stage_rate=linear["lms_mu"],
+        stage_forgetting=linear["rls_forgetting"],
+    )
+    close(predictor.filter(given["signal"]), expected[f"{stage}_predictions"])
+    close(predictor.stage_weights_, expected[f"{stage}_weights"])
+    close(predictor.gradient_, network["final_gradient"])
 
 
 def test_a_pipeline_can_latch_where_its_module_does_not():
