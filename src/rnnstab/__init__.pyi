@@ -1,6 +1,7 @@
 from .dynamics.relaxing import Relaxation as Relaxation
 from .dynamics.relaxing import relax as relax
 from . import chapter as chapter
+from . import predict as predict
 from .dynamics.equilibria import fixed_points as fixed_points
 from .dynamics.points import FixedPoints as FixedPoints
 from .errors import InputError as InputError

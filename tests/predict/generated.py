@@ -97,7 +97,11 @@ def mackey_glass(n, seed=0, delay=17):
 def lorenz(n, seed=0):
     (x, y, z), out = noise(3, seed) + np.array([1, 1, 20]), np.empty(n + 200)
     for k in range(10 * len(out)):
-        x, y, z = x + 0.05 * (y - x), y + 0.005 * (x * (28 - z) - y), z + 0.005 * (x * y - z / 0.375)
+        x, y, z = (
+            x + 0.05 * (y - x),
+            y + 0.005 * (x * (28 - z) - y),
+            z + 0.005 * (x * y - z / 0.375),
+        )
         out[k // 10] = x
     return out[200:] + 0.05 * noise(n, seed)
 

@@ -126,7 +126,7 @@ class Predictor(Settings):
             "kind": type(self).__name__,
             "settings": state.settings,
             "inputs": state.plan.inputs,
-            "memory": state.memory._asdict(),
+            "memory": layout.lasting(state.memory),
             "progress": [state.samples, state.iterations, state.input_names],
         }
         storage.write(path, FORMAT_KIND, FORMAT_VERSION, content)
@@ -231,14 +231,13 @@ class Predictor(Settings):
         return weights.reshape(-1, plan.width)[:, : layout.feedback_columns(plan).stop].copy()
 
 
-
 def restore(path: storage.PathLike, kinds: Mapping[str, type[Predictor]]) -> Predictor:
     """Rebuild what `Predictor.save` wrote."""
     content = storage.read(path, FORMAT_KIND, FORMAT_VERSION, {})
     try:
         predictor = kinds[content["kind"]](**content["settings"])
         plan = predictor._plan(whole("inputs", content["inputs"], 0, MAX_WEIGHTS))
-        memory = layout.copied(plan, Memory(**content["memory"]))
+        memory = layout.filled(plan, content["memory"])
         samples, iterations, names = content["progress"]
         settings = predictor._settings()
         predictor._state = _State(settings, plan, memory, int(samples), int(iterations), names)
@@ -249,5 +248,3 @@ def restore(path: storage.PathLike, kinds: Mapping[str, type[Predictor]]) -> Pre
 
 def _names(inputs: Any) -> tuple[str, ...] | None:
     return tuple(map(str, inputs.columns)) if hasattr(inputs, "columns") else None
-
-

@@ -48,7 +48,7 @@ def _stretched(plan: Plan, matrix: Array, sign: float) -> Array:
 
 @inlined
 def breach(plan: Plan, memory: Memory) -> float:
-    """0 inside the bound. Otherwise a gain of about 1 or more, whose gradient is put in `normal`."""
+    """0 inside the bound. Otherwise a gain of about 1 or more, with its gradient in `normal`."""
     weights, costs, first = memory.weights, memory.costs, plan.window + 1
     left, right = plan.neurons, plan.neurons + 1
     if plan.has_readout:

@@ -1,9 +1,9 @@
 """Batch training by Levenberg-Marquardt, on the Jacobian that the sensitivity recursion gives.
 
-The cost is a Gaussian posterior's. Each kind of weight has a prior whose variance is estimated
-along the way (MacKay's evidence rule), so short series need no settings of their own. The curvature
-at the end is the covariance from which the Kalman filter goes on. The feedback is reached through
-`contraction.squashed`, so no step can leave the bound.
+The cost is a Gaussian posterior's. Each kind of weight, and each tap, has a prior whose variance is
+estimated along the way (MacKay's evidence rule), so short series need no settings of their own. The
+curvature at the end is the covariance from which the Kalman filter goes on. The feedback is reached
+through `contraction.squashed`, so no step can leave the bound.
 """
 
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from rnnstab.learning.predictors.loop import Batch
 from rnnstab.learning.predictors.updates import LEAST_NOISE
 
 _FIRST_ESTIMATE = 3  # iterations before the residuals say anything about the priors
+_WASHOUT = 60  # samples, past the taps, in which the state still shows its start
 _TRIALS = 12
 _SETTLED = 0.1  # a fall in the cost, twice a log-probability, that is too small to go on for
 _PROBE = 0.1  # the share of a step at which its curvature is measured
@@ -41,6 +42,7 @@ class Descent:
         kinds = running.weight_kinds(plan).ravel()
         self.free = np.flatnonzero(kinds != running.FIXED)
         self.kinds = kinds[self.free]
+        self.groups = self.kinds * plan.width + np.minimum(self.free % plan.width, plan.window + 1)
         self.fed_back = np.flatnonzero(self.kinds == running.FEEDBACK)
         self.point = weights.ravel()[self.free]
         if plan.rate:
@@ -139,9 +141,12 @@ class Descent:
         determined = np.clip(1 - self.precision * np.linalg.inv(self._hessian()).diagonal(), 0, 1)
         spare = max(self.count - _CAUTION * determined.sum(), self.count / 10)
         self.noise = max(self.here.errors @ self.here.errors / spare, LEAST_NOISE)
-        counts = np.bincount(self.kinds, determined, len(running.SPREADS))
-        squares = np.bincount(self.kinds, self.point**2, len(running.SPREADS))
-        self.precision = ((counts + 1) / (squares + running.SPREADS**2))[self.kinds]
+        # A kind's estimate starts from its default, and a tap's from its kind's.
+        variance = running.SPREADS[self.kinds] ** 2
+        for groups in (self.kinds, self.groups):
+            counts, squares = (np.bincount(groups, x)[groups] for x in (determined, self.point**2))
+            variance = (squares + variance) / (counts + 1)
+        self.precision = 1 / variance
 
     def hand_over(self, plan: Plan, memory: Memory) -> None:
         """Give `memory` these weights, the state they lead to, and how sure they are."""
@@ -149,7 +154,7 @@ class Descent:
         memory.covariance[:] = 0.0
         memory.covariance[np.ix_(self.free, self.free)] = (covariance + covariance.T) / 2
         memory.prior[self.free] = 1 / self.precision
-        memory.status["noise"] = self.noise
+        memory.status["noise"], memory.status["age"] = self.noise, np.inf
         memory.weights[:] = self.weights(self.point)
         windows = memory.windows.copy()
         running.replay(plan, memory, self.batch.windows, self.jacobian)
@@ -169,7 +174,7 @@ def fit(
         scaling.preset(memory, np.column_stack(columns))
     # An online pass fills the gaps, sets spikes aside and trains the linear parts.
     batch = Batch(zeros(count, plan.width), zeros(count))
-    memory.status["pause"] = plan.taps
+    memory.status["pause"] = plan.taps + min(_WASHOUT, count // 40)
     running.run(plan, memory, columns, batch=batch, progress=progress)
     if np.isnan(batch.targets).all():
         return 0

@@ -99,7 +99,9 @@ class PRNNPredictor(Predictor):
         if plan.inputs:
             return _with_inputs(plan, memory)
         W = np.column_stack(_in_own_units(plan, memory, memory.weights))
-        return Pipelined(W, plan.modules, _activation(plan), readout=_fixed_readout(plan, memory, 1))
+        return Pipelined(
+            W, plan.modules, _activation(plan), readout=_fixed_readout(plan, memory, 1)
+        )
 
 
 def load(path: storage.PathLike) -> Predictor:

@@ -6,6 +6,7 @@ which the neurons' new outputs take the place of the feedback.
 """
 
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,6 +67,7 @@ class Memory(NamedTuple):
     stage_covariance: Array
     linear_weights: Array
     linear_covariance: Array
+    linear_trend: Array
     channels: Any  # a CHANNEL record for the series and for each input
     status: Any  # one STATUS record
     costs: Array  # what a unit of each feedback column adds to its row's gain
@@ -78,6 +80,9 @@ class Memory(NamedTuple):
     factor: Array
 
 
+SCRATCH = Memory._fields[Memory._fields.index("drive") :]
+
+
 def _record(names: str) -> np.dtype[np.void]:
     return np.dtype([(name, np.float64) for name in names.split()])
 
@@ -87,7 +92,8 @@ STATUS = _record(
     "low high"  # the range of recent samples
     " suspect has_suspect spiky"  # a sample far outside it, and whether the last such was a spike
     " gap repeats pause"  # missing and equal samples in a row, and samples until learning resumes
-    " noise"  # the variance of the network's error
+    " noise age"  # the variance of the network's error, and the Kalman steps taken
+    " fading usual_lag"  # see `blending.learn_linear`
     " linear_share linear_cross linear_power network_share network_cross network_power"
 )
 
@@ -128,6 +134,7 @@ def allocate(plan: Plan) -> Memory:
         stage_covariance=zeros(stage + 2, stage),
         linear_weights=zeros(linear),
         linear_covariance=zeros(linear + 2, linear),
+        linear_trend=zeros(linear),
         channels=np.zeros(1 + plan.inputs, CHANNEL),
         status=np.zeros(1, STATUS),
         costs=zeros(fed_back),
@@ -140,10 +147,20 @@ def allocate(plan: Plan) -> Memory:
     )
 
 
+def lasting(memory: Memory) -> dict[str, Any]:
+    """The arrays that carry over from one sample to the next."""
+    return {name: array for name, array in memory._asdict().items() if name not in SCRATCH}
+
+
 def copied(plan: Plan, memory: Memory) -> Memory:
-    """A copy that is aligned and writable. Raises ValueError if `memory` does not fit `plan`."""
+    return filled(plan, lasting(memory))
+
+
+def filled(plan: Plan, arrays: Mapping[str, Any]) -> Memory:
+    """Aligned, writable copies of `lasting` arrays. Raises ValueError if they do not fit `plan`."""
     copy = allocate(plan)
-    for target, source in zip(copy, memory, strict=True):
+    for name, target in lasting(copy).items():
+        source = arrays[name]
         if (target.shape, target.dtype) != (source.shape, source.dtype):
             raise ValueError("an array does not fit the settings")
         target[...] = source

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from rnnstab.compiling import compiled, inlined
 from rnnstab.intervals import Array
-from rnnstab.learning.predictors import kalman, scaling, sensitivity
+from rnnstab.learning.predictors import blending, kalman, scaling, sensitivity
 from rnnstab.learning.predictors.layout import LMS, NO_STAGE, Memory, Plan
+from rnnstab.learning.predictors.codegen import plain_loops, reference
 from rnnstab.learning.predictors.rows import add_multiple, dot, push, set_multiple
 from rnnstab.learning.predictors.updates import update
 
-LINEAR_FORGETTING = 0.999
-_BLEND_FORGETTING = 0.995
+_BASELINE_FORGETTING = 0.999
 _SILENCE = 256  # equal samples in a row, after which there is nothing more to learn from them
 
 # These loops allocate nothing. Without Numba's runtime they do not count references either.
@@ -34,6 +34,7 @@ def advance(
 
     A `batch` with room is filled in, and then the scales stay as they are.
     """
+    plan, memory = reference(plan), reference(memory)
     status, series, windows = memory.status[0], memory.channels[0], memory.windows
     recording = batch.targets.shape[0] > 0
     for k in range(table.shape[0]):
@@ -58,7 +59,7 @@ def advance(
             batch.targets[k] = target / plan.gain + plan.rest if teaches else math.nan
         if learn and teaches:
             if plan.blend:
-                _learn_blend(plan, memory, target, network, linear, simple)
+                blending.learn_shares(memory, target, network, linear, simple)
             if status.repeats < _SILENCE:
                 _learn(plan, memory, target, network, linear)
 
@@ -75,10 +76,8 @@ def _forecasts(plan: Plan, memory: Memory) -> tuple[float, float, float, float]:
         network = dot(memory.stage_weights, 0, memory.stage_line, 0, memory.stage_line.shape[0])
     if not plan.blend:
         return network, 0.0, 0.0, network
-    status, last = memory.status[0], memory.windows[0, 0]
-    linear = dot(memory.linear_weights, 0, memory.windows, 0, memory.linear_weights.shape[0])
-    simple = last + status.linear_share * (linear - last)
-    return network, linear, simple, simple + status.network_share * (network - simple)
+    linear, simple = blending.simple_forecasts(memory)
+    return network, linear, simple, simple + memory.status[0].network_share * (network - simple)
 
 
 @inlined
@@ -123,31 +122,7 @@ def _learn(plan: Plan, memory: Memory, target: float, network: float, linear: fl
             memory.stage_covariance, weights, line, plan.stage_taps, error, plan.stage_forgetting
         )
     if plan.blend:
-        weights, used, error = memory.linear_weights, plan.window + 1, target - linear
-        kalman.least_squares(
-            memory.linear_covariance, weights, memory.windows, used, error, LINEAR_FORGETTING
-        )
-
-
-@inlined
-def _learn_blend(
-    plan: Plan, memory: Memory, target: float, network: float, linear: float, simple: float
-) -> None:
-    status, last = memory.status[0], memory.windows[0, 0]
-    status.linear_cross, status.linear_power, status.linear_share = _share(
-        status.linear_cross, status.linear_power, target - last, linear - last
-    )
-    status.network_cross, status.network_power, status.network_share = _share(
-        status.network_cross, status.network_power, target - simple, network - simple
-    )
-
-
-@inlined
-def _share(cross: float, power: float, error: float, offer: float) -> tuple[float, float, float]:
-    """How much of the offered correction, from none to all, would have been best of late."""
-    cross = _BLEND_FORGETTING * cross + error * offer + 0.5e-100
-    power = _BLEND_FORGETTING * power + offer * offer + 1e-100
-    return cross, power, min(1.0, max(0.0, cross / power))
+        blending.learn_linear(plan, memory, target - linear)
 
 
 @inlined
@@ -193,6 +168,7 @@ def _take_inputs(plan: Plan, memory: Memory, table: Array, k: int, track: bool) 
 @_loop
 def replay(plan: Plan, memory: Memory, windows: Array, outputs: Array, jacobian: Array) -> None:
     """Run the network alone over recorded windows. The Jacobian is filled in if it has room."""
+    plan, memory = reference(plan), reference(memory)
     differentiate = jacobian.shape[0] > 0
     for k in range(windows.shape[0]):
         sensitivity.pass_windows_on(plan, memory)
@@ -208,11 +184,12 @@ def advance_linear(
     covariance: Array, weights: Array, line: Array, taps: int, samples: Array, predictions: Array
 ) -> None:
     """A textbook RLS filter, which predicts through gaps."""
+    plain_loops()
     for k in range(samples.shape[0]):
         predictions[k] = value = dot(weights, 0, line, 0, line.shape[0])
         if math.isnan(samples[k]):
             value = min(1.0, max(-1.0, value))  # the caller scales samples to this range
         else:
             error, value = samples[k] - value, samples[k]
-            kalman.least_squares(covariance, weights, line, taps, error, LINEAR_FORGETTING)
+            kalman.least_squares(covariance, weights, line, taps, error, _BASELINE_FORGETTING)
         push(line, 0, taps, value)

@@ -3,37 +3,16 @@
 Sums have a fixed order, so results do not depend on where an array lies in memory.
 """
 
-from typing import Any
-
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
-
 from rnnstab.compiling import inlined
 from rnnstab.intervals import Array
+from rnnstab.learning.predictors.codegen import plain_loops, total
 from rnnstab.networks.running.lanes import load, multiply_add, pointer_to, spread, store
 from rnnstab.networks.running.lowering import LANES
 
 
-def _total(typing: Any, lanes: Any) -> Any:
-    """The sum of a vector's lanes, by halves."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        (value,), count = arguments, LANES
-        while count := count // 2:
-            picks = ir.VectorType(ir.IntType(32), count)
-            low, high = (picks(list(range(start, start + count))) for start in (0, count))
-            value = builder.fadd(*(builder.shuffle_vector(value, value, at) for at in (low, high)))
-        return builder.extract_element(value, ir.IntType(32)(0))
-
-    return types.float64(lanes), emit
-
-
-total = intrinsic(_total)
-
-
 @inlined
 def dot(a: Array, a_start: int, b: Array, b_start: int, size: int) -> float:
+    plain_loops()
     sums = spread(0.0)
     for i in range(0, size, LANES):
         x, y = load(pointer_to(a), a_start + i), load(pointer_to(b), b_start + i)
@@ -45,6 +24,7 @@ def dot(a: Array, a_start: int, b: Array, b_start: int, size: int) -> float:
 @inlined
 def add_multiple(a: Array, a_start: int, factor: float, b: Array, b_start: int, size: int) -> None:
     """`a += factor * b`."""
+    plain_loops()
     for i in range(0, size, LANES):
         x, y = load(pointer_to(a), a_start + i), load(pointer_to(b), b_start + i)
         store(pointer_to(a), a_start + i, multiply_add(factor, y, x))
@@ -53,6 +33,7 @@ def add_multiple(a: Array, a_start: int, factor: float, b: Array, b_start: int, 
 @inlined
 def set_multiple(a: Array, a_start: int, factor: float, b: Array, b_start: int, size: int) -> None:
     """`a = factor * b`."""
+    plain_loops()
     for i in range(0, size, LANES):
         store(pointer_to(a), a_start + i, load(pointer_to(b), b_start + i) * factor)
 
@@ -60,6 +41,7 @@ def set_multiple(a: Array, a_start: int, factor: float, b: Array, b_start: int, 
 @inlined
 def push(line: Array, start: int, length: int, value: float) -> None:
     """Put `value` at the head of a delay line."""
+    plain_loops()
     entries = pointer_to(line)
     for i in range(start, start + length):
         entries[i], value = value, entries[i]

@@ -7,15 +7,16 @@ import numpy as np
 
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array
-from rnnstab.learning.predictors import contraction, kalman, loop
+from rnnstab.learning.predictors import blending, contraction, kalman, loop
 from rnnstab.learning.predictors.layout import KALMAN, Memory, Plan, allocate, feedback_columns
 
 Progress: TypeAlias = Callable[[str], None]
 
 # Kinds of weight, and the standard deviation of each before any data.
 TAP, BIAS, FEEDBACK, READOUT, DIRECT = range(5)
-SPREADS = np.array([0.15, 1.0, 0.2, 0.3, 1.0])
+SPREADS = np.array([0.3, 1.0, 0.3, 0.5, 1.0])
 FIXED = -1
+_FIRST_FEEDBACK = 0.4  # its gain, roughly
 _WORK_PER_CHUNK = 2 * 10**8
 NO_BATCH = loop.Batch(np.zeros((0, 0)), np.zeros(0))
 
@@ -30,21 +31,26 @@ def weight_kinds(plan: Plan) -> Array:
     return kinds
 
 
-def random_weights(plan: Plan, seed: int, memory_length: float = 0.7) -> Array:
-    """Weights to start from. The feedback has a gain of about `memory_length`, before squashing."""
+def _ages(plan: Plan) -> Array:
+    """How many samples older than its channel's newest each entry of the window is."""
+    inputs = np.tile(np.arange(plan.input_taps), plan.inputs)
+    return np.concatenate([np.arange(plan.taps), inputs], dtype=np.float64)
+
+
+def random_weights(plan: Plan, seed: int) -> Array:
+    """Weights to start from."""
     rng, neurons = np.random.default_rng(seed), plan.neurons
     weights = np.zeros((plan.size // plan.width, plan.width))
-    ages = np.concatenate([np.arange(plan.taps), np.tile(np.arange(plan.input_taps), plan.inputs)])
-    taps = rng.normal(size=(neurons, plan.window)) * 0.8**ages / np.sqrt(1 + plan.inputs)
-    weights[:neurons, : plan.window] = 0.17 * taps
+    taps = rng.normal(size=(neurons, plan.window)) * 0.8 ** _ages(plan) / np.sqrt(1 + plan.inputs)
+    weights[:neurons, : plan.window] = 0.3 * taps
     weights[:neurons, plan.window] = 0.8 * rng.normal(size=neurons)
     rotation = np.linalg.qr(rng.normal(size=(neurons, neurons)))[0]
     feedback = np.zeros((neurons, neurons * plan.delays))
     if plan.has_readout:
-        feedback[:] = memory_length * rotation
+        feedback[:] = _FIRST_FEEDBACK * rotation
         weights[-1, feedback_columns(plan)] = 0.01 * rng.normal(size=neurons)
     else:  # the first neuron is the output, and starts at rest
-        feedback[1:, :neurons] = memory_length * rotation[1:] / np.sqrt(neurons)
+        feedback[1:, :neurons] = _FIRST_FEEDBACK * rotation[1:] / np.sqrt(neurons)
         weights[0] = 0.0
     weights[:, : plan.window + 1] *= 2.0 if plan.logistic else 1.0
     if plan.rate:
@@ -66,14 +72,18 @@ def start(plan: Plan, weights: Array) -> Memory:
     memory.costs[:] = contraction.column_costs(plan)
     kinds = weight_kinds(plan).ravel()
     memory.prior[:] = np.where(kinds == FIXED, 0.0, SPREADS[kinds] ** 2)
+    # Older samples tend to matter less. Assuming so speeds up the first few hundred steps.
+    recency = np.maximum(0.8 ** _ages(plan), 0.05)
+    memory.prior.reshape(-1, plan.width)[:, : plan.window] *= recency
     np.fill_diagonal(memory.covariance[:-2], memory.prior)
     np.fill_diagonal(memory.stage_covariance[: plan.stage_taps], kalman.FIRST_VARIANCE)
-    np.fill_diagonal(memory.linear_covariance[: plan.window + 1], kalman.FIRST_VARIANCE)
+    np.fill_diagonal(memory.linear_covariance[: plan.window + 1], [*(10 * recency**2), 100])
     memory.linear_weights[0] = 1.0
     memory.windows[:, plan.window] = 1.0
     memory.channels["scale"], memory.channels["last"] = 1.0, np.nan
     memory.status["noise"] = 0.1 / plan.gain**2
     memory.status["network_share"] = memory.status["linear_share"] = 0.5
+    memory.status["fading"] = blending.FIRST_FADING
     return memory
 
 

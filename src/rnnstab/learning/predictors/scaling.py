@@ -58,7 +58,10 @@ def widen_range(memory: Memory, value: float) -> None:
     if not series.count:
         status.low = status.high = value
     shrinkage = (status.high - status.low) * (0.5 / _RANGE_MEMORY)
-    status.low, status.high = min(value, status.low + shrinkage), max(value, status.high - shrinkage)
+    status.low, status.high = (
+        min(value, status.low + shrinkage),
+        max(value, status.high - shrinkage),
+    )
 
 
 @inlined

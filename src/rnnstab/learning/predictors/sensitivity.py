@@ -9,6 +9,8 @@ import math
 from rnnstab.compiling import inlined
 from rnnstab.learning.predictors.layout import Memory, Plan
 from rnnstab.learning.predictors.rows import add_multiple, dot, set_multiple
+from rnnstab.networks.running.lanes import load, multiply_add, pointer_to, store
+from rnnstab.networks.running.lowering import LANES
 
 
 @inlined
@@ -45,14 +47,23 @@ def _differentiate(plan: Plan, memory: Memory, module: int, source: int) -> None
     weights, old, new = memory.weights, memory.sensitivities, memory.fresh_sensitivities
     neurons, width, first = plan.neurons, plan.width, plan.window + 1
     fed_back, row = old.shape[1], old.shape[2]
-    own = module * fed_back * row
+    own, entries = module * fed_back * row, pointer_to(weights)
+    past, chained = pointer_to(old), source * fed_back * row
+    for j in range(0, neurons, 2):  # two neurons share each load; an odd last one is done twice
+        k = min(j + 1, neurons - 1)
+        slope_j, slope_k = _slope(plan, memory.fresh[j]), _slope(plan, memory.fresh[k])
+        into_j, into_k = j * width + first, k * width + first
+        for block in range(0, row, LANES):
+            p = load(past, chained + block)
+            sum_j, sum_k = p * entries[into_j], p * entries[into_k]
+            for m in range(1, fed_back):
+                p = load(past, own + m * row + block)
+                sum_j = multiply_add(entries[into_j + m], p, sum_j)
+                sum_k = multiply_add(entries[into_k + m], p, sum_k)
+            store(pointer_to(new), j * row + block, sum_j * slope_j)
+            store(pointer_to(new), k * row + block, sum_k * slope_k)
     for j in range(neurons):
-        y = memory.fresh[j]
-        slope = y * (1.0 - y) if plan.logistic else 1.0 - y * y
-        set_multiple(new, j * row, slope * weights[j, first], old, source * fed_back * row, row)
-        for m in range(1, fed_back):
-            add_multiple(new, j * row, slope * weights[j, first + m], old, own + m * row, row)
-        add_multiple(new, j * row + j * width, slope, memory.drive, 0, width)
+        add_multiple(new, j * (row + width), _slope(plan, memory.fresh[j]), memory.drive, 0, width)
     for m in range(fed_back - 1, neurons - 1, -1):
         set_multiple(old, own + m * row, 1.0, old, own + (m - neurons) * row, row)
     set_multiple(old, own, 1.0, new, 0, neurons * row)
@@ -63,6 +74,11 @@ def _differentiate(plan: Plan, memory: Memory, module: int, source: int) -> None
         for j in range(1, neurons):
             add_multiple(memory.slopes, 0, weights[neurons, first + j], new, j * row, row)
         set_multiple(memory.slopes, row, 1.0, memory.drive, width, width)
+
+
+@inlined
+def _slope(plan: Plan, output: float) -> float:
+    return output * (1.0 - output) if plan.logistic else 1.0 - output * output
 
 
 @inlined

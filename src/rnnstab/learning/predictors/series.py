@@ -49,7 +49,7 @@ def as_series(series: Any) -> Array:
     table = as_table(series, "The series")
     if table.shape[1] != 1:
         raise InputError(
-            f"The series must be one column, not shape {table.shape}. Pass other columns as inputs=."
+            f"The series must be one column, not shape {table.shape}. Pass the others as inputs=."
         )
     return table[:, 0]
 
@@ -61,7 +61,9 @@ def as_columns(series: Any, inputs: Any) -> list[Array]:
         return [samples]
     table = as_table(inputs, "inputs")
     if len(table) != len(samples):
-        raise InputError(f"inputs needs a row for each of {len(samples)} samples, not {len(table)}.")
+        raise InputError(
+            f"inputs needs a row for each of {len(samples)} samples, not {len(table)}."
+        )
     if is_pandas(series) and is_pandas(inputs) and not series.index.equals(inputs.index):
         raise InputError("The series and inputs have different indexes. Align them first.")
     return [samples, *table.T]

@@ -49,7 +49,7 @@ class Settings(ABC):
     rate: float | None = 0.99
     method: str = "kalman"
     learning_rate: float | None = None
-    drift: float = 1e-8
+    drift: float = 1e-7
     iterations: int = 50
     batch_size: int = 10_000
     scaling: bool = True
@@ -153,7 +153,11 @@ class Settings(ABC):
 
 
 def whole(name: str, value: Any, low: int, high: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or not low <= value <= high:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, int | np.integer)
+        or not low <= value <= high
+    ):
         raise InputError(f"{name} must be a whole number, {low} to {high:,}, not {value!r:.40}.")
     return int(value)
 

@@ -9,7 +9,10 @@ from rnnstab.learning.predictors.layout import GRADIENT, KALMAN, Memory, Plan
 from rnnstab.learning.predictors.rows import add_multiple, dot, set_multiple
 
 LEAST_NOISE = 1e-10
-_NOISE_MEMORY = 300.0  # samples
+_NOISE_MEMORY = 100.0  # samples
+_DOUBT = 2.5  # times that the spread counts: where the weights are unsure, so is the linearisation
+# What a filter concludes from random weights is mostly wrong, so for a while it drifts faster.
+_EARLY_DRIFT, _YOUTH = 2e-5, 4000.0
 _SURPRISE = 4.0  # standard deviations, past which an error counts as noise
 _MARGIN = 0.003  # how far inside the bound a correction aims
 _CORRECTIONS = 6
@@ -73,14 +76,14 @@ def _kalman_step(plan: Plan, memory: Memory) -> None:
                 for k in range(size):
                     covariance[k, k] = prior[k]
                 return
-            # The spread counts twice: where the weights are unsure, so is the linearisation.
-            variance = max(2.0 * spread + status.noise / emphasis, error * error / _SURPRISE**2)
+            variance = max(_DOUBT * spread + status.noise / emphasis, (error / _SURPRISE) ** 2)
             kalman.correct(covariance, memory.weights, error, variance)
             if not i:
                 change = (error * error / variance - 1.0) / _NOISE_MEMORY
                 status.noise = max(status.noise * (1.0 + change), LEAST_NOISE)
         emphasis *= plan.module_weight
-    loosen(memory, plan.drift)
+    status.age += 1.0
+    loosen(memory, plan.drift + _EARLY_DRIFT / (1.0 + status.age / _YOUTH) ** 2)
 
 
 @inlined
