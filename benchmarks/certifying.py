@@ -15,13 +15,13 @@ import published
 import rnnstab as rs
 
 FULL = "--full" in sys.argv
-LARGEST_FOR_CLARABEL = 32  # it needs minutes and gigabytes at 64 units, where SCS needs a second
+LARGEST_FOR_CLARABEL = 32  # its time grows as n⁶, and it is already the slower here
 
 
 def weights(units):
-    """Random and dense, with a 2-norm of 1.3, which no norm test certifies."""
+    """Random and dense, with a spectral radius of 0.7 and a 2-norm of about 1.3."""
     W = np.random.default_rng(units).standard_normal((units, units))
-    return 1.3 * W / np.linalg.norm(W, 2)
+    return 0.7 * W / np.abs(np.linalg.eigvals(W)).max()
 
 
 def certify(W, **options):
@@ -68,11 +68,11 @@ def compare(header, measure, sizes):
 
 
 if __name__ == "__main__":
-    certify(weights(8), tighten=True)
+    certify(weights(64), tighten=True)
     if FULL:  # first, while the peak memory is ours alone
         header = ["units", "verdict (s)", "ns per n³", "peak memory (MB)"]
         harness.print_table(header, map(growth, (500, 1000, 2000)))
     header = ["units", "verdict (ms)", "cvxpy (ms)", "ratio"]
-    compare(header, verdicts, (16, 64, 128, 256) if FULL else (16, 64, 128))
+    compare(header, verdicts, (32, 64, 128, 256) if FULL else (32, 64, 128))
     header = ["units", "rate", "cvxpy's rate", "tighten (s)", "bisection (s)", "ratio"]
-    compare(header, rates, (16, 64, 128, 256) if FULL else (16, 64))
+    compare(header, rates, (32, 64, 128, 256) if FULL else (32, 64))

@@ -6,6 +6,7 @@ towards the point where the prover stops succeeding, or the refuter starts.
 """
 
 import math
+import time
 from collections import Counter
 
 import numpy as np
@@ -15,8 +16,8 @@ import zoo
 import rnnstab as rs
 from rnnstab.networks.arrays import dense
 from rnnstab.proofs import input_box
-from rnnstab.search import prove
 from rnnstab.search.deciding import Refuter
+from rnnstab.search.proving import Prover
 
 SERIES_LENGTH = 10
 _WEIGHTS = ("W", "U", "b", "A", "B", "s", "feedback", "W_by_delay")
@@ -92,8 +93,9 @@ def _box(net, rng):
 
 
 def examine(net, box, seed, counts, *, deep):
-    """Whether it was proved and whether refuted. `deep` adds periodic inputs and the Arb recheck."""
-    certificate = prove(net, box, time_limit=0.25).certificate
+    """Whether it was proved, and whether refuted. `deep` adds the slow searches and Arb."""
+    prover = Prover(net, box, 1.0, tighten=False)
+    certificate = prover.attempt(time.monotonic() + 10, thorough=deep).certificate
     refuter = Refuter(net, box, seed, lambda _: None)
     found = refuter.quickly(math.inf) or (deep and refuter.thoroughly(1, math.inf))
     counts.update(["networks", "proved" if certificate else "refuted" if found else "undecided"])
@@ -108,7 +110,7 @@ def examine(net, box, seed, counts, *, deep):
     return bool(certificate), bool(found)
 
 
-def series(seed, deep_every=50):
+def series(seed, deep_every=40):
     """The family's name, and the counts of what happened. Those that start FAILED must be zero."""
     rng, counts = np.random.default_rng(seed), Counter()
 

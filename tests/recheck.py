@@ -124,7 +124,7 @@ def witness_holds(net, witness):
 
 
 def _somewhere(box, rng):
-    """A corner, the point nearest zero, or a random point: short of the ends, which may be kinks."""
+    """A corner, the point nearest zero, or any point. The ends are avoided: they may be kinks."""
     low, high = (
         np.fmax(box.low, np.fmin(box.high, 0) - 5),
         np.fmin(box.high, np.fmax(box.low, 0) + 5),

@@ -72,7 +72,7 @@ def test_files_of_format_one_still_open_and_verify(tmp_path):
         assert rs.verify(rs.load(path), proof).status == status
 
 
-@pytest.mark.parametrize("first", (0, 8))
+@pytest.mark.parametrize("first", [0, 8])
 def test_a_slice_of_the_soundness_campaign(first):
     counts = sum((campaign.series(seed, 10)[1] for seed in range(first, first + 8)), Counter())
     assert not failures(counts)

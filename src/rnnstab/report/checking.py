@@ -21,7 +21,7 @@ from rnnstab.proofs import Box, Certificate, LocalProof, Witness, forgetting_ste
 from rnnstab.report.driving import bounded, drive, read_data
 from rnnstab.report.result import Report
 from rnnstab.search import Verdict, certify, prove_local
-from rnnstab.search.deciding import _unstable, checked_time_limit
+from rnnstab.search.deciding import checked_time_limit, refuted
 from rnnstab.search.witnesses import refute_with
 
 if TYPE_CHECKING:
@@ -240,7 +240,7 @@ class _Examination:
         ends = basin.others[np.isfinite(basin.others).all(axis=1)]
         states, deadline = np.vstack([settling.state, ends]), self.budget.part(0.4).deadline
         found = refute_with(self.net, states, self.u[None], deadline)
-        return at_rest if found is None else _unstable(at_rest.box, found)
+        return at_rest if found is None else refuted(at_rest.box, found)
 
     def trigger(self, leads: Iterator[tuple[Array, Array]], reach: Box) -> Trigger | None:
         reach = bounded(reach)

@@ -132,7 +132,9 @@ class CircleSearch:
     def _response(self, rate: float) -> FrequencyResponse | None:
         if not (self._usable and len(self._system.D) > 1) or time.monotonic() > self.deadline:
             return None
-        poles = np.linalg.eigvals(self._system.A)
-        if np.abs(poles).max() >= rate:
+        try:
+            poles = np.linalg.eigvals(self._system.A)
+            inside = np.abs(poles).max() < rate
+            return FrequencyResponse(self._system, rate, poles, self.deadline) if inside else None
+        except np.linalg.LinAlgError:  # a pole within rounding of the circle
             return None
-        return FrequencyResponse(self._system, rate, poles, self.deadline)

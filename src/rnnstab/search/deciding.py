@@ -52,13 +52,13 @@ def certify(
     if attempt.certificate is None:
         refuter = Refuter(net, box, int(seed), tell)
         if found := refuter.quickly(_share(deadline, 0.6)):
-            return _unstable(box, found)
+            return refuted(box, found)
         tell("Optimising a quadratic certificate")
         attempt = prover.attempt(_share(deadline, 0.6), thorough=True)
         if attempt.certificate is None:
             rounds = math.ceil(min(seconds * _ROUNDS_PER_SECOND, _MOST_ROUNDS))
             if found := refuter.thoroughly(rounds, deadline):
-                return _unstable(box, found)
+                return refuted(box, found)
             return _undecided(net, box, attempt, out_of_time=time.monotonic() > deadline)
     if tighten:
         tell("Tightening the rate")
@@ -141,7 +141,7 @@ def _rounded_up(rate: float) -> str:
     return f"{math.ceil(rate * 10**digits) / 10**digits:.{digits}f}" if digits < 15 else repr(rate)
 
 
-def _unstable(box: Box, found: Refutation) -> Verdict:
+def refuted(box: Box, found: Refutation) -> Verdict:
     witness, claim = found
     advice = ["If it should forget its start, `rnnstab stabilize` finds the nearest one that does."]
     if not (witness.inputs == box.nearest_zero).all():

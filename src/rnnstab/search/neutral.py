@@ -20,7 +20,7 @@ from rnnstab.search.arena import Arena
 from rnnstab.search.equilibria import monodromy, orbits_from, polish, spread_out
 from rnnstab.search.witnesses import Refutation, accepted
 
-_MOST_STATES = 512
+MOST_STATES = 512
 _RUNS, _STEPS, _TURNS = 16, 256, 60
 _PERIODS = (1, 2, 3, 4, 6)  # the only turns that a rational rotation of the plane can have
 # Values on this grid stay exact when they are divided by a small whole number.
@@ -31,7 +31,7 @@ _GRID = 315 * 2.0**-20
 def refute_neutral(arena: Arena, deadline: float, *, at_rest: bool) -> Refutation | None:
     """Try the rest input, or else some corners of the box."""
     net = arena.net
-    if net.state_size > _MOST_STATES or not any(map(_can_be_neutral, net.layers)):
+    if net.state_size > MOST_STATES or not any(map(_can_be_neutral, net.layers)):
         return None
     inputs = arena.rest[None]
     if not at_rest:
@@ -81,7 +81,7 @@ def _from(net: Network, x: Array, u: Array, deadline: float) -> Refutation | Non
     found = _two_orbits(net, run[1:].mean(axis=0), u[None], deadline)
     if not found and period > 1:
         found = _two_orbits(net, x, np.tile(u, (period, 1)), deadline)
-    return found or _drift(net, run, u, deadline)
+    return found or refute_drifting(net, run, u, deadline)
 
 
 def _two_orbits(net: Network, x: Array, inputs: Array, deadline: float) -> Refutation | None:
@@ -122,7 +122,7 @@ def _two_orbits(net: Network, x: Array, inputs: Array, deadline: float) -> Refut
     return None
 
 
-def _drift(net: Network, run: Array, u: Array, deadline: float) -> Refutation | None:
+def refute_drifting(net: Network, run: Array, u: Array, deadline: float) -> Refutation | None:
     """A witness from the end of a run that does not slow down."""
     program = net.program
     first, last = run[1] - run[0], run[-1] - run[-2]
@@ -148,7 +148,7 @@ def _drift(net: Network, run: Array, u: Array, deadline: float) -> Refutation | 
 
 
 def _directions(J: Array, velocity: Array) -> Iterator[Array]:
-    """States that add to themselves, then sums of states that do, each signed to be rising."""
+    """States that add to themselves, sums of states that do, and a sum of all that move."""
     own = np.flatnonzero((np.abs(J.diagonal() - 1) < 1e-13) & (velocity != 0))
     candidates = list(np.eye(len(J))[own[:3]])
     for column in _kept(J.T)[1].T[:3]:
@@ -156,6 +156,12 @@ def _directions(J: Array, velocity: Array) -> Iterator[Array]:
         scale = math.lcm(*(ratio.denominator for ratio in ratios))
         if scale < 2**40 and sum(map(bool, ratios)) > 1:
             candidates.append(np.array([float(ratio * scale) for ratio in ratios]))
+    # Where the moving states only push each other on, this sum grows. The series is Perron's.
+    signs = total = np.sign(velocity)
+    for _ in range(_TURNS):
+        total = np.abs(signs) * (total + total @ J)
+        total = total / np.abs(total).max() + 1e-3 * signs
+    candidates.append(total)
     return (w * np.sign(w @ velocity) for w in candidates if w @ velocity)
 
 

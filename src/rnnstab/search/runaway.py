@@ -10,6 +10,7 @@ from rnnstab.networks.differentials import jacobian
 from rnnstab.networks.evaluation import step
 from rnnstab.search.arena import Arena
 from rnnstab.search.equilibria import monodromy, orbits_from
+from rnnstab.search.neutral import MOST_STATES, refute_drifting
 from rnnstab.search.witnesses import Refutation, accepted
 from rnnstab.solvers.riccati import stein
 
@@ -33,8 +34,14 @@ def refute_runaway(arena: Arena, u: Array, seeds: Array, deadline: float) -> Ref
         if not len(x) or time.monotonic() > deadline:
             return None
         x = step(program, _FAR * x, u)
-    for row in np.argsort(-growth)[:3]:
-        if growth[row] > 0 and (found := _along(arena, x[row] / np.abs(x[row]).max(), u)):
+    directions = [x[k] / np.abs(x[k]).max() for k in np.argsort(-growth)[:3] if growth[k] > 0]
+    for direction in directions:
+        if found := _along(arena, direction, u):
+            return found
+    # With no one fastest direction there is no narrow cone, but there may be an orthant.
+    for direction in directions if arena.net.state_size <= MOST_STATES else ():
+        run = orbits_from(program, 1e6 * direction[None], np.tile(u, (1, _LONGEST_PERIOD, 1)))[0]
+        if found := refute_drifting(arena.net, run, u, deadline):
             return found
     return None
 
