@@ -7,6 +7,7 @@ With --full, also for models of 1,024 units and for the corpus.
 import harness  # isort: skip
 
 import compileall
+import logging
 import os
 import resource
 import subprocess
@@ -41,7 +42,11 @@ RUNTIMES = {
     ),
     ".keras": KERAS,
     ".h5": KERAS,
-    ".csv": ("pyrenn", "import pyrenn; pyrenn.loadNN(path)"),
+    # pyrenn uses names that NumPy has since removed.
+    ".csv": (
+        "pyrenn",
+        "import numpy, pyrenn; numpy.int, numpy.float = int, float; pyrenn.loadNN(path)",
+    ),
 }
 PANDAS = ("pandas", "import pandas; pandas.read_csv(path)")
 CORPUS_FILES = ("*.onnx", "*.safetensors", "tape*.pth", "hk_temp_lstm*", "prodyn*")
@@ -70,20 +75,17 @@ def made_signals(folder, rows):
 
 
 def cpu_seconds(code, path):
-    def used():
-        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return usage.ru_utime + usage.ru_stime
-
-    times = []
-    while len(times) < 7 and sum(times) < 1.5:
-        before = used()
-        subprocess.run([sys.executable, "-c", f"path = {str(path)!r}; {code}"], check=True)
-        times.append(used() - before)
-    return min(times)
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    subprocess.run([sys.executable, "-c", f"path = {str(path)!r}; {code}"], check=True)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
 def row(path, code, runtime):
-    ours, theirs = cpu_seconds(code, path), cpu_seconds(runtime[1], path)
+    pairs = []
+    while np.sum(pairs) < 3:  # in turns, so that both meet the same load
+        pairs.append((cpu_seconds(code, path), cpu_seconds(runtime[1], path)))
+    ours, theirs = np.min(pairs, axis=0)
     return path.name, path.stat().st_size / 1e6, ours, runtime[0], theirs, theirs / ours
 
 
@@ -100,6 +102,7 @@ def rows(folder, full):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
     # pip compiles what it installs, but not a checkout that is installed in place.
     compileall.compile_dir(Path(rnnstab.__file__).parent, quiet=1)
     header = ["file", "MB", "rnnstab (s)", "runtime", "runtime (s)", "times faster"]

@@ -102,7 +102,8 @@ def test_long_tables(rows, clock, options, tmp_path):
     index = pd.RangeIndex(rows) if clock == "time" else pd.date_range("2020", periods=rows)
     frame = pd.DataFrame(values, index.rename(clock), ["u", "y"])
     text = frame.to_csv(**options)
-    for variant in (text, text + "Source: lab\n", frame[::-1].to_csv(**options)):
+    total = options.get("sep", ",").join(["Total", "1", "2"])
+    for variant in (text, text + "Source: lab\n", text + total, frame[::-1].to_csv(**options)):
         np.testing.assert_array_equal(read(tmp_path, variant).values, values)
     with pytest.raises(rs.InputError, match=f"line {rows + 1}: .* is not a number"):
         read(tmp_path, text.rstrip() + "x\n")

@@ -1,7 +1,5 @@
 """Files and live objects to networks, and back. A module reads each format."""
 
-from rnnstab.formats.loading import load, load_all
-from rnnstab.formats.options import Keywords
-from rnnstab.formats.writing import write_back
+import lazy_loader
 
-__all__ = ["Keywords", "load", "load_all", "write_back"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

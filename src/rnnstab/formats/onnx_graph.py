@@ -198,7 +198,9 @@ def ancestors(
         value = waiting.pop()
         if value is not None and value not in seen:
             seen.add(value)
-            waiting.append((carried or {}).get(value))
+            if carried:
+                waiting.append(carried.get(value))
             if value.node is not None and value.node.op not in ("Shape", "Size"):
-                waiting += [*value.node.inputs, *value.node.captured]
+                waiting += value.node.inputs
+                waiting += value.node.captured
     return seen

@@ -50,8 +50,9 @@ def read(path: Path, options: Options) -> Model:
         for index, node in enumerate(found)
     ]
     blocks = _Assembly(graph, constants, nodes).blocks()
+    unread = _unread_recurrences(graph, found)
     for block in blocks:
-        block.notes += _unread_recurrences(graph, found)
+        block.notes += unread
     return Model("an ONNX model", blocks, partial(_dump, graph))
 
 
@@ -70,10 +71,16 @@ class _Assembly:
             self.fingerprints[found, direction] = text
         return self.fingerprints[found, direction]
 
+    def _identity(self, members: list[Recurrent], direction: int, block: Block) -> object:
+        """What two blocks share if they are the same network."""
+        prints = [self._fingerprint(found, direction) for found in members]
+        links = [layer.link for layer in block.layers]
+        return digest([prints, members[0].backwards[direction], links])
+
     def _is_next_step(self, source: Recurrent, found: Recurrent) -> bool:
         """Whether `found` is the same cell again, in a model that was unrolled over time."""
-        same = self._fingerprint(source, 0) == self._fingerprint(found, 0)
-        return same and _feeds(source, [found.node.input(INITIAL_H)])
+        carried_on = _feeds(source, [found.node.input(INITIAL_H)])
+        return carried_on and self._fingerprint(source, 0) == self._fingerprint(found, 0)
 
     def _chains(self) -> list[tuple[list[Recurrent], int, Block]]:
         chains = []
@@ -97,14 +104,10 @@ class _Assembly:
     def blocks(self) -> list[Block]:
         heads = self.links.heads()
         first_of: dict[object, tuple[list[Recurrent], Block]] = {}
-        for members, direction, block in self._chains():
+        chains = self._chains()
+        for members, direction, block in chains:
             block.readout, softmax = heads.get(members[-1], (None, False))
-            prints = (self._fingerprint(found, direction) for found in members)
-            key = (
-                *prints,
-                members[0].backwards[direction],
-                digest([layer.link for layer in block.layers]),
-            )
+            key = self._identity(members, direction, block) if len(chains) > 1 else None
             if key not in first_of:
                 first_of[key] = members, block
                 block.notes += self._notes(members)
@@ -129,12 +132,8 @@ class _Assembly:
     def _notes(self, members: list[Recurrent]) -> list[str]:
         first = members[0].node
         before = ancestors([first.input(0)])
-        ops = (
-            node.op
-            for node in self.graph.nodes
-            if node.op not in BOOKKEEPING and not before.isdisjoint(node.outputs)
-        )
-        notes = in_front(f"{op} nodes" for op in ops)
+        ops = {value.node.op for value in before if value.node} - BOOKKEEPING
+        notes = in_front(f"{op} nodes" for op in sorted(ops))
         carried = {key: value for loop in first.loops for key, value in loop.carried.items()}
         if any(_feeds(found, [first.input(0)], carried) for found in members if carried):
             notes.append(OUTER_LOOP)
@@ -154,10 +153,8 @@ def _feeds(
 
 
 def _foreign(graph: Graph) -> list[str]:
-    def looks_recurrent(node: Node) -> bool:
-        return node.op not in OPERATORS and any(kind in node.op.upper() for kind in OPERATORS)
-
-    return list(dict.fromkeys(node.op for node in graph.nodes if looks_recurrent(node)))
+    others = {node.op for node in graph.nodes} - OPERATORS.keys()
+    return sorted(op for op in others if any(kind in op.upper() for kind in OPERATORS))
 
 
 def _unread_recurrences(graph: Graph, found: list[Node]) -> list[str]:

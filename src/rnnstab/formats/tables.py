@@ -1,6 +1,5 @@
 """Delimited text as people and spreadsheets save it."""
 
-import contextlib
 import csv
 import io
 import re
@@ -24,7 +23,7 @@ GROUPED = {
 }
 SHEET_ERROR = re.compile(r"#(DIV/0|VALUE|REF|NUM|NULL)!|#NAME\?")
 SAMPLE_LINES = 200
-HEAD_LINES = 1000
+HEAD_LINES, OVERLAP = 1000, 500
 
 
 class Table(NamedTuple):
@@ -40,20 +39,36 @@ def read_table(path: Path) -> Table:
 
 
 def read_long_table(path: Path) -> tuple[Table, Array | None]:
-    """The first rows, and all others as an array if they are plain numbers, which is far faster."""
+    """The first rows, and all others as an array if they are regular, which is far faster."""
     text = _text(path)
-    *head, rest = text.rstrip("\n").split("\n", HEAD_LINES)
-    if len(head) == HEAD_LINES:
-        table = _table("\n".join(head))
-        # The overlap shows that the samples have begun before the head ends.
-        lines = head[HEAD_LINES // 2 :] + rest.split("\n")
-        if decimal_mark(table.rows) == "." and all(lines):
-            with contextlib.suppress(ValueError):
-                separator = table.separator.strip(" ") or None
-                bulk = np.loadtxt(lines, delimiter=separator, comments=None, ndmin=2)
-                if len(bulk) == len(lines):
-                    return table, bulk[HEAD_LINES // 2 :]
+    lines = text.rstrip("\n").split("\n")
+    if len(lines) > HEAD_LINES:
+        head = _table("\n".join(lines[:HEAD_LINES]))
+        # Taking the head's last rows too shows that the samples have begun before it ends.
+        if (bulk := _bulk(lines[HEAD_LINES - OVERLAP :], head)) is not None:
+            return head, bulk[OVERLAP:]
     return _table(text), None
+
+
+def _bulk(lines: list[str], head: Table) -> Array | None:
+    """NaN stands for a column of text. None if any line needs a closer look."""
+    columns = zip(*head.rows[-OVERLAP:], strict=False)
+    is_text = [not any(is_gap(cell) or is_number(cell) for cell in cells) for cells in columns]
+    if all(is_text) or decimal_mark(head.rows) != "." or not all(lines):
+        return None
+    # Comments and totals could hide in a first column of text, so it must hold dates.
+    if is_text[0] and not all(line.lstrip('" ')[:1].isdigit() for line in lines):
+        return None
+    kinds = [(str(k), "U1" if text else "f8") for k, text in enumerate(is_text)]
+    try:
+        separator = head.separator.strip(" ") or None
+        rows = np.loadtxt(lines, kinds, comments=None, delimiter=separator, quotechar='"')
+    except ValueError:
+        return None
+    if len(rows) != len(lines):
+        return None
+    blank = np.full(len(rows), np.nan)
+    return np.column_stack([blank if text else rows[str(k)] for k, text in enumerate(is_text)])
 
 
 def _text(path: Path) -> str:
