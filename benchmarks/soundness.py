@@ -10,7 +10,6 @@ from collections import Counter, defaultdict
 import campaign
 import tampering
 from joblib import Parallel, delayed
-from rich.progress import track
 
 COLUMNS = ["networks", "proved", "refuted", "undecided"]
 COLUMNS += ["certificates rechecked", "witnesses rechecked"]
@@ -20,13 +19,22 @@ def failures(counts):
     return sum(count for name, count in counts.items() if name.startswith("FAILED"))
 
 
+def series(seed):
+    try:
+        return campaign.series(seed)
+    except Exception as error:  # one crash must not lose an hour's work
+        return "crashed", Counter([f"FAILED: {error!r}"])
+
+
 def main(networks=100_000):
     seeds, families = range(networks // campaign.SERIES_LENGTH), defaultdict(Counter)
-    results = Parallel(-1, return_as="generator")(map(delayed(campaign.series), seeds))
-    for seed, (family, counts) in enumerate(track(results, total=len(seeds))):
+    results = Parallel(-1, return_as="generator")(map(delayed(series), seeds))
+    for seed, (family, counts) in enumerate(results):
         families[family] += counts
         if failures(counts):
-            print(f"Series {seed} failed: {+counts}")
+            print(f"Series {seed} failed: {+counts}", flush=True)
+        if seed % 100 == 99:
+            print(f"{seed + 1:,} of {len(seeds):,} series", file=sys.stderr)
     families = dict(sorted(families.items()), all=sum(families.values(), Counter()))
     harness.print_table(
         ["family", *COLUMNS, "failures"],

@@ -16,6 +16,8 @@ import zoo
 import rnnstab as rs
 from rnnstab.networks.arrays import dense
 from rnnstab.proofs import input_box
+from rnnstab.search.arena import Arena
+from rnnstab.search.constants import refute_at
 from rnnstab.search.deciding import Refuter
 from rnnstab.search.proving import Prover
 
@@ -95,9 +97,12 @@ def _box(net, rng):
 def examine(net, box, seed, counts, *, deep):
     """Whether it was proved, and whether refuted. `deep` adds the slow searches and Arb."""
     prover = Prover(net, box, 1.0, tighten=False)
-    certificate = prover.attempt(time.monotonic() + 10, thorough=deep).certificate
-    refuter = Refuter(net, box, seed, lambda _: None)
-    found = refuter.quickly(math.inf) or (deep and refuter.thoroughly(1, math.inf))
+    certificate = prover.attempt(time.monotonic() + (2 if deep else 0.3), thorough=deep).certificate
+    if certificate or deep:
+        refuter = Refuter(net, box, seed, lambda _: None)
+        found = refuter.quickly(math.inf) or (deep and refuter.thoroughly(1, math.inf))
+    else:  # nothing is left to contradict, so one input will do
+        found = refute_at(Arena(net, box, seed), box.nearest_zero, math.inf)
     counts.update(["networks", "proved" if certificate else "refuted" if found else "undecided"])
     counts["FAILED: proved and refuted"] += bool(certificate and found)
     if deep and found:
