@@ -84,10 +84,46 @@ def _joined(landscape: Landscape, a: Array, b: Array, halvings: int) -> NDArray[
 def centre(landscape: Landscape, members: Array) -> Array:
     """The member in the midst of a continuum; of a lone degenerate point, the most accurate."""
     if np.ptp(members, axis=0).max() < _PROBES[-1]:
-        best: Array = members[landscape.residuals(members).argmin()]
-        return best
+        return _roundest(landscape, members[landscape.residuals(members).argmin()])
     middle: Array = members[squared_distances(members, np.median(members, axis=0)[None]).argmin()]
     return middle
+
+
+def _roundest(landscape: Landscape, point: Array) -> Array:
+    """Rounding blurs a multiple root. Of the states that are as good, take the fewest digits."""
+    units = 2.0 ** -np.arange(4, 40, 2)[:, None]
+    rounded = np.vstack([np.round(point / units) * units + 0.0, point])
+    good = landscape.residuals(rounded) <= landscape.residuals(point[None])
+    good &= np.abs(rounded - point).max(axis=1) < 0.1 * _PROBES[-1]
+    best: Array = rounded[good.argmax()] if good.any() else point
+    return best
+
+
+def gathered(
+    landscape: Landscape, points: Array, rng: np.random.Generator
+) -> tuple[Array, list[Array | None]]:
+    """A centre for each group of the points, and the group's members if it is a continuum."""
+    pieces = [points[rows] for rows in groups(landscape, points)]
+    centres = np.vstack([points[:0], *(centre(landscape, piece) for piece in pieces)])
+    wide = extends(landscape, centres, rng)
+    if len(pieces) > _MOST_PIECES and wide.any():
+        # Samples are too sparse to trace continua of many dimensions, so these count as one.
+        broad = _is_broad(landscape, centres, rng)
+        if (broad & wide).any():
+            whole = np.vstack([pieces[k] for k in np.flatnonzero(broad)])
+            pieces = [*(pieces[k] for k in np.flatnonzero(~broad)), whole]
+            centres = np.vstack([centres[~broad], centre(landscape, centres[broad & wide])])
+            wide = np.append(wide[~broad], True)
+    return centres, [
+        piece if is_wide else None for piece, is_wide in zip(pieces, wide, strict=True)
+    ]
+
+
+def _is_broad(landscape: Landscape, points: Array, rng: np.random.Generator) -> NDArray[np.bool_]:
+    """Whether the velocity stays zero, to first order, in two directions or more."""
+    a, b = (landscape.solve(points, rng.standard_normal(points.shape), 1e-10) for _ in range(2))
+    across = b - a * (np.vecdot(a, b) / np.vecdot(a, a))[:, None]
+    return np.asarray(np.linalg.norm(across, axis=1) > SINGULAR)
 
 
 def extends(landscape: Landscape, points: Array, rng: np.random.Generator) -> NDArray[np.bool_]:

@@ -111,6 +111,7 @@ def _search(
         if is_certified(listing, 0.5, thorough=False):
             return result(listing, "certificate")
     hunt.try_starts(starts)
+    hunt.fast_forward(np.vstack([net.reset_state, starts[: _PILOT - 1]]))
     hunt.explore(len(starts))
     tell(f"Verifying {len(hunt.found):,} points")
     listing, deadline = _list(landscape, hunt.found, rng), time.monotonic() + seconds
@@ -159,14 +160,12 @@ def _list(landscape: Landscape, guesses: Array, rng: np.random.Generator) -> _Li
     radii[regular] = enclose_equilibria(landscape.net, points[regular], landscape.u)[1]
     plain = np.isfinite(radii).all(axis=1)
     # Verifying each of the hundreds of points on a continuum would be slow, and would fail.
-    odd = [points[~plain][rows] for rows in continua.groups(landscape, points[~plain])]
-    centres = np.vstack([points[:0], *(continua.centre(landscape, group) for group in odd)])
-    wide = continua.extends(landscape, centres, rng)
+    centres, groups = continua.gathered(landscape, points[~plain], rng)
+    wide = np.array([group is not None for group in groups], dtype=bool)
     odd_radii = np.full(centres.shape, np.inf)
     odd_radii[~wide] = enclose_equilibria(landscape.net, centres[~wide], landscape.u)[1]
     states, radii = np.vstack([points[plain], centres]), np.vstack([radii[plain], odd_radii])
-    members: list[Array | None] = [None] * int(plain.sum())
-    members += [group if is_wide else None for group, is_wide in zip(odd, wide, strict=True)]
+    members = [None] * int(plain.sum()) + groups
     # Two enclosures that overlap may hold the same point.
     reach = 2.5 * np.where(np.isfinite(radii), radii, 0.0).max(axis=1)
     order = np.argsort(-reach)

@@ -6,6 +6,7 @@ come in clusters, new starts are made around each one found.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -55,6 +56,23 @@ class Hunt:
                 lost = lost[np.argsort(rms(self.landscape.velocity(lost)))]
                 self.newton(lost[distinct(lost, 0.02 * self.scale)][: 3 * len(wave) // 4 + 1])
 
+    def fast_forward(self, starts: Array) -> None:
+        """Follow runs by ever longer implicit steps. In a network with very slow modes, Newton's
+        method may miss even the attractor that they all lead to."""
+        landscape, reach = self.landscape, 0.05 * self.scale
+        x, shifts = landscape.confine(starts), np.ones(len(starts))
+        for _ in range(_MOST_STEPS * (1 if len(self.found) else 5)):
+            d = landscape.solve(x, -landscape.velocity(x), shifts)
+            length = rms(d)
+            x = landscape.confine(x + np.fmin(1.0, reach / length)[:, None] * d)
+            shifts *= np.clip(2.0 * length / reach, 0.3, 3.0)
+            going = shifts > 1e-8
+            if not going.all():
+                self.newton(x[~going])
+            x, shifts = x[going], shifts[going]
+            if not len(x):
+                break
+
     def explore(self, start_count: int) -> None:
         """Search around each point, until several passes over them all find nothing new."""
         limit, done, fruitless = self.solves + _SOLVES_PER_START * start_count, 0, 0
@@ -70,7 +88,7 @@ class Hunt:
                 done, fruitless = 0, fruitless + 1
 
     def _offspring(self, parents: Array) -> Array:
-        """Mirror images, and steps along the directions in which the velocity changes least."""
+        """Mirror images, points between, and steps along which the velocity changes least."""
         x = np.repeat(parents, _OFFSPRING // 2, axis=0)
         soft = self.landscape.solve_roughly(x, self.rng.standard_normal(x.shape))
         self.solves += len(x)
@@ -81,15 +99,19 @@ class Hunt:
         soft *= (self.scale * self.rng.uniform(0.2, 2.0, len(x)) / rms(soft))[:, None]
         moved = self.landscape.confine(np.vstack([x + soft, x - soft]))
         moved = self.landscape.descend(moved, 100) if self.rugged and len(x) else moved
-        return np.vstack([self.landscape.confine(-parents), moved])
+        between = 0.5 * (parents + self.rng.choice(self.found, len(parents)))
+        centre = self.found.mean(axis=0)
+        return np.vstack([self.landscape.confine(-parents), between, centre, moved])
 
     def newton(self, starts: Array) -> Array:
         """Add to `found`, and return the starts that led to no fixed point."""
         self.progress(f"Searching: {len(self.found):,} fixed points so far")
         starts = starts[np.isfinite(starts).all(axis=1)]
         usual = 0.5 * self.scale
-        x, rows, lost = starts, np.arange(len(starts)), np.zeros(len(starts), dtype=bool)
-        caps, idle = np.full(len(x), usual), np.zeros(len(x), dtype=int)
+        x, lost = starts, np.zeros(len(starts), dtype=bool)
+        rows: Any = np.arange(len(x))
+        caps: Any = np.full(len(x), usual)
+        idle: Any = np.zeros(len(x), dtype=int)
         best, hoped = np.full(len(x), np.inf), np.full(len(x), -1.0)
         for _ in range(_MOST_STEPS):
             r = self.landscape.velocity(x)

@@ -5,15 +5,17 @@ Whatever does not depend on the state is worked out once.
 
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from rnnstab.intervals import Array, Matrix
+from rnnstab.intervals.interval import apply, join
 from rnnstab.networks import Activation
 from rnnstab.networks.curves import CURVES
 from rnnstab.networks.differentials import Algebra, differentiate
-from rnnstab.networks.program import Activate, Affine, Program, Value
+from rnnstab.networks.program import INPUT, Activate, Affine, Program, Value
 
 # An int is the slot of a value that depends on the state; anything else is the value itself.
 Operand = Any
@@ -168,3 +170,39 @@ def correction_plan(
     plan.finish([zero if part is None else part for part, zero in zip(parts, zeros, strict=True)])
     plan.result = plan.add([plan.result, residuals])
     return plan
+
+
+def premultiplied(program: Program) -> tuple[Program, Callable[[Array], Array]]:
+    """A program that takes the products of the input matrices and the input in place of the input,
+    and the function that works them out. Repeated steps then skip those products."""
+    products: list[tuple[Matrix, Value]] = []
+    operations, width = list(program.operations), 0
+    others = list(program.outputs)
+    for index, operation in enumerate(operations):
+        if not isinstance(operation, Affine):
+            others += [value for value in vars(operation).values() if isinstance(value, Value)]
+            continue
+        terms = []
+        for matrix, value in operation.terms:
+            if value.register == INPUT:
+                products.append((_compact(matrix), value))
+                matrix, value = np.ones(operation.size), Value(INPUT, width, width + operation.size)
+                width = value.stop
+            terms.append((matrix, value))
+        operations[index] = replace(operation, terms=tuple(terms))
+    if not products or any(value.register == INPUT for value in others):
+        return program, lambda u: u
+
+    def drives(u: Array) -> Array:
+        parts = [(m, u[:, value.start : value.stop]) for m, value in products]
+        return join([m * part if m.ndim == 1 else apply(m, part) for m, part in parts])
+
+    return replace(program, input_size=width, operations=tuple(operations)), drives
+
+
+def _compact(matrix: Matrix) -> Matrix:
+    """A diagonal matrix as a vector: equilibrium models often inject their input unit by unit."""
+    square = isinstance(matrix, np.ndarray) and matrix.shape == (len(matrix),) * 2
+    if square and np.count_nonzero(matrix) == np.count_nonzero(matrix.diagonal()):
+        return matrix.diagonal().copy()
+    return matrix

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rnnstab.dynamics.arguments import whole
-from rnnstab.dynamics.hurrying import Hurry
+from rnnstab.dynamics.hurrying import PILOT_ROWS, Hurry
 from rnnstab.dynamics.linearised import Linearised
 from rnnstab.dynamics.plans import step_plan
 from rnnstab.errors import InputError
@@ -25,7 +25,7 @@ from rnnstab.solvers.newton import Rows, damped
 OUTCOMES = ("converged", "unfinished", "cycle", "diverged", "stalled", "invalid")
 _CONVERGED, _UNFINISHED, _CYCLE, _DIVERGED, _STALLED, _INVALID = range(len(OUTCOMES))
 
-_CHUNK_ENTRIES = 2**17
+_CHUNK_ENTRIES = 2**16
 _HURRY_STATES, _HURRY_ENTRIES = 32, 2**12  # below these, single precision saves nothing
 _PLAIN_STEPS = 2048  # after which a certificate and Newton's method are worth their cost
 _MOST_NEWTON_STATES = 2048
@@ -146,7 +146,7 @@ def _rows(value: Any, width: int, name: str) -> Array:
     """A copy, as rows. Unlike elsewhere NaN is let through, since it spoils only its own row."""
     array = None
     with suppress(ValueError, TypeError, RuntimeError):
-        array = np.array(value)
+        array = np.asarray(value).copy()
     if array is None or array.dtype != np.float64:
         is_float = array is not None and array.dtype.kind == "f"
         array = np.array(array if is_float else arrays.numbers(value, name), np.float64)
@@ -203,8 +203,8 @@ def _relax(
 
     rows = batch.unfinished
     if net.state_size >= _HURRY_STATES and len(rows) * net.state_size >= _HURRY_ENTRIES:
-        sample = rows[:: max(len(rows) // 8, 1)]
-        hurry = Hurry(net.program, batch.x[sample], batch.u[sample], len(rows), tol, is_unique)
+        sample = rows[:: max(len(rows) // PILOT_ROWS, 1)]
+        hurry = Hurry(net, batch.x[sample], batch.u[sample], len(rows), tol, is_unique)
         for rows in chunks():
             _accept(batch, rows, *hurry.relax(batch.x[rows], batch.u[rows], max_steps), tol)
     for rows in chunks():
@@ -257,7 +257,7 @@ def _newton(net: Network, batch: _Batch, rows: Rows, tol: float) -> None:
         return linearised.solve(x, u[own], residuals, 0.0)
 
     def residual(x: Any, own: Rows) -> Array:
-        return step(net.program, x, u[own]) - x
+        return np.subtract(step(net.program, x, u[own]), x)
 
     roots: Any = damped(residual, direction, batch.x[rows], 8 * net.state_size, tol, 50)
     _accept(batch, rows, roots.points, roots.residuals, taken, tol)
