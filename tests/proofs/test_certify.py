@@ -1,8 +1,12 @@
+import copy
+import dataclasses
 import json
+import pickle
 
 import numpy as np
 import published
 import pytest
+import scipy.sparse
 import torch
 import zoo
 
@@ -15,6 +19,22 @@ ANYTHING = (-np.inf, np.inf)
 
 def driven(W, **options):
     return rs.Elman(W, np.eye(len(W)), **options)
+
+
+def pickled(net):
+    return pickle.loads(pickle.dumps(net))
+
+
+def arrays_in(value):
+    if isinstance(value, np.ndarray):
+        yield value
+    elif scipy.sparse.issparse(value):
+        yield from (value.data, value.indices, value.indptr)
+    elif dataclasses.is_dataclass(value):
+        yield from arrays_in(tuple(getattr(value, f.name) for f in dataclasses.fields(value)))
+    elif isinstance(value, tuple):
+        for item in value:
+            yield from arrays_in(item)
 
 
 def test_two_hundred_barely_contracting_networks_are_certified():
@@ -123,8 +143,6 @@ def test_gated_certificates_beat_the_published_conditions(cell, units):
 
 
 def test_a_sparse_reservoir_is_certified_without_becoming_dense():
-    import scipy.sparse
-
     W = scipy.sparse.random_array((20_000, 20_000), density=2e-4, rng=0, format="csr")
     assert rs.certify(rs.Elman(0.3 * W, leak=0.5)).status == "stable"
 
@@ -162,3 +180,39 @@ def test_known_unstable_corpus_models_are_refuted(corpus):
             activation = "tanh" if entry["file"].endswith("rnn2x128.pth") else None
             net = rs.load(corpus / entry["file"], activation=activation)
             assert rs.certify(net).status == "unstable", entry["file"]
+
+
+@pytest.mark.parametrize("kind", zoo.KINDS)
+@pytest.mark.parametrize("copied", [lambda net: net, copy.deepcopy, pickled])
+def test_weights_cannot_change_under_a_cached_fingerprint(kind, copied):
+    original = zoo.network(kind)
+    fingerprint, net = original.fingerprint, copied(original)
+    held = list(arrays_in(net))
+    assert held
+    for array in held:
+        with pytest.raises(ValueError, match="WRITEABLE"):
+            array.setflags(write=True)
+    assert net.fingerprint == fingerprint
+
+
+@pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
+def test_sparse_weights_are_sealed_but_usable():
+    net = rs.Elman(scipy.sparse.csr_array([[0.0, 0.5], [0.5, 0.0]]))
+    for change in (lambda W: W.setdiag(9), lambda W: setattr(W, "data", 9 * W.data)):
+        with pytest.raises(ValueError, match="read-only"):
+            change(net.W)
+    assert net.W.toarray().tolist() == [[0, 0.5], [0.5, 0]]
+    larger = net.W.copy()
+    larger.data *= 4
+    assert rs.certify(net.replace(W=larger)).status == "unstable"
+    assert rs.certify(net.replace(W=net.W.T @ net.W[:, ::-1])).status == "stable"
+
+
+def test_a_gru_is_not_refuted_from_outside_its_candidates_range():
+    net = rs.GRU([[0.0], [1.0], [0.0]], b=[0, -1, 0], gate_activation="relu")  # h = 2 is at rest
+    assert rs.certify(net, time_limit=1).status != "unstable"
+    stuck = rs.GRU(np.zeros((3, 1)), None, [0, 9, 0], "centred_logistic", "hard_sigmoid")
+    witness = rs.certify(stuck).proof
+    outside = np.array([[[0.0]], [[np.nextafter(0.5, 1)]]])
+    with pytest.raises(rs.InvalidProof, match="outside"):
+        rs.verify(stuck, dataclasses.replace(witness, orbits=outside))

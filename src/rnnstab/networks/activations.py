@@ -29,7 +29,7 @@ class Shape(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Activation(ABC):
+class Activation(arrays.Immutable, ABC):
     """A function applied to each unit. A `slope` is one number, or one for each unit."""
 
     def __post_init__(self) -> None:

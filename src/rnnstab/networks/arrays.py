@@ -1,5 +1,7 @@
 """Turn what users pass into checked, read-only float64 arrays."""
 
+import dataclasses
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,9 +30,8 @@ def numbers(value: Any, name: str, *, infinite: bool = False) -> Array:
 
 
 def frozen(array: Array) -> Array:
-    copy = np.array(array, order="C")
-    copy.flags.writeable = False
-    return copy
+    """A copy that cannot be made writable, since its memory is a `bytes`."""
+    return np.frombuffer(array.tobytes(), array.dtype).reshape(array.shape)
 
 
 def number(value: Any, name: str) -> float:
@@ -66,12 +67,14 @@ def matrix(value: Any, name: str, rows: int | None = None, columns: int | None =
 
 
 def _sparse(value: Any, name: str) -> Matrix:
-    from scipy.sparse import csr_array
+    from rnnstab.networks.sparse import SealedCSR
 
-    result = csr_array(value, copy=True)
+    result = SealedCSR(value, copy=True)
     result.data = numbers(result.data, name)
     result.sum_duplicates()
-    result.data.flags.writeable = False
+    parts = numbers(result.data, name), result.indices, result.indptr
+    result.data, result.indices, result.indptr = map(frozen, parts)
+    result.sealed = True
     return result
 
 
@@ -93,11 +96,22 @@ def input_matrix(value: Any, name: str, rows: int) -> Matrix:
 
 
 def dense(value: Matrix) -> Array:
-    result: Array = value if isinstance(value, np.ndarray) else value.toarray()
-    return result
+    return value if isinstance(value, np.ndarray) else frozen(value.toarray())
 
 
 def settle(instance: object, **fields: object) -> None:
     """Set the checked fields of a frozen dataclass, from its `__post_init__`."""
     for name, value in fields.items():
         object.__setattr__(instance, name, value)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Immutable:
+    """A dataclass whose copies and pickles are built afresh by its constructor.
+
+    Otherwise a copy would have writable weights, beside cached results about the old ones.
+    """
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return partial(type(self), **fields), ()

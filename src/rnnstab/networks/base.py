@@ -23,7 +23,7 @@ FORMAT_KIND, FORMAT_VERSION = "network", 1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Network(ABC):
+class Network(arrays.Immutable, ABC):
     """An immutable float64 recurrent network.
 
     Every kind takes these keywords: `reset_state`, where runs start (zero by default); `readout`,
@@ -92,8 +92,16 @@ class Network(ABC):
 
     @property
     def domain(self) -> Interval:
-        """The starts that a verdict covers. No run leaves it; no isolated orbit is outside it."""
+        """A box that holds every allowed start. No run leaves it."""
         return Interval.everything(self.state_size)
+
+    @property
+    def starts(self) -> Interval:
+        """A box that holds only allowed starts.
+
+        Where it is the domain but for rounding, no isolated orbit is outside the domain.
+        """
+        return self.domain
 
     def output_equations(self, ops: Builder, x: Value, u: Value) -> Value:
         """The output, from (the start of) the state that the input `u` has just led to."""

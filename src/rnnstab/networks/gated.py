@@ -7,6 +7,7 @@ import numpy as np
 
 from rnnstab.errors import InputError
 from rnnstab.intervals import Interval
+from rnnstab.intervals.rounding import TINY, gamma
 from rnnstab.networks import arrays
 from rnnstab.networks.activations import Activation, HardTanh, as_activation
 from rnnstab.networks.base import Network
@@ -79,7 +80,17 @@ class GRU(Gated):
         low, high = self.gate_activation.range
         if low < 0 or high > 1:
             return super().domain
-        low, high = self.activation.range
+        return self._filled(*self.activation.range)
+
+    @property
+    def starts(self) -> Interval:
+        """The range of the candidate. Only a gain or ELU's alpha makes its ends inexact."""
+        (low, high), shape = self.activation.range, self.activation.shape
+        if shape.gain != 1 or shape.curve == "elu":
+            low, high = (end * (1.0 - gamma(0)) - np.sign(end) * TINY for end in (low, high))
+        return self._filled(low, high)
+
+    def _filled(self, low: float, high: float) -> Interval:
         return Interval(np.full(self.state_size, low), np.full(self.state_size, high))
 
     def equations(self, ops: Builder, x: Value, u: Value) -> list[Value]:

@@ -12,7 +12,7 @@ from rnnstab.networks.program import Builder, Value
 
 
 @dataclass(frozen=True, eq=False)
-class Link:
+class Link(arrays.Immutable):
     """`W` times the output of layer `source`, `delay` steps ago, drives layer `target`.
 
     Layers count from 1, and source 0 is the network's input.

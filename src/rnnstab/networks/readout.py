@@ -11,7 +11,7 @@ from rnnstab.networks.program import Builder, Value
 
 
 @dataclass(frozen=True, eq=False)
-class Dense:
+class Dense(arrays.Immutable):
     """One layer: `activation(W y + b)`."""
 
     W: Any
@@ -25,7 +25,7 @@ class Dense:
 
 
 @dataclass(frozen=True, eq=False)
-class Readout:
+class Readout(arrays.Immutable):
     """`layers(activation(h)) + skip @ u`, where h is what the recurrent block puts out."""
 
     layers: Any  # one Dense, or several in order

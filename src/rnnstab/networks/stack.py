@@ -64,6 +64,10 @@ class Stack(Network):
         return Interval.concatenate([layer.domain for layer in self.layers])
 
     @property
+    def starts(self) -> Interval:
+        return Interval.concatenate([layer.starts for layer in self.layers])
+
+    @property
     def spans(self) -> list[slice]:
         """Where each layer's state lies in the whole."""
         ends = np.cumsum([0, *(layer.state_size for layer in self.layers)]).tolist()

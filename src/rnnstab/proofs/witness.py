@@ -69,18 +69,21 @@ class Witness(Proof):
 
 
 def _enclosed(net: Network, witness: Witness, inputs: Array, count: int) -> Interval:
-    """Boxes around the orbits. An isolated orbit is in the domain: see `Network.domain`."""
+    """Boxes around isolated orbits through allowed starts: see `Network.starts`."""
     orbits = finite(witness.orbits, "states", count, len(inputs), net.state_size)
     radii = enclose_orbits(net.program, orbits, np.broadcast_to(inputs, (count, *inputs.shape)))
     require(np.isfinite(radii).all(), "no orbit is proved to pass through its states")
-    return Interval.around(orbits, radii)
+    boxes, starts = Interval.around(orbits, radii), net.starts
+    allowed = boxes[:, 0].within(starts) | net.domain.within(starts.widened(1e-9))
+    require(allowed.all(), "it starts outside the network's domain")
+    return boxes
 
 
 def _enclosed_exactly(net: Network, witness: Witness, inputs: Array) -> Interval:
     orbits = finite(witness.orbits, "states", 2, len(inputs), net.state_size)
     a, b = (enclose_neutral_orbit(net.program, orbit, inputs) for orbit in orbits)
     boxes = Interval(np.array([a.low, b.low]), np.array([a.high, b.high]))
-    require(boxes.within(net.domain).all(), "it starts outside the network's domain")
+    require(boxes.within(net.starts).all(), "it starts outside the network's domain")
     return boxes
 
 
@@ -118,7 +121,7 @@ def _takes_a_negative_value(P: Array) -> bool:
 def _escape(net: Network, witness: Witness, inputs: Array) -> str:
     start = finite(witness.orbits, "states", 1, 1, net.state_size)[0, 0]
     growth = number(witness.growth, "growth", 1.0, _MOST_GROWTH)
-    require(Interval.of(start).within(net.domain).all(), "it starts outside the network's domain")
+    require(Interval.of(start).within(net.starts).all(), "it starts outside the network's domain")
     if witness.drift is not None:
         require(growth == 1 and witness.metrics is None, "it holds parts of another kind")
         return _drift(net, witness.drift, start, inputs)
