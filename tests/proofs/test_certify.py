@@ -216,3 +216,28 @@ def test_a_gru_is_not_refuted_from_outside_its_candidates_range():
     outside = np.array([[[0.0]], [[np.nextafter(0.5, 1)]]])
     with pytest.raises(rs.InvalidProof, match="outside"):
         rs.verify(stuck, dataclasses.replace(witness, orbits=outside))
+
+
+def test_nothing_is_proved_while_subnormals_are_flushed():
+    net = rs.Elman([[0.5]])
+    proof = rs.certify(net).proof
+    if not torch.set_flush_denormal(True):
+        pytest.skip("this processor cannot flush subnormal numbers")
+    try:
+        for call in (rs.certify, rs.fixed_points, lambda net: rs.verify(net, proof)):
+            with pytest.raises(rs.InputError, match="flushes"):
+                call(net)
+    finally:
+        torch.set_flush_denormal(False)
+
+
+@pytest.mark.parametrize("W", [[[0.5]], [[1.5]], [[0.6, 0.7], [-0.7, -0.3]]])
+def test_a_verified_proof_cannot_be_changed(W):
+    held = list(arrays_in(copy.deepcopy(rs.certify(rs.Elman(W)).proof)))
+    assert held
+    assert not any(array.flags.writeable for array in held)
+
+
+def test_repeated_sparse_entries_are_summed_as_doubles():
+    W = scipy.sparse.coo_array((np.int8([127, 127, 2]), ([0, 0, 0], [0, 0, 0])))
+    assert rs.Elman(W).W.toarray() == 256

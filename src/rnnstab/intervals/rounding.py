@@ -7,6 +7,8 @@ from typing import Any, ParamSpec, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from rnnstab.errors import InputError
+
 Array: TypeAlias = NDArray[np.float64]
 # A dense array or a SciPy CSR array; naming the latter would import SciPy at start-up.
 Matrix: TypeAlias = Any
@@ -17,6 +19,16 @@ TINY = 2.0**-1000
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+
+def check_mode() -> None:
+    """Refuse to enclose anything if this thread's arithmetic is not IEEE 754's default."""
+    rounds_to_nearest = 1.0 + UNIT == 1.0 == 1.0 - 0.5 * UNIT
+    if not (rounds_to_nearest and TINY * UNIT / UNIT == TINY):
+        raise InputError(
+            "Nothing can be proved while the processor flushes tiny numbers to zero or rounds "
+            "one way. Call torch.set_flush_denormal(False) first, or use a new process."
+        )
 
 
 def down(x: Array) -> Array:

@@ -69,8 +69,9 @@ def matrix(value: Any, name: str, rows: int | None = None, columns: int | None =
 def _sparse(value: Any, name: str) -> Matrix:
     from rnnstab.networks.sparse import SealedCSR
 
-    result = SealedCSR(value, copy=True)
-    result.data = numbers(result.data, name)
+    entries = value.tocoo(copy=True)
+    entries.data = numbers(entries.data, name)  # first, or narrow integers would wrap when summed
+    result = SealedCSR(entries)
     result.sum_duplicates()
     parts = numbers(result.data, name), result.indices, result.indptr
     result.data, result.indices, result.indptr = map(frozen, parts)

@@ -8,7 +8,7 @@ import numpy as np
 
 from rnnstab.intervals import Array, Interval
 from rnnstab.intervals.interval import apply, blend, join
-from rnnstab.intervals.rounding import gamma, quiet
+from rnnstab.intervals.rounding import check_mode, gamma, quiet
 from rnnstab.networks.program import Activate, Affine, Blend, Operation, Program
 
 
@@ -83,6 +83,7 @@ def enclose_step(program: Program, x: Interval, u: Interval) -> Interval:
 
 
 def enclose_operation(operation: Operation, registers: Sequence[Interval]) -> Interval:
+    check_mode()  # every rigorous claim passes through here
     match operation:
         case Activate(activation=activation, argument=argument):
             return activation.enclose(argument.read(registers))

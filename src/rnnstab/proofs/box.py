@@ -13,7 +13,7 @@ _CHANNELS_SHOWN = 6
 
 
 @dataclass(frozen=True, eq=False)
-class Box:
+class Box(arrays.Immutable):
     """Each channel from `low` to `high`: scalars for all channels, or one each. Ends may be inf."""
 
     low: Any

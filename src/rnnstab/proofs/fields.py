@@ -1,11 +1,23 @@
 """Checks on what a proof holds. A proof may come from anywhere, so none of it is taken on trust."""
 
+from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
 
 from rnnstab.errors import InvalidProof
 from rnnstab.intervals import Array
+from rnnstab.networks import arrays
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sealed(arrays.Immutable):
+    """A part of a proof. Its arrays cannot change once `verify` has seen them."""
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if isinstance(value, np.ndarray) and value.dtype == np.float64:
+                arrays.settle(self, **{name: arrays.frozen(np.asarray(value))})
 
 
 def require(condition: object, failure: str) -> None:

@@ -14,7 +14,7 @@ from rnnstab.intervals import Array, Interval
 from rnnstab.intervals.interval import apply, join
 from rnnstab.intervals.rounding import above, gamma, quiet
 from rnnstab.networks.program import Activate, Affine, Blend, Operation, Program, Value
-from rnnstab.proofs.fields import finite, require
+from rnnstab.proofs.fields import Sealed, finite, require
 from rnnstab.proofs.regions import Region
 
 # From the bounds on earlier registers, by value, to the bound on one more. None is exactly zero.
@@ -23,7 +23,7 @@ Rule: TypeAlias = Callable[[Reader], Array | None]
 
 
 @dataclass(frozen=True, eq=False)
-class MaxNorm:
+class MaxNorm(Sealed):
     """The distance `max |e| / weights`."""
 
     weights: Array

@@ -7,7 +7,7 @@ from enum import StrEnum
 from rnnstab import storage
 from rnnstab.errors import InputError
 from rnnstab.networks import Network
-from rnnstab.proofs.fields import require
+from rnnstab.proofs.fields import Sealed, require
 
 FORMAT_KIND, FORMAT_VERSION = "proof", 1
 
@@ -32,7 +32,7 @@ class Claim:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Proof(ABC):
+class Proof(Sealed, ABC):
     """Evidence about the one network whose fingerprint is `network`."""
 
     network: str

@@ -21,7 +21,7 @@ from rnnstab.intervals.definite import dominates, is_definite
 from rnnstab.intervals.rounding import TINY, above, quiet
 from rnnstab.networks.differentials import Algebra, Block, Blocks, Gain, differentiate
 from rnnstab.networks.program import Value
-from rnnstab.proofs.fields import finite, require, symmetric
+from rnnstab.proofs.fields import Sealed, finite, require, symmetric
 from rnnstab.proofs.regions import Region
 
 # A gain this nearly constant gets no channel; its width goes into the system's own enclosure.
@@ -36,7 +36,7 @@ class Loop(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Quadratic:
+class Quadratic(Sealed):
     """The distance `sqrt(eᵀ P e)`, and the diagonal of Λ."""
 
     P: Array

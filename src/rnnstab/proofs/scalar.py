@@ -17,7 +17,7 @@ from rnnstab.intervals.rounding import quiet
 from rnnstab.networks.differentials import Algebra, differentiate
 from rnnstab.networks.evaluation import enclose, enclosed_result
 from rnnstab.networks.program import STATE, Value
-from rnnstab.proofs.fields import finite, require
+from rnnstab.proofs.fields import Sealed, finite, require
 from rnnstab.proofs.regions import Region
 
 _BATCH_ENTRIES = 2**16
@@ -113,7 +113,7 @@ class ScalarMap:
 
 
 @dataclass(frozen=True, eq=False)
-class Cuts:
+class Cuts(Sealed):
     """Where the interval is cut, and two points that hold the fixed point between them."""
 
     cuts: Array

@@ -11,7 +11,7 @@ from rnnstab.networks import Network
 from rnnstab.networks.differentials import enclose_jacobian
 from rnnstab.proofs.box import Box
 from rnnstab.proofs.escape import escapes
-from rnnstab.proofs.fields import finite, number, require, symmetric
+from rnnstab.proofs.fields import finite, floats, number, require, symmetric
 from rnnstab.proofs.neutral import drifts, enclose_neutral_orbit
 from rnnstab.proofs.orbits import enclose_orbits
 from rnnstab.proofs.proof import Claim, Proof, Status
@@ -131,8 +131,7 @@ def _escape(net: Network, witness: Witness, inputs: Array) -> str:
 
 
 def _drift(net: Network, rows: Array, start: Array, inputs: Array) -> str:
-    fits = isinstance(rows, np.ndarray) and rows.shape == (3, len(start))
-    require(fits and rows.dtype == np.float64, "the shape or type of its drift is wrong")
+    rows = floats(rows, "drift", 3, len(start))
     box, direction = Interval(rows[0], rows[1]), finite(rows[2], "direction", len(start))
     require(Interval.of(start).within(box).all(), "it starts outside its box")
     rises = all(drifts(net.program, box, u, direction) for u in inputs)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from numbers import Integral
 from typing import Any
 
-from rnnstab.errors import InputError
+from rnnstab.errors import InputError, InvalidProof
 from rnnstab.networks import Network, arrays
 from rnnstab.proofs import Box, Status, input_box
 from rnnstab.search.arena import Arena
@@ -143,6 +143,8 @@ def _rounded_up(rate: float) -> str:
 
 def refuted(box: Box, found: Refutation) -> Verdict:
     witness, claim = found
+    if not box.holds(witness.inputs):  # `verify` knows nothing of the box
+        raise InvalidProof(f"The witness does not keep to {box}.")
     advice = ["If it should forget its start, `rnnstab stabilize` finds the nearest one that does."]
     if not (witness.inputs == box.nearest_zero).all():
         advice.insert(0, "If real inputs never look like the witness, check a narrower range.")

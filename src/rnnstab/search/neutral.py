@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from rnnstab.intervals import Array, Interval
 from rnnstab.intervals.rounding import quiet
-from rnnstab.networks import Lure, Network, arrays
+from rnnstab.networks import Lure, Network
 from rnnstab.networks.differentials import jacobian
 from rnnstab.networks.evaluation import enclose_step, step
 from rnnstab.networks.program import Activate, Program
@@ -141,7 +141,7 @@ def refute_drifting(net: Network, run: Array, u: Array, deadline: float) -> Refu
         image = enclose_step(program, box.where(direction == 0, Interval.of(start)), Interval.of(u))
         if not (image - start).transformed(direction[None]).low[0] > 0:
             continue
-        drift = arrays.frozen(np.array([box.low, box.high, direction]))
+        drift = np.array([box.low, box.high, direction])
         if found := accepted(net, "escape", u[None], start[None, None], 1.0, drift=drift):
             return found
     return None

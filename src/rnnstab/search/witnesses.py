@@ -10,7 +10,7 @@ import numpy as np
 from rnnstab.errors import InvalidProof
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
-from rnnstab.networks import Network, arrays
+from rnnstab.networks import Network
 from rnnstab.networks.differentials import jacobian
 from rnnstab.proofs import Claim, Witness, verify
 from rnnstab.search.equilibria import monodromy, orbits_from, polish, spread_out
@@ -33,8 +33,6 @@ def accepted(
     **parts: Any,
 ) -> Refutation | None:
     """The witness and its claim, if `verify` accepts it."""
-    inputs, orbits = arrays.frozen(inputs), arrays.frozen(orbits)
-    metrics = None if metrics is None else arrays.frozen(metrics)
     witness = Witness(net.fingerprint, kind, inputs, orbits, growth, metrics, **parts)
     try:
         return Refutation(witness, verify(net, witness))
