@@ -2,9 +2,9 @@
 
 Each model is one recurrent layer of 16 units and a linear readout, in float32. It simulates the
 output from the input alone, starting at rest. Every method shares the seeds, the initial weights,
-the optimiser (Adam, cosine decay), and the number of steps; nothing is tuned for any one of them.
+the optimiser (Adam at 0.03, cosine decay) and its 1,000 steps; nothing is tuned for any of them.
 Each record has 1,024 samples, after 64 steps of the mean input that stand for the unknown start.
-A step trains on the whole record as 16 windows, each starting where the one before last ended.
+Each step backpropagates through the whole training record.
 Entries are the mean and the standard deviation over the seeds.
 
 - free: no constraint.
@@ -21,7 +21,7 @@ Tasks, with inputs scaled to [-1, 1] and RMS errors on the test record in the ou
 - reactor: a simulated stirred tank with the van de Vusse reactions, and 2% measurement noise.
 - amplifier: a simulated low-pass filter, asymmetric clipper and tone filter, with 2% noise.
 
-The default is a short run of one seed on one task. `--full` runs five seeds on all three.
+The default is one seed on the first task. `--full` runs five seeds on all three.
 """
 
 import argparse
@@ -29,13 +29,15 @@ import argparse
 import harness
 import numpy as np
 import torch
+from published import delta_iss_holds
+from recurrence import hidden_states
 from scipy.signal import lfilter
 from torch import nn
 
 import rnnstab as rs
 from rnnstab.torch import constrain
 
-UNITS, WARM_UP, WINDOW = 16, 64, 68
+UNITS, WARM_UP = 16, 64
 CELLS = {"Elman": nn.RNN, "GRU": nn.GRU, "LSTM": nn.LSTM}
 
 
@@ -100,27 +102,19 @@ def iss_residual(rnn):
     return (f + corner + ((f - corner) ** 2 + 4 * alpha * o * f).sqrt()) / 2 - 1
 
 
-def passed_on(state):
-    """Each window starts where the one before it ended on the last step."""
-    return nn.functional.pad(state.detach()[:, :-1], (0, 0, 1, 0))
-
-
 def train(cell, method, record, seed, steps):
     torch.manual_seed(seed)
     rnn, head = CELLS[cell](1, UNITS), nn.Linear(UNITS, 1)
     if method == "constrained":
         constrain(rnn)
-    u, y = (signal.reshape(-1, WINDOW, 1).transpose(0, 1) for signal in record)
-    known, state = ~y.isnan(), None
+    u, y = record
     parameters = [*rnn.parameters(), *head.parameters()]
     optimiser = torch.optim.Adam(parameters, lr=0.03)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
     penalised = method == "baseline" and cell != "Elman"
     for _ in range(steps):
         optimiser.zero_grad()
-        hidden, state = rnn(u, state)
-        state = tuple(map(passed_on, state)) if cell == "LSTM" else passed_on(state)
-        loss = (head(hidden)[known] - y[known]).square().mean()
+        loss = (head(hidden_states(rnn, u)) - y)[WARM_UP:].square().mean()
         if penalised:
             loss = loss + 0.05 * (iss_residual(rnn) + 0.01).relu()
         loss.backward()
@@ -130,27 +124,23 @@ def train(cell, method, record, seed, steps):
         if method == "baseline" and not penalised:
             left, values, right = torch.linalg.svd(rnn.weight_hh_l0.data)
             rnn.weight_hh_l0.data.copy_(left * values.clamp(max=0.99) @ right)
-    while penalised and iss_residual(rnn) >= 0:
+    while penalised and not delta_iss_holds(rnn):
         rnn.weight_hh_l0.data *= 0.99
     return rnn, head
 
 
-def test_error(task, cell, method, seed, steps):
+def attempt(task, cell, method, seed, steps):
+    """The error in simulating the test record, and the trained layer."""
     records = TASKS[task]()
-    mean, spread = records[0][1].mean(), records[0][1].std()
-    rest = records[0][0].mean()
-    training, (u, y) = [
-        (
-            torch.tensor(np.r_[np.full(WARM_UP, rest), u], dtype=torch.float32)[:, None],
-            torch.tensor(np.r_[np.full(WARM_UP, np.nan), (y - mean) / spread], dtype=torch.float32)[
-                :, None
-            ],
-        )
-        for u, y in records
-    ]
+    (rest, mean), spread = np.mean(records[0], axis=1), records[0][1].std()
+
+    def column(start, signal):
+        return torch.tensor(np.r_[np.full(WARM_UP, start), signal], dtype=torch.float32)[:, None]
+
+    training, (u, y) = [(column(rest, u), column(np.nan, (y - mean) / spread)) for u, y in records]
     rnn, head = train(cell, method, training, seed, steps)
     with torch.no_grad():
-        return spread * (head(rnn(u)[0]) - y).square().nanmean().sqrt().item(), rnn
+        return spread * (head(rnn(u)[0]) - y)[WARM_UP:].square().mean().sqrt().item(), rnn
 
 
 def rows(tasks, seeds, steps):
@@ -158,7 +148,7 @@ def rows(tasks, seeds, steps):
         for cell in CELLS:
             errors, proved = {}, 0
             for method in ("free", "constrained", "baseline"):
-                runs = [test_error(task, cell, method, seed, steps) for seed in seeds]
+                runs = [attempt(task, cell, method, seed, steps) for seed in seeds]
                 errors[method] = np.array([error for error, _ in runs])
                 if method == "constrained":
                     proved = sum(rs.certify(rs.load(rnn)).status == "stable" for _, rnn in runs)
@@ -171,15 +161,11 @@ def rows(tasks, seeds, steps):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--full", action="store_true")
-    full = parser.parse_args().full
-    header = [
-        "task",
-        "cell",
-        "free",
-        "constrained",
-        "baseline",
-        "÷ free",
-        "÷ baseline",
-        "certified",
-    ]
-    harness.print_table(header, rows(TASKS, range(5), 600) if full else rows(["tanks"], [0], 300))
+    parser.add_argument("--task", choices=TASKS, help="run only this one")
+    arguments = parser.parse_args()
+    tasks = [arguments.task] if arguments.task else TASKS if arguments.full else ["tanks"]
+    methods, ratios = ["free", "constrained", "baseline"], ["÷ free", "÷ baseline"]
+    harness.print_table(
+        ["task", "cell", *methods, *ratios, "certified"],
+        rows(tasks, range(5 if arguments.full else 1), 1000),
+    )

@@ -1,6 +1,5 @@
 """Two minimisers over named arrays. An objective returns its value and its gradient."""
 
-from collections import deque
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from rnnstab.intervals import Array
 from rnnstab.learning.mending.tape import Parameters
+from rnnstab.solvers.lbfgs import descend
 
 Objective: TypeAlias = Callable[[Parameters], tuple[float, Parameters]]
 
@@ -26,51 +26,21 @@ def least_distance(
 ) -> Parameters:
     """L-BFGS on a smooth squared distance.
 
-    It stops below `floor`, or once five steps gain less than the fraction `tolerance`. SciPy's
-    L-BFGS-B spends several times longer on its own bookkeeping than these objectives take.
+    It stops below `floor`, or once five steps gain less than the fraction `tolerance`.
     """
 
     def evaluate(x: Array) -> tuple[float, Array]:
         value, gradient = objective(_shaped(x, start))
         return value, _flat(gradient)
 
-    x = _flat(start)
-    value, gradient = evaluate(x)
-    pairs: deque[tuple[Array, Array, float]] = deque(maxlen=6)
-    history = [value]
-    while len(history) <= steps and value > floor and gradient.any():
-        if pairs:
-            step = -_inverse_hessian_times(gradient, pairs)
-        else:
-            length = float(np.linalg.norm(gradient))
-            step = -gradient * min(value / length, 1.0) / length
-        for _ in range(30):
-            new_value, new_gradient = evaluate(x + step)
-            if new_value <= value + 1e-4 * (gradient @ step):
-                break
-            step = step / 3
-        else:
-            break
-        change = new_gradient - gradient
-        if (curvature := float(change @ step)) > 0:
-            pairs.append((step, change, curvature))
-        x, value, gradient = x + step, new_value, new_gradient
+    points = descend(evaluate, _flat(start), lambda value, slope: min(value / slope, 1.0), 30)
+    history = []
+    for x, value in points:  # noqa: B007
         history.append(value)
-        if len(history) > 5 and history[-6] - value < tolerance * value:
+        stalled = len(history) > 5 and history[-6] - value < tolerance * value
+        if stalled or value <= floor or len(history) > steps:
             break
     return _shaped(x, start)
-
-
-def _inverse_hessian_times(gradient: Array, pairs: deque[tuple[Array, Array, float]]) -> Array:
-    result, shares = gradient.copy(), []
-    for step, change, curvature in reversed(pairs):
-        shares.append(step @ result / curvature)
-        result -= shares[-1] * change
-    _, change, curvature = pairs[-1]
-    result *= curvature / (change @ change)
-    for step, change, curvature in pairs:
-        result += (shares.pop() - change @ result / curvature) * step
-    return result
 
 
 def adam(

@@ -1,11 +1,11 @@
 """Mend a model file: what is proved is what the new file holds, after rounding."""
 
 import os
-import shutil
 import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from shutil import copyfileobj
 from typing import Any
 
 import numpy as np
@@ -66,7 +66,7 @@ def stabilize_file(
         if len(jobs) > 1:
             _check_independent(load_all(current, **options), results)
         with current.open("rb") as content, atomic_write(destination) as stream:
-            shutil.copyfileobj(content, stream)
+            copyfileobj(content, stream)
     return results
 
 

@@ -31,14 +31,27 @@ def drive(U: Tensor, b: Tensor, input_centre: Tensor, input_radius: Tensor) -> D
     return Drive(U @ input_centre + b, U.abs() @ input_radius)
 
 
+class _Loop(NamedTuple):
+    """What the test needs of the recurrent weights, once their rows are multiplied by `rows`."""
+
+    sizes: Tensor  # |W| before that
+    d: Tensor  # each unit's scale
+    bias: Tensor  # a GRU's candidate bias, or None
+    rows: Tensor
+    spread: Tensor  # of the recurrent term, over all states
+    pull: Tensor  # on the recurrent term, when each state moves by at most its scale
+
+    def scaled(self, by: Tensor) -> "_Loop":
+        return self._replace(rows=self.rows * by, spread=self.spread * by, pull=self.pull * by)
+
+
 class _Bounds(NamedTuple):
     """For each gate and unit, over all states and inputs."""
 
-    spread: Tensor  # of the recurrent term
     magnitude: Tensor  # of the argument
     top: Tensor  # of the gate
-    slope: Tensor  # of the gate, where it matters most
-    pull: Tensor  # of the recurrent term, when each state moves by at most its scale
+    swing: Tensor  # of the gate where it matters most, under the pull
+    pull: Tensor
 
 
 def _height(activation: Activation) -> float:
@@ -116,14 +129,24 @@ class GateSet:
     ) -> Tensor:
         """W with its rows scaled into the set. The keep gate's drive must be below the ceiling."""
         d = log_scales.clamp(min=-LOG_SCALE_LIMIT, max=LOG_SCALE_LIMIT).exp()
-        rows, needed = self._needs(ops, W, d, given, candidate_bias, projection)
-        return W * (rows / (needed / d).clamp(min=1.0)).reshape(-1, 1)
+        loop, ones = self._loop(ops, W, d, candidate_bias, projection), np.ones((self.blocks, 1))
+
+        def fitting(tried: _Loop) -> Tensor:
+            excess = (self._needed(ops, tried, given) / d).clamp(min=1.0)
+            return (ops.constant(ones) / excess).reshape(-1)
+
+        # Bounds from rows that are far too large would crush them, and training would stall. So
+        # first shrink them as far as even the most hopeful bounds ask.
+        loop = loop.scaled(fitting(loop._replace(spread=loop.spread * 0.0)))
+        loop = self._below_ceiling(ops, loop, given)
+        return W * (loop.rows * fitting(loop)).reshape(-1, 1)
 
     def natural_scales(self, cell: GRU | LSTM, given: Drive) -> Array:
         """The `log_scales` at which `cell` comes nearest to passing: the gains' Perron vector."""
         W, extras, d = NUMPY.constant(cell.W), self.extras(cell), np.ones(self.units)
         for _ in range(60):
-            needed = self._needs(NUMPY, W, NUMPY.constant(d), given, **extras)[1].value
+            loop = self._loop(NUMPY, W, NUMPY.constant(d), **extras)
+            needed = self._needed(NUMPY, self._below_ceiling(NUMPY, loop, given), given).value
             d = d + needed / max(1.0, float(np.median(needed / d)))
             d = np.maximum(d / d.max(), np.exp(-LOG_SCALE_LIMIT))
         logs: Array = np.log(d) - np.log(d).mean()
@@ -136,51 +159,53 @@ class GateSet:
         value = getattr(cell, name)
         return {} if value is None else {name: NUMPY.constant(value)}
 
-    def _needs(
+    def _loop(
         self,
         ops: Backend,
         W: Tensor,
         d: Tensor,
-        given: Drive,
         candidate_bias: Tensor = None,
         projection: Tensor = None,
-    ) -> tuple[Tensor, Tensor]:
-        """Factors that hold the keep gate down, and the least scale that each unit then needs."""
-        cell, shape, sizes = self.cell, (self.blocks, self.units), W.abs()
+    ) -> _Loop:
+        cell, sizes = self.cell, W.abs()
         squash = cell.activation if isinstance(cell, GRU) else cell.cell_activation
         state, moved = ops.constant(np.full(self.units, _height(squash))), d
         if projection is not None:
             state, moved = projection.abs() @ state, projection.abs() @ d
-        spread, keep = sizes @ state, ops.constant(self.keep_rows)
-        top = given.centre + given.radius
-        rows = ops.constant(1.0) / (spread * keep / (self.ceiling - top).clamp(min=TINY)).clamp(
-            min=1.0
-        )
-        spread = spread * rows
-        reach, offset = given.radius + spread, given.centre.abs()
-        gates = ops.activate(cell.gate_activation, top + spread)
+        rows = ops.constant(np.ones(len(cell.W)))
+        return _Loop(sizes, d, candidate_bias, rows, sizes @ state, sizes @ moved)
+
+    def _below_ceiling(self, ops: Backend, loop: _Loop, given: Drive) -> _Loop:
+        room = (self.ceiling - (given.centre + given.radius)).clamp(min=TINY)
+        load = loop.spread * ops.constant(self.keep_rows) / room
+        return loop.scaled(ops.constant(1.0) / load.clamp(min=1.0))
+
+    def _needed(self, ops: Backend, loop: _Loop, given: Drive) -> Tensor:
+        """The least scale that each unit needs, if the others have theirs."""
+        cell, reach, offset = self.cell, given.radius + loop.spread, given.centre.abs()
+        gates = ops.activate(cell.gate_activation, given.centre + reach)
         if cell.gate_activation == Logistic():
             steepest = ops.activate(Logistic(), (reach - offset).clamp(max=0.0))
             # The keep gate's slope z (1-z), as a share of the gain `rate - z` that it leaves, is
             # largest where z is.
-            steepest = steepest + (gates - steepest) * keep
+            steepest = steepest + (gates - steepest) * ops.constant(self.keep_rows)
             slope = steepest - steepest * steepest
         else:
-            slope = ops.constant(np.full(len(cell.W), _steepest(cell.gate_activation)))
-        parts = spread, offset + reach, gates, slope, (sizes @ moved) * rows
-        bounds = _Bounds(*(part.reshape(*shape) for part in parts))
+            slope = _steepest(cell.gate_activation)
+        parts = offset + reach, gates, loop.pull * slope, loop.pull
+        bounds = _Bounds(*(part.reshape(self.blocks, self.units) for part in parts))
         if isinstance(cell, GRU):
-            return rows.reshape(*shape), self._gru(cell, bounds, sizes, d, candidate_bias)
-        return rows.reshape(*shape), self._lstm(ops, cell, bounds)
+            return self._gru(cell, bounds, loop)
+        return self._lstm(ops, cell, bounds)
 
-    def _gru(self, cell: GRU, bounds: _Bounds, sizes: Tensor, d: Tensor, bias: Tensor) -> Tensor:
+    def _gru(self, cell: GRU, bounds: _Bounds, loop: _Loop) -> Tensor:
         r, z, height = bounds.top[0], bounds.top[1], _height(cell.activation)
-        swings = bounds.slope * bounds.pull
+        swings, last = bounds.swing, slice(2 * self.units, None)
         if cell.reset_after:
-            operand = bounds.spread[2] if bias is None else bounds.spread[2] + bias.abs()
+            operand = loop.spread[last] + (0.0 if loop.bias is None else loop.bias.abs())
             candidate = r * bounds.pull[2] + operand * swings[0]
         else:
-            candidate = sizes[2 * self.units :] @ (r * d + swings[0] * height)
+            candidate = (loop.sizes[last] @ (r * loop.d + swings[0] * height)) * loop.rows[last]
         gain = (1 - z) * candidate * _steepest(cell.activation) + swings[1] * (2 * height)
         return gain / (self.rate - z)
 
@@ -189,7 +214,7 @@ class GateSet:
             return ops.activate(activation, v) if activation == Tanh() else _height(activation)
 
         i, f, o = bounds.top[0], bounds.top[1], bounds.top[3]
-        g, swings = height(cell.activation, bounds.magnitude[2]), bounds.slope * bounds.pull
+        g, swings = height(cell.activation, bounds.magnitude[2]), bounds.swing
         c = i * g / (1 - f)
         inflow = swings[0] * g + swings[1] * c + i * bounds.pull[2] * _steepest(cell.activation)
         through_cell = o * inflow / (self.rate - f) * _steepest(cell.cell_activation)

@@ -1,7 +1,9 @@
 """The stable sets as torch parametrisations. Only `rnnstab.torch` imports this."""
 
+from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,30 +14,10 @@ from rnnstab.errors import InputError
 from rnnstab.intervals import Array, Interval
 from rnnstab.learning.mending import gates
 from rnnstab.learning.mending.charts import GateChart
+from rnnstab.learning.mending.on_torch import Formula, backend
 from rnnstab.learning.mending.passive import PassiveSet
 from rnnstab.learning.mending.tape import Backend
-from rnnstab.networks import GRU, LSTM, Tanh, arrays
-
-
-def _backend(device: torch.device) -> Backend:
-    """Double precision, so that the margin below the rate need only cover the last rounding."""
-
-    def constant(value: Any) -> Tensor:
-        return torch.as_tensor(value, dtype=torch.float64, device=device)
-
-    def orthonormalize(Z: Tensor, ridge: float) -> Tensor:
-        Z = Z / (Z.detach().norm() / Z.shape[1] ** 0.5 + 1e-100)  # so that the ridge is relative
-        gram = Z.T @ Z + ridge * torch.eye(Z.shape[1], dtype=Z.dtype, device=device)
-        R = torch.linalg.cholesky_ex(gram, upper=True).L
-        Q: Tensor = torch.linalg.solve_triangular(R, Z, upper=True, left=False)
-        return Q
-
-    return Backend(
-        constant,
-        lambda parts: torch.cat(list(parts)),
-        lambda activation, v: v.tanh() if activation == Tanh() else v.sigmoid(),
-        orthonormalize,
-    )
+from rnnstab.networks import GRU, LSTM, arrays
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,17 +32,20 @@ class Layer:
     def __getitem__(self, name: str) -> Any:
         return getattr(self.rnn, name + self.suffix, None)
 
-    def input_bounds(self, ops: Backend) -> tuple[Tensor, Tensor]:
+    def input_bounds(self) -> tuple[Tensor, Tensor]:
         """The centre and radius of this layer's inputs."""
-        if not self.number:
-            low, high = self.box.low, self.box.high
-            return ops.constant((low + high) / 2), ops.constant((high - low) / 2)
-        if self.rnn.proj_size:
+        if self.number and self.rnn.proj_size:
             below = [f"weight_hr_l{self.number - 1}{way}" for way in _directions(self.rnn)]
             radius = torch.cat([getattr(self.rnn, name).double().abs().sum(1) for name in below])
-        else:
-            radius = ops.constant(np.ones(self.rnn.hidden_size * len(_directions(self.rnn))))
-        return torch.zeros_like(radius), radius
+            return torch.zeros_like(radius), radius
+        device = next(self.rnn.parameters()).device
+        return self._fixed_bounds[0].to(device), self._fixed_bounds[1].to(device)
+
+    @cached_property
+    def _fixed_bounds(self) -> tuple[Tensor, Tensor]:
+        ones = np.ones(self.rnn.hidden_size * len(_directions(self.rnn)))
+        low, high = (-ones, ones) if self.number else (self.box.low, self.box.high)
+        return torch.from_numpy((low + high) / 2), torch.from_numpy((high - low) / 2)
 
 
 def _directions(rnn: nn.RNNBase) -> tuple[str, ...]:
@@ -87,7 +72,7 @@ class _Passive(Constraint):
         self.log_scales = nn.Parameter(torch.zeros(len(W)))
 
     def forward(self, second_factor: Tensor) -> Tensor:
-        ops, factors = _backend(second_factor.device), torch.cat([self.first_factor, second_factor])
+        ops, factors = backend(second_factor.device), torch.cat([self.first_factor, second_factor])
         W: Tensor = self.stable.matrix(ops, factors.double(), self.log_scales.double())
         return W.to(second_factor.dtype).contiguous()
 
@@ -103,49 +88,58 @@ class _Passive(Constraint):
 
 
 class _Gated(Constraint):
+    """A formula in the stored tensor, the layer's tensors named in `reads`, and its input range."""
+
+    reads: tuple[str, ...] = ()
+
     def __init__(self, layer: Layer, stable: gates.GateSet) -> None:
         super().__init__()
         self.layer, self.stable = layer, stable
+        self._formula: Formula | None = None
 
     def right_inverse(self, weight: Tensor) -> Tensor:
         return weight
 
-    def drive(self, ops: Backend, U: Tensor, hidden_bias: Tensor | None) -> gates.Drive:
-        b = 0.0 if hidden_bias is None else self.layer["bias_ih"].double() + hidden_bias
-        return gates.drive(U.double(), b, *self.layer.input_bounds(ops))
+    def forward(self, stored: Tensor) -> Tensor:
+        centre, radius = self.layer.input_bounds()
+        named = {"stored": stored, "centre": centre, "radius": radius, **self._parameters}
+        named |= {name: self.layer[name] for name in self.reads}
+        self._formula = self._formula or Formula(self.formula, **named)
+        return self._formula(**named)
+
+    @abstractmethod
+    def formula(self, ops: Backend, stored: Any, centre: Any, radius: Any, **given: Any) -> Any: ...
 
 
 class _KeepBias(_Gated):
-    def forward(self, bias: Tensor) -> Tensor:
-        ops = _backend(bias.device)
-        shift = self.stable.bias_shift(ops, self.drive(ops, self.layer["weight_ih"], bias))
-        return (bias + shift).to(bias.dtype)  # type: ignore[no-any-return]
+    reads = ("weight_ih", "bias_ih")
+
+    def formula(self, ops: Backend, stored: Any, centre: Any, radius: Any, **given: Any) -> Any:
+        drive = gates.drive(given["weight_ih"], given["bias_ih"] + stored, centre, radius)
+        return stored + self.stable.bias_shift(ops, drive)
 
 
 class _KeepInputs(_Gated):
-    def forward(self, U: Tensor) -> Tensor:
-        ops = _backend(U.device)
-        scales = self.stable.input_scales(ops, self.drive(ops, U, None))
-        return (U * scales[:, None]).to(U.dtype)  # type: ignore[no-any-return]
+    def formula(self, ops: Backend, stored: Any, centre: Any, radius: Any, **given: Any) -> Any:
+        drive = gates.drive(stored, 0.0, centre, radius)
+        return stored * self.stable.input_scales(ops, drive)[:, None]
 
 
 class _Recurrent(_Gated):
+    reads = ("weight_ih", "bias_ih", "bias_hh", "weight_hr")
+
     def __init__(self, layer: Layer, stable: gates.GateSet, log_scales: Array) -> None:
         super().__init__(layer, stable)
         self.log_scales = nn.Parameter(torch.tensor(log_scales))
 
-    def forward(self, W: Tensor) -> Tensor:
-        ops, bias, projection = _backend(W.device), self.layer["bias_hh"], self.layer["weight_hr"]
-        has_inner_bias = bias is not None and isinstance(self.stable.cell, GRU)
-        scaled = self.stable.recurrent(
-            ops,
-            W.double(),
-            self.log_scales.double(),
-            self.drive(ops, self.layer["weight_ih"], bias),
-            bias[2 * self.stable.units :].double() if has_inner_bias else None,
-            None if projection is None else projection.double(),
-        )
-        return scaled.to(W.dtype)  # type: ignore[no-any-return]
+    def formula(self, ops: Backend, stored: Any, centre: Any, radius: Any, **given: Any) -> Any:
+        b, inner = 0.0, None
+        if "bias_hh" in given:
+            b = given["bias_ih"] + given["bias_hh"]
+            if isinstance(self.stable.cell, GRU):
+                inner = given["bias_hh"][2 * self.stable.units :]
+        drive, scales = gates.drive(given["weight_ih"], b, centre, radius), given["log_scales"]
+        return self.stable.recurrent(ops, stored, scales, drive, inner, given.get("weight_hr"))
 
 
 class Step(NamedTuple):
@@ -184,9 +178,7 @@ def plan(layer: Layer, rate: float) -> list[Step]:
         raise InputError(
             "Without biases a gate keeps half of the state. Ask for a rate above 0.55."
         )
-    centre, radius = (
-        arrays.numbers(v, "") for v in layer.input_bounds(_backend(layer["weight_hh"].device))
-    )
+    centre, radius = (arrays.numbers(v, "") for v in layer.input_bounds())
     chart = GateChart(cell, stable, Interval(centre - radius, centre + radius))
     parameters = chart.nearest()
     nearest: Any = chart.build(parameters)

@@ -11,7 +11,7 @@ import numpy as np
 from rnnstab.intervals import Array
 from rnnstab.networks import Activation
 
-Tensor: TypeAlias = Any  # a Node or a torch.Tensor
+Tensor: TypeAlias = Any  # a Node, a replay.Slot or a torch.Tensor
 Parameters: TypeAlias = dict[str, Array]
 Edge: TypeAlias = tuple[Any, Callable[[Array], Array]]
 
@@ -22,9 +22,10 @@ class Backend(NamedTuple):
     """What a stable set needs besides the methods that `Node` shares with `torch.Tensor`."""
 
     constant: Callable[[Any], Tensor]
-    concatenate: Callable[[Sequence[Tensor]], Tensor]
     activate: Callable[[Activation, Tensor], Tensor]
-    orthonormalize: Callable[[Tensor, float], Tensor]  # Z inv(R), where RᵀR = ZᵀZ + ridge I
+    # Only `passive` needs these.
+    concatenate: Any = None  # of a sequence of tensors
+    orthonormalize: Any = None  # (Z, ridge) to Z inv(R), where RᵀR = ZᵀZ + ridge I
 
 
 class Node:
@@ -122,7 +123,7 @@ def _orthonormalize(Z: Node, ridge: float) -> Node:
     return Node(Q, (Z, pull_back))
 
 
-NUMPY = Backend(Node, _concatenate, _activate, _orthonormalize)
+NUMPY = Backend(Node, _activate, _concatenate, _orthonormalize)
 
 
 def leaves(parameters: Parameters) -> dict[str, Node]:

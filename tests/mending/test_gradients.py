@@ -1,0 +1,93 @@
+"""The three ways of evaluating a stable set agree, and so does the fit's gradient with a run."""
+
+import numpy as np
+import pytest
+import torch
+import zoo
+
+from rnnstab.intervals import Interval
+from rnnstab.learning.mending import on_torch, tape, weights
+from rnnstab.learning.mending.adjoint import Template, pull_back, with_layers
+from rnnstab.learning.mending.charts import chart_for
+from rnnstab.learning.mending.gates import Drive, GateSet
+from rnnstab.learning.mending.passive import PassiveSet
+from rnnstab.learning.mending.proving import Goal
+from rnnstab.learning.mending.replay import Replay
+
+CHARTED = ["elman", "leaky", "relu", "rate", "narma", "williams_zipser", "gru", "gru_before"]
+CHARTED += ["lstm", "lstm_projected", "lstm_hard"]
+
+
+def by_tape(formula, arguments, cotangent):
+    nodes = tape.leaves(dict(enumerate(arguments)))
+    result = formula(tape.NUMPY, *nodes.values())
+    return [result.value, *tape.gradients(result, cotangent, nodes).values()]
+
+
+def by_replay(formula, arguments, cotangent):
+    replay = Replay(formula, [argument.shape for argument in arguments])
+    result, values = replay.forward(arguments)
+    return [result, *replay.backward(values, cotangent)]
+
+
+def assert_same_as_torch(evaluate, formula, arguments):
+    tensors = [torch.tensor(argument, requires_grad=True) for argument in arguments]
+    result = formula(on_torch.backend("cpu"), *tensors)
+    cotangent = np.random.default_rng(0).standard_normal(result.shape)
+    expected = [result.detach(), *torch.autograd.grad(result, tensors, torch.tensor(cotangent))]
+    for ours, theirs in zip(evaluate(formula, arguments, cotangent), expected, strict=True):
+        np.testing.assert_allclose(ours, theirs.numpy(), rtol=1e-6, atol=1e-7)
+
+
+@pytest.mark.parametrize("evaluate", [by_tape, by_replay])
+@pytest.mark.parametrize("scale", [0.1, 1.0, 10.0])
+@pytest.mark.parametrize("kind", ["gru", "lstm", "lstm_projected"])
+def test_gate_formula(kind, scale, evaluate):
+    cell, rng = zoo.network(kind, units=5, scale=scale), np.random.default_rng(1)
+    name, extra = next(iter(GateSet.extras(cell).items()), (None, None))
+
+    def formula(ops, W, scales, centre, radius, *more):
+        named = dict.fromkeys([name], *more) if more else {}
+        return GateSet(cell, 0.95).recurrent(ops, W, scales, Drive(centre, radius), **named)
+
+    arguments = [cell.W, rng.standard_normal(5), cell.b, rng.random(len(cell.b))]
+    assert_same_as_torch(evaluate, formula, arguments + ([extra.value] if name else []))
+
+
+@pytest.mark.parametrize("settings", [{}, {"delays": 2}, {"leak": 0.3}])
+def test_passive_formula(settings):
+    stable, rng = PassiveSet(4, 0.9, **settings), np.random.default_rng(2)
+    arguments = [rng.standard_normal((4 * stable.delays + 4, 4)), rng.standard_normal(4)]
+    assert_same_as_torch(by_tape, stable.matrix, arguments)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("kind", CHARTED)
+def test_any_parameters_give_a_provable_layer(kind, seed):
+    rng, net = np.random.default_rng(seed), zoo.network(kind, seed, scale=0.1)
+    goal = Goal(Interval(-np.ones(net.input_size), np.ones(net.input_size)), 0.95, 10.0)
+    chart = chart_for(net, goal.inputs, goal.rate)
+    drawn = {k: 3.0**seed * rng.standard_normal(v.shape) for k, v in chart.nearest().items()}
+    layer = chart.build(drawn)
+    assert goal.from_scales(layer, chart.scales(drawn)) or goal.search(layer)
+
+
+@pytest.mark.parametrize("kind", zoo.KINDS)
+def test_gradient_of_a_run_matches_differences(kind):
+    net, rng = zoo.network(kind), np.random.default_rng(3)
+    parts = [weights.flatten(layer) for layer in net.layers]
+    moves = [rng.standard_normal(len(part)) for part in parts]
+    u = rng.uniform(-1, 1, (6, 2, net.input_size))
+    start, cotangent = rng.random((2, net.state_size)), rng.standard_normal((6, 2, net.state_size))
+
+    def loss(step):
+        moved = (part + step * move for part, move in zip(parts, moves, strict=True))
+        other = with_layers(net, list(map(weights.rebuild, net.layers, moved)))
+        return np.vdot(other.run(u, start), cotangent)
+
+    template = Template(net)
+    before = np.concatenate([start[None], net.run(u, start)[:-1]])
+    program = template.program(np.concatenate(parts))
+    gradient = template.gradient(*pull_back(program, before, u, cotangent, chained=True))
+    slope = (loss(1e-6) - loss(-1e-6)) / 2e-6
+    assert gradient @ np.concatenate(moves) == pytest.approx(slope, rel=1e-5)
