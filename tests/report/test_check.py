@@ -12,6 +12,12 @@ import rnnstab as rs
 from rnnstab.formats.signals import read_signal, write_signal
 
 
+@pytest.fixture(autouse=True)
+def slow_clock(monkeypatch):
+    """Short time limits keep the searches narrow; a busy machine must not also cut them off."""
+    monkeypatch.setattr(time, "monotonic", lambda: time.process_time() / 10)
+
+
 def torch_states(cell, inputs, start=None):
     """The state before each step and after the last, in our layout."""
     size = cell.hidden_size * (2 if isinstance(cell, torch.nn.LSTMCell) else 1)

@@ -21,6 +21,8 @@ from rnnstab.errors import InputError
 COMMANDS: list[str] = [
     "check",
     "verify",
+    "fixed-points",
+    "sweep",
     "stabilize",
 ]
 

@@ -190,6 +190,9 @@ def _warmup(report: Report) -> Iterator[Picture]:
     steps = last.stop if drift else 2000 if warmup is None else warmup + warmup // 5 + 2
     axes = _axes("step", probe.name)
     series = probe.along(net.reset_state, repeating(u[None]), steps)
+    if warmup is None:  # a few dozen swings of an oscillation can be seen; thousands are a blot
+        turns = np.flatnonzero(np.diff(np.diff(series) > 0))
+        series = series[: turns[60]] if drift is None and len(turns) > 60 else series
     if len(series) > 200 and warmup is not None:
         axes.set_xscale("log")
     _plot(axes, series, BLUE)
