@@ -24,6 +24,7 @@ COMMANDS: list[str] = [
     "fixed-points",
     "sweep",
     "stabilize",
+    "predict",
 ]
 
 

@@ -56,15 +56,15 @@ class Predictor(Settings):
         columns = data.as_columns(series, inputs)
         state = self._start(inputs, len(columns) - 1)
         plan, present = state.plan, ~np.isnan(columns[0])
-        if present.sum() < plan.taps + _FEWEST_TARGETS:
+        if present.sum() < (fewest := self.fewest_samples()):
             raise InputError(
-                f"The series has {present.sum()} samples; fit needs {plan.taps + _FEWEST_TARGETS} "
+                f"The series has {present.sum()} samples; fit needs {fewest} "
                 f"for {plan.taps} taps. Give more, use fewer taps, or call filter."
             )
         # A silent or missing opening teaches nothing, and must not use up the batch.
         change = int((present & (columns[0] != columns[0][present.argmax()])).argmax())
         first = max(int(present.argmax()), change - plan.taps)
-        size = self._whole("batch_size", plan.taps + _FEWEST_TARGETS, MAX_JACOBIAN // plan.size)
+        size = self._whole("batch_size", fewest, MAX_JACOBIAN // plan.size)
         batch = [column[first : first + size] for column in columns]
         iterations = self._whole("iterations", 0, 10**6)
         state.iterations = fitting.fit(plan, state.memory, batch, iterations, progress)
@@ -93,6 +93,10 @@ class Predictor(Settings):
         out = running.run(state.plan, state.memory, columns, learn=bool(learn), progress=progress)
         self._finish(state, series, out)
         return data.labelled(out, series)
+
+    def fewest_samples(self) -> int:
+        """How many samples `fit` needs."""
+        return self._whole("taps", 1, MAX_WEIGHTS) + _FEWEST_TARGETS
 
     def partial_fit(self, series: Any, *, inputs: Any = None) -> Self:
         """Learn online from `series`, as `filter` does."""

@@ -18,10 +18,11 @@ from rnnstab.learning.predictors.updates import LEAST_NOISE
 
 _FIRST_ESTIMATE = 3  # iterations before the residuals say anything about the priors
 _WASHOUT = 60  # samples, past the taps, in which the state still shows its start
+_CURVATURE = 3.0
 _TRIALS = 12
 _SETTLED = 0.1  # a fall in the cost, twice a log-probability, that is too small to go on for
 _PROBE = 0.1  # the share of a step at which its curvature is measured
-_CAUTION = 3.0  # samples that each well-determined weight is taken to use up
+_CAUTION = 4.0  # samples that each well-determined weight is taken to use up
 
 
 class Linearisation(NamedTuple):
@@ -150,6 +151,8 @@ class Descent:
 
     def hand_over(self, plan: Plan, memory: Memory) -> None:
         """Give `memory` these weights, the state they lead to, and how sure they are."""
+        # A weight that moves by d leaves an error of about d² that the filter cannot foresee.
+        self.precision += _CURVATURE / np.sqrt(self.noise)
         covariance = self._transformed(np.linalg.inv(self._hessian()), self.here.chain)
         memory.covariance[:] = 0.0
         memory.covariance[np.ix_(self.free, self.free)] = (covariance + covariance.T) / 2

@@ -58,6 +58,7 @@ class Memory(NamedTuple):
     windows: Array  # (modules, width): each module's window, then the 1
     states: Array  # (modules, neurons * delays), newest first
     sensitivities: Array  # (modules, neurons * delays, neurons * width): d state / d weight
+    arrears: Array  # like states; see `sensitivity.add_arrears`
     outputs: Array  # (modules,)
     slopes: Array  # (modules, size): d output / d weight
     errors: Array  # (modules,)
@@ -125,6 +126,7 @@ def allocate(plan: Plan) -> Memory:
         windows=zeros(plan.modules, plan.width),
         states=zeros(plan.modules, fed_back),
         sensitivities=zeros(plan.modules, fed_back, hidden),
+        arrears=zeros(plan.modules, fed_back),
         outputs=zeros(plan.modules),
         slopes=zeros(plan.modules, plan.size),
         errors=zeros(plan.modules),

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from rnnstab.compiling import compiled, inlined
 from rnnstab.intervals import Array
 from rnnstab.learning.predictors import blending, kalman, scaling, sensitivity
-from rnnstab.learning.predictors.layout import LMS, NO_STAGE, Memory, Plan
 from rnnstab.learning.predictors.codegen import plain_loops, reference
+from rnnstab.learning.predictors.layout import KALMAN, LMS, NO_STAGE, Memory, Plan
 from rnnstab.learning.predictors.rows import add_multiple, dot, push, set_multiple
 from rnnstab.learning.predictors.updates import update
 
@@ -40,6 +40,8 @@ def advance(
     for k in range(table.shape[0]):
         _take_inputs(plan, memory, table, k, learn and not recording)
         sensitivity.step(plan, memory, learn)
+        if plan.method == KALMAN:
+            sensitivity.carry_arrears(plan, memory)
         network, linear, simple, blended = _forecasts(plan, memory)
         expected = series.centre + series.scale * blended
         guess = scaling.plausible(status, expected)
@@ -112,6 +114,8 @@ def _learn(plan: Plan, memory: Memory, target: float, network: float, linear: fl
         wanted = (memory.windows[i - 1, 0] if i else target) / plan.gain + plan.rest
         memory.errors[i] = memory.known[i] * (wanted - memory.outputs[i])
     update(plan, memory)
+    if plan.method == KALMAN:
+        sensitivity.add_arrears(plan, memory)
     line, size = memory.stage_line, memory.stage_line.shape[0]
     if plan.stage == LMS:
         length = min(plan.stage_rate, 1.0 / dot(line, 0, line, 0, size))

@@ -105,7 +105,9 @@ def run(
     """Predictions of the series, which is the first of `columns`. The others are the inputs."""
     predictions = np.empty(len(columns[0]))
     for part in chunks(plan, len(predictions)):
-        if progress:
+        if progress and not getattr(loop.advance, "signatures", True):
+            progress("Loading the predictor. Its first use ever compiles it, which takes a while")
+        elif progress:
             progress(f"Predicting sample {part.start + 1:,} of {len(predictions):,}")
         out = predictions[part]
         table = np.empty((len(out), len(columns)))
@@ -118,7 +120,7 @@ def run(
 
 def replay(plan: Plan, memory: Memory, windows: Array, jacobian: Array = NO_BATCH.windows) -> Array:
     """The network's outputs over recorded windows, from a zero state."""
-    memory.states[:] = memory.sensitivities[:] = 0.0
+    memory.states[:] = memory.arrears[:] = memory.sensitivities[:] = 0.0
     outputs = np.empty(len(windows))
     for part in chunks(plan, len(windows)):
         loop.replay(plan, memory, windows[part], outputs[part], jacobian[part])

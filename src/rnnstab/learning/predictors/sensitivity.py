@@ -77,6 +77,43 @@ def _differentiate(plan: Plan, memory: Memory, module: int, source: int) -> None
 
 
 @inlined
+def add_arrears(plan: Plan, memory: Memory) -> None:
+    """After an update, note how far the states are from where the new weights would have led.
+
+    The slopes assume that they are there. A Kalman filter would take the difference for an error
+    of the weights, so the outputs make up for it. The states are left alone, to keep contracting.
+    """
+    arrears, row = memory.arrears, memory.sensitivities.shape[2]
+    add_multiple(memory.former_weights, 0, -1.0, memory.weights, 0, row)
+    for i in range(plan.modules):
+        for m in range(arrears.shape[1]):
+            start = (i * arrears.shape[1] + m) * row
+            arrears[i, m] -= dot(memory.sensitivities, start, memory.former_weights, 0, row)
+
+
+@inlined
+def carry_arrears(plan: Plan, memory: Memory) -> None:
+    """Take the arrears through the step just made, to first order, and add them to the outputs."""
+    weights, arrears, fresh, first = memory.weights, memory.arrears, memory.fresh, plan.window + 1
+    neurons, fed_back = plan.neurons, arrears.shape[1]
+    for i in range(plan.modules - 1, -1, -1):
+        source = min(i + 1, plan.modules - 1)
+        for j in range(neurons):
+            change = 0.0
+            for m in range(fed_back):
+                change += weights[j, first + m] * arrears[i if m else source, m]
+            change *= _slope(plan, memory.states[i, j])
+            fresh[j] = change if abs(change) > 1e-100 else 0.0  # denormals are slow
+        for m in range(fed_back - 1, -1, -1):
+            arrears[i, m] = fresh[m] if m < neurons else arrears[i, m - neurons]
+        if plan.has_readout:
+            for j in range(neurons):
+                memory.outputs[i] += weights[neurons, first + j] * fresh[j]
+        else:
+            memory.outputs[i] += fresh[0]
+
+
+@inlined
 def _slope(plan: Plan, output: float) -> float:
     return output * (1.0 - output) if plan.logistic else 1.0 - output * output
 

@@ -14,8 +14,9 @@ _DOUBT = 2.5  # times that the spread counts: where the weights are unsure, so i
 # What a filter concludes from random weights is mostly wrong, so for a while it drifts faster.
 _EARLY_DRIFT, _YOUTH = 2e-5, 4000.0
 _SURPRISE = 4.0  # standard deviations, past which an error counts as noise
-_MARGIN = 0.003  # how far inside the bound a correction aims
-_CORRECTIONS = 6
+# How far inside the bound each correction aims. A large one would jolt a well-fitted network.
+_MARGINS = (1e-5, 1e-4, 1e-3, 3e-3, 3e-3, 1e-2)
+_BOUND_NOISE = 1e-5  # the variance with which the Kalman filter measures the bound
 
 
 @inlined
@@ -32,14 +33,14 @@ def update(plan: Plan, memory: Memory) -> None:
             for m in range(memory.costs.shape[0]):
                 weights[j, plan.window + 1 + m] = 0.0
     elif plan.rate < math.inf:
-        for attempt in range(_CORRECTIONS + 1):
+        for attempt in range(len(_MARGINS) + 1):
             gain = breach(plan, memory)
             if gain == 0.0:
                 break
-            if attempt == _CORRECTIONS:
+            if attempt == len(_MARGINS):
                 set_multiple(weights, 0, 1.0, memory.former_weights, 0, plan.size)
             else:
-                _pull_back(plan, memory, gain - 1.0 + _MARGIN)
+                _pull_back(plan, memory, gain - 1.0 + _MARGINS[attempt])
 
 
 @inlined
@@ -104,7 +105,7 @@ def _pull_back(plan: Plan, memory: Memory, excess: float) -> None:
     if plan.method == KALMAN:
         spread = kalman.project(memory.covariance, normal, 0, size, 1.0)
         if spread > 0.0:
-            variance = spread + _MARGIN**2
+            variance = spread + _BOUND_NOISE
             kalman.correct(memory.covariance, weights, -excess * variance / spread, variance)
     elif plan.has_readout:
         add_multiple(weights, 0, -excess / dot(normal, 0, normal, 0, size), normal, 0, size)
