@@ -172,11 +172,16 @@ class Leaky(layers.SimpleRNNCell):
     pass
 
 
+class GRUCell(layers.GRUCell):
+    """Not Keras's own, despite its name."""
+
+
 @pytest.mark.parametrize(
     ("layer", "reason"),
     [
         (lambda: layers.GRU(2, "gelu"), "gelu is not modelled"),
         (lambda: layers.RNN(Leaky(2)), "Leaky are not modelled"),
+        (lambda: layers.RNN(GRUCell(2)), "custom GRUCell are not modelled"),
         (lambda: layers.Dense(2), "no SimpleRNN, GRU or LSTM"),
     ],
 )

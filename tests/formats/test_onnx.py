@@ -281,3 +281,17 @@ def test_refusals(tmp_path):
     refused("not constants", [node("Identity", ["X"], ["R"]), plain], arrays)
     huge = arrays | {"shape": [1, 10**6, 10**6]}
     refused("limit", [node("ConstantOfShape", ["shape"], ["R"]), plain], huge)
+
+
+def test_a_node_inside_a_function(tmp_path, inputs, agrees):
+    recurrent, arrays = cell("GRU")
+    names = ["X", *arrays]
+    model = onnx.load(
+        save(path := tmp_path / "a.onnx", [node("Core", names, ["Y"], domain="mine")], arrays)
+    )
+    model.functions.append(
+        helper.make_function("mine", "Core", names, ["Y"], [recurrent], model.opset_import)
+    )
+    model.opset_import.append(helper.make_opsetid("mine", 1))
+    onnx.save(model, path)
+    agrees(rs.load(path), inputs, run(path, inputs[:, None]))

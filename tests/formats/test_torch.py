@@ -166,6 +166,16 @@ def test_a_custom_parametrization_opens_only_live(inputs, agrees):
         rs.load(module.state_dict())
 
 
+@pytest.mark.parametrize("stock", [nn.GRU, nn.GRUCell])
+def test_a_module_with_its_own_forward_is_refused(stock):
+    class Halved(stock):
+        def forward(self, x, h):
+            return super().forward(x, h / 2)
+
+    with pytest.raises(rs.InputError, match="forward of its own"):
+        rs.load(Halved(2, 3))
+
+
 def test_one_layer_of_a_stack():
     module = nn.LSTM(2, 3, 2)
     assert rs.load(module, layer="rnn.l1").fingerprint == rs.load(module).layers[1].fingerprint

@@ -19,6 +19,7 @@ from rnnstab.networks.activations import NAMES
 Entry: TypeAlias = dict[str, Any]  # {"class_name": ..., "config": ...}
 Arrays: TypeAlias = Callable[[], list[Tensor]]
 
+PACKAGES = ("keras", "tf_keras")
 KINDS: dict[str, type[Network]] = {"SimpleRNN": Elman, "GRU": GRU, "LSTM": LSTM}
 PASSING = {
     *("InputLayer", "Identity", "ActivityRegularization", "GaussianNoise"),
@@ -30,7 +31,8 @@ BUILD_IT = "If its equations are the usual ones, build it with rnnstab.GRU, LSTM
 
 def class_of(entry: Entry) -> str:
     """The class's name, marked if it is not Keras's own."""
-    own = (entry.get("module") or "keras").startswith(("keras", "tf_keras", "tensorflow"))
+    package = (entry.get("module") or "").partition(".")[0]
+    own = package in (*PACKAGES, "tensorflow") if package else not entry.get("registered_name")
     return str(entry["class_name"]) if own else f"custom {entry['class_name']}"
 
 

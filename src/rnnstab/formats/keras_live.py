@@ -10,10 +10,8 @@ import numpy as np
 from rnnstab.errors import InputError
 from rnnstab.formats import files, keras_graph
 from rnnstab.formats.blocks import UNKNOWN_WIRING, Model
-from rnnstab.formats.keras_layers import Entry, Reader
+from rnnstab.formats.keras_layers import PACKAGES, Entry, Reader
 from rnnstab.formats.options import Options
-
-PACKAGES = ("keras", "tf_keras")
 
 
 def read(source: Any, options: Options) -> Model:
@@ -39,7 +37,7 @@ def read(source: Any, options: Options) -> Model:
 
 
 def _is_stock(layer: Any) -> bool:
-    return type(layer).__module__.startswith(PACKAGES)
+    return type(layer).__module__.partition(".")[0] in PACKAGES
 
 
 def _entry(layer: Any) -> Entry:

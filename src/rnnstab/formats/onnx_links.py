@@ -25,6 +25,7 @@ LAYOUT = {
 ARITHMETIC = {"MatMul", "Gemm", "Add", "Mul"}
 SOFTMAX = {"Softmax", "LogSoftmax"}
 ANY_STEPS, ANY_BATCH = 3, 2
+MAX_PROBE = 2**23
 
 
 class Link(NamedTuple):
@@ -116,7 +117,9 @@ class Links:
         except (ValueError, KeyError, IndexError):
             return
         for length, batch in self._sizes(source, path):
-            shape = files.check_shape((steps or length, batch, units))
+            shape = (steps or length, batch, units)
+            if math.prod(shape) > MAX_PROBE:
+                continue
             states = np.sin(np.arange(1.0, math.prod(shape) + 1) ** 2).reshape(shape)
             outputs = [states[:, None], states[-1:]]
             if source.batch_first:

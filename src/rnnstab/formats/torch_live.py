@@ -33,21 +33,18 @@ def read(source: Any, options: Options) -> Model:
     )
     blocks = []
     for name, module in recurrent.items():
-        is_cell = isinstance(module, nn.RNNCellBase)
         stock: list[Any] = [nn.RNN, nn.GRU, nn.LSTM, nn.RNNCell, nn.GRUCell, nn.LSTMCell]
-        custom = all(type(module).forward is not cls.forward for cls in stock)
-        if custom and is_cell:
+        if all(type(module).forward is not cls.forward for cls in stock):
             raise InputError(
                 f"{type(module).__name__} has a forward of its own, so its equations are unknown. "
                 "If they are the stock ones, pass its state_dict()."
             )
-        said = [f"{type(module).__name__}'s own forward was not read."] if custom else []
-        wiring = [UNKNOWN_WIRING] if name or is_cell or custom else []
+        said = [UNKNOWN_WIRING] if name or isinstance(module, nn.RNNCellBase) else []
         own = dataclasses.replace(options, activation=getattr(module, "nonlinearity", None))
         places = _places(module)
         if options.readout is None:
             said += state_dict.readout_hint(dict(source.named_parameters()), places)
-        blocks += state_dict.module_blocks(name, places, own, notes + said + wiring, [])
+        blocks += state_dict.module_blocks(name, places, own, notes + said, [])
     if options.readout is not None:
         readout = state_dict.linear(dict(_flattened(source.state_dict(), "", 0)), options.readout)
         blocks = [dataclasses.replace(block, readout=readout) for block in blocks]
