@@ -1,9 +1,12 @@
-from .dynamics.relaxing import Relaxation as Relaxation
-from .dynamics.relaxing import relax as relax
 from . import chapter as chapter
 from . import predict as predict
+from .dynamics.domains import Domains as Domains
 from .dynamics.equilibria import fixed_points as fixed_points
 from .dynamics.points import FixedPoints as FixedPoints
+from .dynamics.relaxing import Relaxation as Relaxation
+from .dynamics.relaxing import relax as relax
+from .dynamics.sweeping import Sweep as Sweep
+from .dynamics.sweeping import sweep as sweep
 from .errors import InputError as InputError
 from .errors import InvalidProof as InvalidProof
 from .formats import load as load
@@ -48,6 +51,10 @@ from .proofs import Witness as Witness
 from .proofs import load_proof as load_proof
 from .proofs import verify as verify
 from .report.checking import check as check
+from .report.diagram import plot_sweep as plot_sweep
+from .report.point_tables import write_csv as write_csv
+from .report.portraits import plot_basins as plot_basins
+from .report.portraits import plot_fixed_points as plot_fixed_points
 from .report.result import Report as Report
 from .search import Verdict as Verdict
 from .search import certify as certify

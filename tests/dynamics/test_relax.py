@@ -29,7 +29,9 @@ def test_every_kind_ends_where_plain_iteration_does(kind, units, rows):
     moved = np.abs(net.step(result.states, u) - result.states).max(axis=1)
     np.testing.assert_allclose(result.residuals, moved, atol=1e-13)
     assert result.residuals.max() <= 1e-10
-    np.testing.assert_allclose(result.states, plain(net, u, net.reset_state, result.steps.max() + 300), atol=1e-7)
+    np.testing.assert_allclose(
+        result.states, plain(net, u, net.reset_state, result.steps.max() + 300), atol=1e-7
+    )
 
 
 def test_against_torch():

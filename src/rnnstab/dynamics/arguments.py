@@ -7,12 +7,18 @@ from rnnstab.errors import InputError
 from rnnstab.intervals import Array
 from rnnstab.networks import Network, arrays
 
+MAX_START_ENTRIES = 2**26
+
 
 def whole(value: Any, name: str, least: int = 0, most: int | None = None) -> int:
     if not isinstance(value, Integral) or not least <= int(value) <= (most or int(value)):
         span = f"from {least}" + (f" to {most:,}" if most else "")
         raise InputError(f"{name} must be a whole number {span}, not {value!r:.40}.")
     return int(value)
+
+
+def start_count(net: Network, value: Any) -> int:
+    return whole(value, "A number of starts", 1, MAX_START_ENTRIES // max(net.state_size, 64))
 
 
 def state_rows(net: Network, states: Any, name: str) -> Array:

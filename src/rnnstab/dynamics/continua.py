@@ -43,6 +43,15 @@ def groups(landscape: Landscape, points: Array) -> list[Rows]:
     return _pieces(labels)
 
 
+def lies_on(
+    landscape: Landscape, points: Array, members: Array, rng: np.random.Generator
+) -> NDArray[np.bool_]:
+    """Whether each fixed point is on a continuum, given the member of one that is nearest to it."""
+    on = is_singular(landscape, points, rng)
+    on[~on] = _joined(landscape, points[~on], members[~on], _HALVINGS)  # at an end, on a kink
+    return on
+
+
 def _pieces(labels: Rows) -> list[Rows]:
     return [np.flatnonzero(labels == label) for label in np.unique(labels)]
 

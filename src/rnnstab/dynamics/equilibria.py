@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rnnstab.dynamics import continua
-from rnnstab.dynamics.arguments import state_rows, whole
+from rnnstab.dynamics.arguments import start_count, state_rows, whole
 from rnnstab.dynamics.hunting import Hunt
 from rnnstab.dynamics.landscape import Landscape, distinct, magnitude
 from rnnstab.dynamics.points import FixedPoints
@@ -18,7 +18,7 @@ from rnnstab.errors import InputError
 from rnnstab.intervals import Array, Interval
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
-from rnnstab.proofs import Box, enclose_equilibria, input_box
+from rnnstab.proofs import Box, enclose_equilibria, error_bounds, input_box
 from rnnstab.proofs.completeness import MAX_DIMENSION, Coordinates, WholeState, cover
 from rnnstab.proofs.gated_reduction import GatedReduced, resting_cell
 from rnnstab.proofs.reduction import Reduced, feedback
@@ -26,8 +26,8 @@ from rnnstab.search.deciding import checked_time_limit
 from rnnstab.search.proving import Prover
 
 MAX_STATES = 4096  # each point needs a dense Jacobian
-MAX_START_ENTRIES = 2**26
 _PILOT = 8
+_FARTHEST = 1e-6  # from a verified point to the true one, relative to its size
 _WORK = 2**33  # default starts times the cost of a Newton step
 
 
@@ -93,25 +93,28 @@ def _search(
     hunt, prover = Hunt(landscape, scale, rng, tell), Prover(net, Box(u, u), 1.0, tighten=False)
 
     def result(listing: _Listing, proof: str | None) -> FixedPoints:
-        order = np.lexsort(np.round(listing.states, 6).T[::-1])
-        states, members = listing.states[order], tuple(listing.members[k] for k in order)
-        residuals = landscape.residuals(states)
-        return FixedPoints(net, u, states, residuals, listing.radii[order], members, proof, starts)
+        return _result(landscape, listing, proof, starts)
 
-    def is_certified(listing: _Listing, share: float, thorough: bool) -> bool:
-        if listing.verified.tolist() != [True]:
-            return False
+    def certified(listing: _Listing, share: float, thorough: bool) -> FixedPoints | None:
+        if len(listing.states) != 1 or listing.members[0] is not None:
+            return None
         tell("Looking for a certificate")
-        deadline = time.monotonic() + share * seconds
-        return prover.attempt(deadline, thorough=thorough).certificate is not None
+        proof = prover.attempt(time.monotonic() + share * seconds, thorough=thorough).certificate
+        if proof is None:
+            return None
+        if not listing.verified[0]:  # on a kink, Krawczyk's test is weaker than a certificate
+            (bound,) = error_bounds(net, proof, listing.states, u)
+            if not bound <= _FARTHEST * magnitude(listing.states)[0]:
+                return None
+            listing = listing._replace(radii=np.full(listing.states.shape, bound))
+        return result(listing, "certificate")
 
     # A contraction has one fixed point, and needs no wide search.
-    if not len(hunt.newton(starts[:_PILOT])) and len(hunt.found) == 1:
-        listing = _list(landscape, hunt.found, rng)
-        if is_certified(listing, 0.5, thorough=False):
-            return result(listing, "certificate")
+    lone = not len(hunt.newton(starts[:_PILOT])) and len(hunt.found) == 1
+    if lone and (found := certified(_list(landscape, hunt.found, rng), 0.5, thorough=False)):
+        return found
     hunt.try_starts(starts)
-    hunt.fast_forward(np.vstack([net.reset_state, starts[: _PILOT - 1]]))
+    hunt.fast_forward(np.vstack([net.reset_state, starts[: 0 if len(hunt.found) else _PILOT]]))
     hunt.explore(len(starts))
     tell(f"Verifying {len(hunt.found):,} points")
     listing, deadline = _list(landscape, hunt.found, rng), time.monotonic() + seconds
@@ -127,9 +130,33 @@ def _search(
                 break
             listing = longer
     found = result(listing, None)
-    if len(found) == 1 and found.attracting[0] and is_certified(listing, 0.1, thorough=True):
-        return result(listing, "certificate")
+    if len(found) == 1 and not found.unstable_modes[0]:
+        return certified(listing, 0.1, thorough=True) or found
     return found
+
+
+def _result(
+    landscape: Landscape, listing: _Listing, proof: str | None, starts: Array
+) -> FixedPoints:
+    order = np.lexsort(np.round(listing.states, 6).T[::-1])
+    states, members = listing.states[order], tuple(listing.members[k] for k in order)
+    residuals, radii = landscape.residuals(states), listing.radii[order]
+    return FixedPoints(landscape.net, landscape.u, states, residuals, radii, members, proof, starts)
+
+
+@quiet
+def extended(found: FixedPoints, guesses: Array, seed: int) -> FixedPoints:
+    """`found`, with any other fixed points that are near the guesses."""
+    if found.complete or not len(guesses):
+        return found
+    landscape, rng = Landscape(found.network, found.input), np.random.default_rng(seed)
+    hunt = Hunt(landscape, typical_size(found.starts), rng, lambda _: None)
+    hunt.add(np.vstack([found.states, *(own for own in found.continua if own is not None)]))
+    known = len(hunt.found)
+    hunt.newton(guesses)
+    if len(hunt.found) == known:
+        return found
+    return _result(landscape, _list(landscape, hunt.found, rng), None, found.starts)
 
 
 def _starts(
@@ -138,8 +165,7 @@ def _starts(
     """The starts, and the size of a typical entry of the state."""
     net, u = landscape.net, landscape.u
     if given is None or np.isscalar(given):
-        count = default_count(landscape) if given is None else given
-        count = whole(count, "A number of starts", 1, MAX_START_ENTRIES // max(net.state_size, 64))
+        count = default_count(landscape) if given is None else start_count(net, given)
         if data is None:
             starts = default_starts(net, u, count, rng)
         else:

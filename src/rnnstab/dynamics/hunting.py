@@ -59,13 +59,9 @@ class Hunt:
     def fast_forward(self, starts: Array) -> None:
         """Follow runs by ever longer implicit steps. In a network with very slow modes, Newton's
         method may miss even the attractor that they all lead to."""
-        landscape, reach = self.landscape, 0.05 * self.scale
-        x, shifts = landscape.confine(starts), np.ones(len(starts))
+        x, shifts = self.landscape.confine(starts), np.ones(len(starts))
         for _ in range(_MOST_STEPS * (1 if len(self.found) else 5)):
-            d = landscape.solve(x, -landscape.velocity(x), shifts)
-            length = rms(d)
-            x = landscape.confine(x + np.fmin(1.0, reach / length)[:, None] * d)
-            shifts *= np.clip(2.0 * length / reach, 0.3, 3.0)
+            x, shifts = self.landscape.stride(x, shifts, 0.05 * self.scale)
             going = shifts > 1e-8
             if not going.all():
                 self.newton(x[~going])
@@ -96,7 +92,7 @@ class Hunt:
             rms(soft) < 0.1 * SINGULAR
         )  # along a continuum, every step would find a new point
         x, soft = x[isolated], soft[isolated]
-        soft *= (self.scale * self.rng.uniform(0.2, 2.0, len(x)) / rms(soft))[:, None]
+        soft *= (self.scale * self.rng.uniform(0.1, 1.4, len(x)) / rms(soft))[:, None]
         moved = self.landscape.confine(np.vstack([x + soft, x - soft]))
         moved = self.landscape.descend(moved, 100) if self.rugged and len(x) else moved
         between = 0.5 * (parents + self.rng.choice(self.found, len(parents)))
@@ -107,7 +103,7 @@ class Hunt:
         """Add to `found`, and return the starts that led to no fixed point."""
         self.progress(f"Searching: {len(self.found):,} fixed points so far")
         starts = starts[np.isfinite(starts).all(axis=1)]
-        usual = 0.5 * self.scale
+        usual = 0.25 * self.scale
         x, lost = starts, np.zeros(len(starts), dtype=bool)
         rows: Any = np.arange(len(x))
         caps: Any = np.full(len(x), usual)

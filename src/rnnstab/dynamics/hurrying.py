@@ -116,7 +116,7 @@ class Hurry:
     def _settle(
         self, route: Callable[[Walk, Any], Route], shortcut: Walk | None, most: int, goal: float
     ) -> _Ends:
-        """Iterate until the residual's root mean square is `goal`; by a `shortcut` if that works."""
+        """Iterate until the residual's root mean square is `goal`; by `shortcut` if it works."""
         first = route(shortcut or self.walk, slice(None))
         ends, steps, steady = self._iterate(first, most, goal, hasty=shortcut is not None)
         if shortcut and not steady.all():

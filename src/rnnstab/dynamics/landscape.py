@@ -58,6 +58,14 @@ class Landscape:
         d[singular] = self.solve(x[singular], b[singular], 1e-9)
         return d
 
+    def stride(self, x: Array, shifts: Array, reach: float) -> tuple[Array, Array]:
+        """One implicit step that stands for `1 / shift` plain ones, and the shifts for the next,
+        which keep a step's root mean square within `reach`."""
+        d = self._linearised.solve(x, self.u, -self.velocity(x), shifts, rough=True)
+        length = rms(d)
+        x = self.confine(x + np.fmin(1.0, reach / length)[:, None] * d)
+        return x, shifts * np.clip(2.0 * length / reach, 0.3, 3.0)
+
     def polish(self, x: Array) -> Array:
         """Newton's method to the limit of the arithmetic, with steps that do not slide along a
         continuum of fixed points."""

@@ -91,9 +91,11 @@ class _Structured:
         parts = _terms(program, np.zeros((1, program.state_size)), np.zeros(program.input_size))
         wide = [term for part in parts for term in part if term.matrix is not None]
         narrow = {term.column for part in parts for term in part if term.matrix is None}
+        matrices: list[Any] = [term.matrix for term in wide]
         if not (
             [len(output) for output in program.outputs] in ([units], [units, units])
-            and {(term.column, term.matrix.shape[1]) for term in wide} == {(0, units)}
+            and {term.column for term in wide} == {0}
+            and {matrix.shape[1] for matrix in matrices} == {units}
             and narrow <= {program.state_size - units}
             and (len(wide) == 1 or all(term.right is None for term in wide))
         ):
@@ -167,7 +169,7 @@ def _key(term: _Term) -> tuple[int, int]:
     return id(term.matrix), term.top
 
 
-def _solve(matrices: Array, diagonal: Array, b: Array, rough: bool) -> Array:
+def _solve(matrices: Any, diagonal: Array, b: Array, rough: bool) -> Array:
     """Solve each `(matrix + diag(diagonal)) d = b`, overwriting the matrices."""
     np.einsum("kii->ki", matrices)[...] += diagonal
     if not rough or b.shape[1] < _SINGLE_FROM:

@@ -5,17 +5,18 @@ from enum import StrEnum
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from rnnstab.dynamics.domains import Domains, domains
+from rnnstab.dynamics.kinks import attracts_on_every_side, on_kinks
 from rnnstab.dynamics.landscape import Landscape
 from rnnstab.dynamics.slow import slow_points
 from rnnstab.dynamics.starts import typical_size
-from rnnstab.intervals import Array
+from rnnstab.intervals import Array, Interval
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
 
-# How far from the unit circle an eigenvalue must be to count, at a verified point and at another.
-_MARGINS = 1e-12, 1e-6
+_BLUR = 1e-8  # how far off a point that is not verified is taken to be
 
 
 class Kind(StrEnum):
@@ -25,6 +26,7 @@ class Kind(StrEnum):
     SADDLE = "saddle"
     REPELLER = "repeller"
     MARGINAL = "marginal"  # none is outside the unit circle, but one is on it
+    KINK = "kink"  # the Jacobian jumps there, and it is not shown to attract on every side
     CONTINUUM = "continuum"
 
 
@@ -50,7 +52,7 @@ class FixedPoints:
     def __len__(self) -> int:
         return len(self.states)
 
-    @property
+    @cached_property
     def verified(self) -> NDArray[np.bool_]:
         return np.asarray(np.isfinite(self.radii).all(axis=1))
 
@@ -73,35 +75,55 @@ class FixedPoints:
         values, vectors = np.linalg.eig(self.network.jacobian(self.states[index], self.input))
         return vectors[:, _by_modulus(values)].astype(np.complex128)
 
-    @property
+    @cached_property
     @quiet
     def time_constants(self) -> Array:
         """The steps in which each mode shrinks by a factor e; negative if it grows by that."""
         constants: Array = 1.0 / np.log(1.0 / np.abs(self.eigenvalues))
         return constants
 
-    @property
+    @cached_property
     def unstable_modes(self) -> NDArray[np.intp]:
         """How many of each point's eigenvalues lie outside the unit circle."""
         counts: NDArray[np.intp] = (np.abs(self.eigenvalues) > 1.0 + self._margins[:, None]).sum(1)
         return counts
 
-    @property
+    @cached_property
+    def on_kink(self) -> NDArray[np.bool_]:
+        """Whether each point is on a kink, such as a ReLU's; `eigenvalues` are then one side's."""
+        return on_kinks(self.network, self._boxes, self.input)
+
+    @cached_property
     def attracting(self) -> NDArray[np.bool_]:
+        if self.proof == "certificate":
+            return np.ones(1, dtype=bool)
         isolated = np.array([members is None for members in self.continua], dtype=bool)
         inside: NDArray[np.bool_] = np.abs(self.eigenvalues[:, 0]) < 1.0 - self._margins
-        return np.asarray(isolated & inside)
+        attracting = np.asarray(isolated & inside)
+        for row in np.flatnonzero(attracting & self.on_kink):
+            attracting[row] = attracts_on_every_side(self.network, self._boxes[row], self.input)
+        return attracting
 
-    @property
+    @cached_property
     def kinds(self) -> list[Kind]:
-        def kind(members: Array | None, attracting: bool, unstable: int) -> Kind:
+        def kind(members: Array | None, attracting: bool, unstable: int, kinked: bool) -> Kind:
             if members is not None:
                 return Kind.CONTINUUM
-            if not unstable:
-                return Kind.ATTRACTOR if attracting else Kind.MARGINAL
+            if attracting or kinked or not unstable:
+                return Kind.ATTRACTOR if attracting else Kind.KINK if kinked else Kind.MARGINAL
             return Kind.REPELLER if unstable == self.network.state_size else Kind.SADDLE
 
-        return list(map(kind, self.continua, self.attracting, self.unstable_modes))
+        return list(map(kind, self.continua, self.attracting, self.unstable_modes, self.on_kink))
+
+    def domains(
+        self, starts: ArrayLike | int = 500, *, max_steps: int | None = None, seed: int = 0
+    ) -> Domains:
+        """Run from `starts`, and tell which point each run comes to.
+
+        Given a count, starts are uniform in a box around zero that holds [-1, 1] and the fixed
+        points. `max_steps` defaults to many time constants of the slowest attractor.
+        """
+        return domains(self, starts, max_steps, seed)
 
     @cached_property
     def slow_points(self) -> Array:
@@ -117,7 +139,12 @@ class FixedPoints:
 
     @property
     def _margins(self) -> Array:
-        return np.where(self.verified, *_MARGINS)
+        """How far from the unit circle an eigenvalue must be to count."""
+        return np.where(self.verified, 1e-12 + 100 * self.radii.max(axis=1), 100 * _BLUR)
+
+    @property
+    def _boxes(self) -> Interval:
+        return Interval.around(self.states, np.where(self.verified[:, None], self.radii, _BLUR))
 
     def __repr__(self) -> str:
         ending = f"complete by {self.proof}" if self.complete else "not proved complete"

@@ -257,7 +257,8 @@ def _newton(net: Network, batch: _Batch, rows: Rows, tol: float) -> None:
         return linearised.solve(x, u[own], residuals, 0.0)
 
     def residual(x: Any, own: Rows) -> Array:
-        return np.subtract(step(net.program, x, u[own]), x)
+        velocity: Array = step(net.program, x, u[own]) - x
+        return velocity
 
     roots: Any = damped(residual, direction, batch.x[rows], 8 * net.state_size, tol, 50)
     _accept(batch, rows, roots.points, roots.residuals, taken, tol)

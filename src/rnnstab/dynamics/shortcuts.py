@@ -51,7 +51,8 @@ class Leap(Walk):
     def __init__(self, program: Program, x: Array, u: Array) -> None:
         super().__init__(program)
         rows = range(min(len(x), _JACOBIANS))
-        self.mean: Any = sum(jacobian(program, x[row], u[row]) for row in rows) / len(rows)
+        total: Any = sum(jacobian(program, x[row], u[row]) for row in rows)
+        self.mean = total / len(rows)
         self.matrix = np.linalg.inv(np.eye(x.shape[1]) - self.mean.T).astype(np.float32)
 
     def approach(self, x: Array, u: Array) -> Route:
