@@ -160,6 +160,7 @@ def test_one_matrix(name, save, tmp_path):
     [
         ("0,1,2\n0.5,1,2\n0.5,3,4\n", "line 2 has 3 values, but there are 2 rows"),
         ("#DIV/0!,1\n2,3\n", "line 1: '#DIV/0!' is not a number"),
+        ("w2,w1\n0.5,1\n2,3\n", "columns are out of order"),
         ("1,2\n3,(4)\n", "line 2: '.4.' is not a number"),
     ],
 )

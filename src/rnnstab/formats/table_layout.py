@@ -42,7 +42,8 @@ def _is_units(row: Row) -> bool:
 
 
 def is_footer(row: Row) -> bool:
-    return not row or _is_labels(row) or bool(SUMMARY.fullmatch(plain(row[0])))
+    rule = not all(map(tables.is_gap, row)) and not re.search(r"\w", "".join(row))
+    return not row or rule or _is_labels(row) or bool(SUMMARY.fullmatch(plain(row[0])))
 
 
 def top(rows: list[Row]) -> tuple[int | None, int]:

@@ -1,5 +1,7 @@
 """Models in delimited text: a pyrenn network, or one bare matrix."""
 
+import re
+import string
 from pathlib import Path
 
 import numpy as np
@@ -48,7 +50,21 @@ def _matrix(table: tables.Table) -> files.Tensor:
     sources, targets = header[-len(rows) :], columns[0] if labels[:1] == [0] else ()
     if len(set(targets)) == len(rows) and set(sources) == set(targets):
         return matrix[:, [sources.index(name) for name in targets]]  # one of them may be sorted
+    if _is_shuffled(sources):
+        raise InputError(
+            f"the columns are out of order ({files.listing(sources, 4)}), and the rows do not show "
+            "theirs. Put the columns in order, or give the rows the same names."
+        )
     return matrix
+
+
+def _is_shuffled(names: Row) -> bool:
+    """Whether names that count, as w1, w2 or a, b do, are in another order."""
+    for count in (*_counts(len(names)), list(string.ascii_lowercase[: len(names)])):
+        endings = [re.sub(r"^\D+(?=\d+$)", "", name.lower()) for name in names]
+        if sorted(endings) == sorted(count):
+            return endings != count
+    return False
 
 
 def _is_mostly_numbers(row: Row) -> bool:
