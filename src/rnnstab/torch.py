@@ -16,7 +16,7 @@ from torch.nn.utils import parametrize
 
 from rnnstab.errors import InputError
 from rnnstab.learning.mending.charts import checked_rate, inner_rate
-from rnnstab.learning.mending.parametrizations import Constraint, layers, plan
+from rnnstab.learning.mending.parametrizations import Constraint, layers, plan, refuse_coarse
 from rnnstab.networks import Elman, arrays
 from rnnstab.proofs import input_box
 
@@ -75,8 +75,7 @@ def _checked(module: nn.Module) -> nn.RNNBase:
         weight = getattr(module, name)
         if not isinstance(weight, nn.Parameter):
             raise InputError(f"{name} is not a plain parameter. Remove its pruning or norm first.")
-        if weight.dtype not in (torch.float32, torch.float64):
-            raise InputError(f"Rounding to {weight.dtype} can undo stability. Use module.float().")
+        refuse_coarse(weight)
         arrays.numbers(weight, name)
     return module
 

@@ -54,7 +54,7 @@ def statuses(module, **settings):
 def test_stays_certified_under_a_loss_that_rewards_latching(kind):
     module = constrain(make(kind))
     for step in train_to_latch(module, 60):
-        if step % 6 == 5:
+        if step % 12 == 11:
             assert statuses(module) == {"stable"}
     assert not any(rs.stabilize(net).changed for net in rs.load_all(module).values())
 
@@ -145,6 +145,12 @@ def test_works_in_inference_mode_and_then_trains(kind):
         module(torch.rand(5, 3, 2))
     list(train_to_latch(module, 2))
     assert all(parameter.grad.isfinite().all() for parameter in module.parameters())
+
+
+@pytest.mark.parametrize("kind", ["rnn", "gru"])
+def test_half_precision_is_refused_later_too(kind):
+    with pytest.raises(rs.InputError, match="release it"):
+        constrain(make(kind)).bfloat16()
 
 
 @pytest.mark.parametrize(

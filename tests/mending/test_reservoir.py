@@ -37,6 +37,22 @@ def test_inputs_away_from_zero_allow_more_and_a_rate_less():
     assert faster.scale == pytest.approx(0.5 * plain, rel=0.05)
 
 
+@pytest.mark.parametrize("kind", ["elman", "leaky", "sparse", "relu", "rate"])
+def test_runs_have_met_by_the_washout(kind):
+    found, rng = rs.largest_scale(zoo.network(kind, units=8), rate=0.95), np.random.default_rng(0)
+    steps = found.washout(1e-6)
+    assert found.washout(1e-3) < steps < 800
+    for inputs in (np.zeros((steps, 1, 2)), rng.uniform(-1, 1, (steps, 1, 2))):
+        ends = found.network.run(inputs, rng.choice([-1, 1], (50, 8)))[-1]
+        assert np.ptp(ends, axis=0).max() <= 1e-6
+
+
+def test_the_washout_of_a_linear_unit_is_nearly_exact():
+    found = rs.largest_scale(rs.Elman([[1.0]], activation="linear"), rate=0.9)
+    exact = np.log(1e-6 / 2) / np.log(found.scale)
+    assert exact <= found.washout() <= 1.02 * exact + 2
+
+
 @pytest.mark.parametrize(
     ("net", "settings", "cause"),
     [
@@ -45,7 +61,7 @@ def test_inputs_away_from_zero_allow_more_and_a_rate_less():
         (rs.Elman([[1.0]]), {"leak": 0}, "leak"),
         (rs.Elman([[1.0]]), {"leak": 0.1, "rate": 0.9}, "out of reach"),
         (rs.Elman([[1.0]]), {"tol": 0}, "tol"),
-        (np.eye(2), {}, "Elman"),
+        (np.eye(2), {}, "ndarray"),
     ],
 )
 def test_bad_requests_name_their_cause(net, settings, cause):

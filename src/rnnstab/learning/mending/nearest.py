@@ -6,6 +6,7 @@ bounds, so the result then moves back along straight lines for as long as a proo
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -18,7 +19,8 @@ from rnnstab.networks import GRU, LSTM, Network
 
 Attempt = Callable[[Network], Proved | None]
 
-THOROUGH_STATES = 64  # above this, only the quick searches serve for bisection
+# The slow searches win back about 2% of the weights, so they serve only where that is felt.
+THOROUGH_STATES, SMALL_CHANGE = 64, 0.15
 PRECISION = 0.015  # of the distance that is left
 
 
@@ -50,11 +52,10 @@ def mend_layer(layer: Network, goal: Goal) -> Proved:
     if found := goal.search(layer):
         return found
     refuse_hopeless(layer, goal)
-    thorough = layer.state_size <= THOROUGH_STATES and best is None
     # Scales serve here only with room to spare, so that a later search can do without them.
     roomy = replace(goal, rate=goal.rate - 0.15 * min(goal.rate, 1 - goal.rate))
 
-    def attempt(candidate: Network) -> Proved | None:
+    def attempt(candidate: Network, thorough: bool = False) -> Proved | None:
         known = roomy.from_scales(candidate, best.scales) if best else None
         return known or goal.search(candidate, thorough=thorough)
 
@@ -76,6 +77,11 @@ def mend_layer(layer: Network, goal: Goal) -> Proved:
             f"No weights near those of {layer!r} could be proved to contract at rate "
             f"{goal.rate:g}. Try a rate nearer 1, a narrower input range or a longer time limit."
         )
+    change, size = weights.distance(layer, best.layer)
+    worthwhile = chart is None or (anchor and change < SMALL_CHANGE * size)
+    if worthwhile and layer.state_size <= THOROUGH_STATES:
+        start = weights.flatten(best.layer)
+        return _along(layer, start, target, partial(attempt, thorough=True), best) or best
     return best
 
 

@@ -58,6 +58,14 @@ def layers(rnn: nn.RNNBase, box: Interval) -> Iterator[Layer]:
             yield Layer(rnn, number, f"_l{number}{way}", box)
 
 
+def refuse_coarse(weight: Tensor) -> None:
+    if weight.dtype not in (torch.float32, torch.float64):
+        raise InputError(
+            f"Rounding to {weight.dtype} can undo stability. Keep a constrained module in float32; "
+            "to deploy it coarser, release it, convert it and certify the result."
+        )
+
+
 class Constraint(nn.Module):
     """Each reads only the finished values of other tensors, so they can be removed in any order."""
 
@@ -72,6 +80,7 @@ class _Passive(Constraint):
         self.log_scales = nn.Parameter(torch.zeros(len(W)))
 
     def forward(self, second_factor: Tensor) -> Tensor:
+        refuse_coarse(second_factor)
         ops, factors = backend(second_factor.device), torch.cat([self.first_factor, second_factor])
         W: Tensor = self.stable.matrix(ops, factors.double(), self.log_scales.double())
         return W.to(second_factor.dtype).contiguous()
@@ -101,6 +110,7 @@ class _Gated(Constraint):
         return weight
 
     def forward(self, stored: Tensor) -> Tensor:
+        refuse_coarse(stored)
         centre, radius = self.layer.input_bounds()
         named = {"stored": stored, "centre": centre, "radius": radius, **self._parameters}
         named |= {name: self.layer[name] for name in self.reads}

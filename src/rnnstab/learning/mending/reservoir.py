@@ -8,15 +8,19 @@ from typing import Any
 import numpy as np
 
 from rnnstab.errors import InputError
+from rnnstab.intervals import Interval
+from rnnstab.intervals.rounding import above
 from rnnstab.learning.mending.charts import checked_rate
 from rnnstab.learning.mending.nearest import refuse_hopeless
 from rnnstab.learning.mending.proving import Goal, Proved, verdict_on
 from rnnstab.networks import Elman, Network, RateRNN, arrays
-from rnnstab.proofs import input_box
+from rnnstab.networks.evaluation import enclose_step
+from rnnstab.proofs import Certificate, input_box
 from rnnstab.search import Verdict
 from rnnstab.search.deciding import checked_time_limit
 
 SEARCH_RANGE = 1e6  # times the scale that a norm bound proves
+MOST_ENTRY_STEPS = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +40,33 @@ class Scaled:
     def spectral_radius(self) -> float:
         """That of the scaled matrix, measured: the setting that reservoir libraries ask for."""
         return float(np.abs(np.linalg.eigvals(arrays.dense(self.network.W))).max())
+
+    def washout(self, tol: float = 1e-6) -> int | None:
+        """A proved number of steps after which the start changes no state by more than `tol`.
+
+        It holds for every input sequence in the range, and all starts with entries in [-1, 1].
+        None means that the proof gives no such number. Ask `largest_scale` for a `rate`.
+        """
+        if not (tol := arrays.number(tol, "tol")) > 0:
+            raise InputError(f"tol must be above 0, not {tol:g}.")
+        proof, ones = self.verdict.proof, np.ones(self.network.state_size)
+        assert isinstance(proof, Certificate)
+        (layer,), (region,) = proof.layers, proof.regions(self.network)
+        if layer.rate >= 1 or not hasattr(layer.metric, "length"):
+            return None
+        runs = Interval(-ones, ones)
+        for entry in range(MOST_ENTRY_STEPS):
+            if runs.within(region.states).all():
+                gap = layer.metric.length(above(runs.high - runs.low, 1)) * layer.metric.reach()
+                excess = math.log(max(gap.max(), tol)) - math.log(tol)
+                steps = excess / -math.log(max(layer.rate, 1e-300))
+                # The extra step covers the rounding of this line.
+                return entry + math.ceil(steps * (1 + 1e-9)) + 1 if steps < math.inf else None
+            runs = enclose_step(region.program, runs, region.inputs)
+        return None
+
+    def __str__(self) -> str:
+        return f"W times {self.scale:.4g} is proved {self.verdict}."
 
 
 def largest_scale(
