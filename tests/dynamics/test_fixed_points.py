@@ -75,6 +75,19 @@ def test_a_kink_that_attracts_on_every_side():
     assert (found.kinds, found.verified[0], found.complete) == (["attractor"], True, True)
 
 
+def test_rounded_eigenvalues_do_not_make_an_attractor():
+    """det(W + I) is negative, exactly, but both computed eigenvalues are inside the circle."""
+    W = [[4.3634989012792955, -6.055892532436935], [4.750269311949153, -6.363498899279295]]
+    assert not rs.fixed_points(rs.Elman(W, activation="linear"), time_limit=1).attracting.any()
+
+
+def test_a_strongly_amplifying_chain_attracts():
+    W = np.diag([3.0] + [0.5] * 29) + 2 * np.eye(30, k=-1) * (np.arange(30) > 0)
+    found = rs.fixed_points(rs.Elman(W, activation="tanh"), starts=np.zeros(30) + np.eye(30)[0])
+    resting = np.abs(found.states[:, 1:]).max(axis=1) < 1e-9
+    assert found.attracting[resting & (np.abs(found.states[:, 0]) > 0.5)].tolist() == [True, True]
+
+
 def projection(units, rank):
     Q = np.linalg.qr(np.random.default_rng(0).standard_normal((units, rank)))[0]
     return Q @ Q.T

@@ -111,6 +111,12 @@ def test_rows_say_why_they_did_not_converge(units):
     assert (set(slow.outcomes), set(slow.steps)) == ({"unfinished"}, {20})
 
 
+def test_a_given_certificate_bounds_the_error():
+    net = rs.Elman([[0, 100.0], [0, 0]], U=[0, 1.0], activation="linear")
+    result = rs.relax(net, [1e-3], tol=1e-2, certificate=rs.certify(net).proof)
+    assert np.abs(result.states - [0.1, 1e-3]).max() <= result.error_bounds[0] < np.inf
+
+
 def test_a_very_slow_contraction_converges():
     result = rs.relax(rs.Elman([[0.5]], [1.0], leak=1e-5), [0.3, -2], tol=1e-15)
     x = result.states[:, 0]

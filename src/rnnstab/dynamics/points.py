@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from rnnstab.dynamics.attraction import attracts, on_kinks
 from rnnstab.dynamics.domains import Domains, domains
-from rnnstab.dynamics.kinks import attracts_on_every_side, on_kinks
 from rnnstab.dynamics.landscape import Landscape
 from rnnstab.dynamics.slow import slow_points
 from rnnstab.dynamics.starts import typical_size
@@ -25,7 +25,7 @@ class Kind(StrEnum):
     ATTRACTOR = "attractor"
     SADDLE = "saddle"
     REPELLER = "repeller"
-    MARGINAL = "marginal"  # none is outside the unit circle, but one is on it
+    MARGINAL = "marginal"  # none is clearly outside the unit circle, nor all proved inside
     KINK = "kink"  # the Jacobian jumps there, and it is not shown to attract on every side
     CONTINUUM = "continuum"
 
@@ -37,7 +37,7 @@ class FixedPoints:
     `residuals` are the max norms of `step(x) - x`. Exactly one true fixed point is proved to lie
     within `radii` of a verified state. `continua` has None for an isolated point, and otherwise
     the points found on the continuum. `proof` says how the list was proved complete, or is None.
-    Eigenvalues, what follows from them, and slow points are measured, on first use.
+    Eigenvalues, modes, time constants and slow points are measured, on first use.
     """
 
     network: Network
@@ -95,13 +95,16 @@ class FixedPoints:
 
     @cached_property
     def attracting(self) -> NDArray[np.bool_]:
+        """Whether each point is shown to attract all that is near it; if verified, proved."""
         if self.proof == "certificate":
             return np.ones(1, dtype=bool)
-        isolated = np.array([members is None for members in self.continua], dtype=bool)
-        inside: NDArray[np.bool_] = np.abs(self.eigenvalues[:, 0]) < 1.0 - self._margins
-        attracting = np.asarray(isolated & inside)
-        for row in np.flatnonzero(attracting & self.on_kink):
-            attracting[row] = attracts_on_every_side(self.network, self._boxes[row], self.input)
+        radii, boxes = np.abs(self.eigenvalues[:, 0]), self._boxes
+        attracting = np.zeros(len(self), dtype=bool)
+        for row in np.flatnonzero(radii < 1.0 - np.where(self.verified, 0.0, self._margins)):
+            isolated = self.continua[row] is None
+            attracting[row] = isolated and attracts(
+                self.network, boxes[row], self.input, radii[row]
+            )
         return attracting
 
     @cached_property

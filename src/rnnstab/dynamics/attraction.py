@@ -1,15 +1,18 @@
-"""Fixed points on a kink of an activation, where one Jacobian does not tell how runs behave."""
+"""Whether a fixed point attracts. Computed eigenvalues do not settle that: on a kink each side has
+its own, and those of a nearly defective matrix are far off."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rnnstab.intervals import Array, Interval
-from rnnstab.intervals.rounding import quiet
+from rnnstab.intervals.definite import dominates, is_definite
+from rnnstab.intervals.rounding import above, quiet
 from rnnstab.networks import Network
 from rnnstab.networks.differentials import enclose_jacobian
 from rnnstab.networks.evaluation import enclose
 from rnnstab.networks.program import Activate
-from rnnstab.search.local import prove_local
+from rnnstab.solvers.newton import solve_each
+from rnnstab.solvers.riccati import stein
 
 _JUMP = 1e-4  # of a slope over a point's enclosure, as a share of the steepest
 
@@ -31,11 +34,14 @@ def on_kinks(net: Network, boxes: Interval, u: Array) -> NDArray[np.bool_]:
 
 
 @quiet
-def attracts_on_every_side(net: Network, box: Interval, u: Array) -> bool:
-    """By a weighted max norm, or an ellipsoid, in which all the Jacobians contract."""
-    bound = enclose_jacobian(net.program, box, Interval.of(u)).magnitude
-    if not np.isfinite(bound).all():
-        return False
-    if np.abs(np.linalg.eigvals(bound)).max() < 1.0 - 1e-6:
+def attracts(net: Network, box: Interval, u: Array, radius: float) -> bool:
+    """Prove that all the Jacobians over the box contract in one norm: an ellipsoid's, or a weighted
+    max norm. `radius` is the computed spectral radius, below 1."""
+    ball = enclose_jacobian(net.program, box, Interval.of(u))
+    P = stein(ball.middle / (0.5 + 0.5 * radius))
+    if P is not None and is_definite(P, np.zeros(len(P))) and dominates(P, (ball, P)):
         return True
-    return prove_local(net, box.middle, u) is not None
+    bound = ball.magnitude
+    room = (0.99 + 0.01 * radius) * np.eye(len(bound)) - bound
+    weights = solve_each(room[None], np.ones((1, len(bound))))[0]
+    return bool(((weights > 0) & (above(bound @ weights, len(bound)) < weights)).all())
