@@ -24,8 +24,8 @@ class Kind(StrEnum):
     PRNN = "prnn"
 
 
-def _count(help: str, least: int = 1) -> Any:
-    return typer.Option(metavar="N", min=least, help=help)
+def _count(help: str, least: int = 1, most: int | None = None) -> Any:
+    return typer.Option(metavar="N", min=least, max=most, help=help)
 
 
 def _file(help: str, *names: str) -> Any:
@@ -44,7 +44,7 @@ def command(
     train: Annotated[
         int | None, _count("Samples to fit on first.  [default: half, at most 5000]", 0)
     ] = None,
-    forecast: Annotated[int, _count("Samples to forecast past the end.", 0)] = 10,
+    forecast: Annotated[int, _count("Samples to forecast past the end.", 0, 10**7)] = 10,
     output: Annotated[
         Path | None, _file("Write a prediction for each sample: CSV, npy or WAV.", "--output", "-o")
     ] = None,

@@ -13,7 +13,7 @@ from rnnstab.report.prediction import LABELS, Trial
 from rnnstab.storage import atomic_write
 
 _FORMATS = ("png", "svg", "pdf")
-_LAST_SAMPLES, _MOST_FORECAST, _BINS, _SMALLEST_BIN = 200, 2000, 120, 5
+_LAST_SAMPLES, _MOST_FORECAST, _BINS, _SMALLEST_BIN = 200, 2000, 100, 10
 
 
 def plot_format(path: Path) -> str:
@@ -48,7 +48,8 @@ def _ending(axes: Axes, trial: Trial) -> None:
 
 def _errors(axes: Axes, trial: Trial) -> None:
     count, first = len(trial.series), trial.scored_from
-    edges = np.arange(first, count, max((count - first) // _BINS, _SMALLEST_BIN))
+    bins = np.clip((count - first) // _SMALLEST_BIN, 1, _BINS)
+    edges = np.linspace(first, count, bins, endpoint=False).astype(int)
     present, gains = np.add.reduceat(~np.isnan(trial.series), edges), trial.gains()
     for name, color in zip(reversed(LABELS), (PALE, GREY, BLUE), strict=True):
         squares = np.nan_to_num((trial.series - trial.predictions[name]) ** 2, copy=False)

@@ -156,7 +156,7 @@ class Predictor(Settings):
     def network_share_(self) -> float:
         """The network's share of the next prediction, from 0 to 1."""
         state = self._started
-        return float(state.memory.status["network_share"][0]) if state.plan.blend else 1.0
+        return float(state.memory.mixes["share"][layout.NETWORK]) if state.plan.blend else 1.0
 
     @property
     def n_samples_seen_(self) -> int:

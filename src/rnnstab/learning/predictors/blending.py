@@ -4,9 +4,11 @@ A linear RLS filter is mixed with persistence, and the network with the result. 
 one that would have done best of late, so the whole follows whichever suits the series.
 """
 
+from typing import Any
+
 from rnnstab.compiling import inlined
 from rnnstab.learning.predictors import kalman
-from rnnstab.learning.predictors.layout import Memory, Plan
+from rnnstab.learning.predictors.layout import LINEAR, NETWORK, Memory, Plan
 from rnnstab.learning.predictors.rows import add_multiple, dot
 
 # The share of its past that the linear filter forgets each sample.
@@ -14,6 +16,7 @@ FIRST_FADING, _LEAST_FADING, _MOST_FADING = 1e-3, 1e-4, 0.05
 _FADING_STEP = 0.04
 _LAG_MEMORY = 100.0  # samples
 _SHARE_FORGETTING = 0.995
+_STALE = 400.0
 
 
 @inlined
@@ -21,7 +24,7 @@ def simple_forecasts(memory: Memory) -> tuple[float, float]:
     """The linear filter's forecast, and that mixed with persistence."""
     last = memory.windows[0, 0]
     linear = dot(memory.linear_weights, 0, memory.windows, 0, memory.linear_weights.shape[0])
-    return linear, last + memory.status[0].linear_share * (linear - last)
+    return linear, last + memory.mixes[LINEAR].share * (linear - last)
 
 
 @inlined
@@ -48,18 +51,17 @@ def learn_linear(plan: Plan, memory: Memory, error: float) -> None:
 def learn_shares(
     memory: Memory, target: float, network: float, linear: float, simple: float
 ) -> None:
-    status, last = memory.status[0], memory.windows[0, 0]
-    status.linear_cross, status.linear_power, status.linear_share = _share(
-        status.linear_cross, status.linear_power, target - last, linear - last
-    )
-    status.network_cross, status.network_power, status.network_share = _share(
-        status.network_cross, status.network_power, target - simple, network - simple
-    )
+    last = memory.windows[0, 0]
+    _learn_share(memory.mixes[LINEAR], target - last, linear - last)
+    _learn_share(memory.mixes[NETWORK], target - simple, network - simple)
 
 
 @inlined
-def _share(cross: float, power: float, error: float, offer: float) -> tuple[float, float, float]:
+def _learn_share(mix: Any, error: float, offer: float) -> None:
     """How much of the offered correction, from none to all, would have been best of late."""
-    cross = _SHARE_FORGETTING * cross + error * offer + 0.5e-100
-    power = _SHARE_FORGETTING * power + offer * offer + 1e-100
-    return cross, power, min(1.0, max(0.0, cross / power))
+    mix.recent = 0.9 * mix.recent + error * error + offer * offer + 1e-100
+    # The huge errors of a past upset must not outvote everything since.
+    kept = _SHARE_FORGETTING if mix.power < _STALE * mix.recent else 0.8
+    mix.cross = kept * mix.cross + error * offer + 0.5e-100
+    mix.power = kept * mix.power + offer * offer + 1e-100
+    mix.share = min(1.0, max(0.0, mix.cross / mix.power))

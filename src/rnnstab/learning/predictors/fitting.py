@@ -156,8 +156,8 @@ class Descent:
         covariance = self._transformed(np.linalg.inv(self._hessian()), self.here.chain)
         memory.covariance[:] = 0.0
         memory.covariance[np.ix_(self.free, self.free)] = (covariance + covariance.T) / 2
-        memory.prior[self.free] = 1 / self.precision
-        memory.status["noise"], memory.status["age"] = self.noise, np.inf
+        memory.status["noise"] = memory.status["usual_noise"] = self.noise
+        memory.status["age"] = np.inf
         memory.weights[:] = self.weights(self.point)
         windows = memory.windows.copy()
         running.replay(plan, memory, self.batch.windows, self.jacobian)

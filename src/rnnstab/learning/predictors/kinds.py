@@ -26,12 +26,13 @@ class RNNPredictor(Predictor):
 
     def _network(self, plan: Plan, memory: Memory) -> Network:
         """Its input is the window. The blend is folded into the readout."""
-        rows, status, series = memory.weights.copy(), memory.status[0], memory.channels[0]
+        rows, series = memory.weights.copy(), memory.channels[0]
         if plan.blend:
-            simple = status["linear_share"] * memory.linear_weights
-            simple[0] += 1 - status["linear_share"]
-            rows[-1] *= status["network_share"]
-            rows[-1, : len(simple)] += (1 - status["network_share"]) * simple
+            linear_share, network_share = memory.mixes["share"]
+            simple = linear_share * memory.linear_weights
+            simple[0] += 1 - linear_share
+            rows[-1] *= network_share
+            rows[-1, : len(simple)] += (1 - network_share) * simple
         rows[-1] *= series["scale"]
         rows[-1, plan.window] += series["centre"]
         taps, bias, feedback = _in_own_units(plan, memory, rows)

@@ -16,6 +16,7 @@ from rnnstab.networks.running.lowering import LANES
 
 GRADIENT, NORMALISED, KALMAN = range(3)
 NO_STAGE, LMS, RLS = range(3)
+LINEAR, NETWORK = range(2)
 
 
 class Plan(NamedTuple):
@@ -70,6 +71,7 @@ class Memory(NamedTuple):
     linear_covariance: Array
     linear_trend: Array
     channels: Any  # a CHANNEL record for the series and for each input
+    mixes: Any  # a MIX record for the linear filter and one for the network
     status: Any  # one STATUS record
     costs: Array  # what a unit of each feedback column adds to its row's gain
     # Scratch space.
@@ -88,14 +90,19 @@ def _record(names: str) -> np.dtype[np.void]:
     return np.dtype([(name, np.float64) for name in names.split()])
 
 
-CHANNEL = _record("count mean variance centre scale last")
+CHANNEL = _record(
+    "count mean variance centre scale last"
+    " quick_mean quick_variance calm"  # with a short memory, and how long it has been faint
+)
+# Fading sums of error times offer, of offer², and of both squares with a short memory.
+MIX = _record("share cross power recent")
 STATUS = _record(
     "low high"  # the range of recent samples
     " suspect has_suspect spiky"  # a sample far outside it, and whether the last such was a spike
     " gap repeats pause"  # missing and equal samples in a row, and samples until learning resumes
-    " noise age"  # the variance of the network's error, and the Kalman steps taken
+    " noise usual_noise"  # the variance of the network's error, lately and in the long run
+    " age"  # Kalman steps since the filter started, or started over
     " fading usual_lag"  # see `blending.learn_linear`
-    " linear_share linear_cross linear_power network_share network_cross network_power"
 )
 
 
@@ -138,6 +145,7 @@ def allocate(plan: Plan) -> Memory:
         linear_covariance=zeros(linear + 2, linear),
         linear_trend=zeros(linear),
         channels=np.zeros(1 + plan.inputs, CHANNEL),
+        mixes=np.zeros(2, MIX),
         status=np.zeros(1, STATUS),
         costs=zeros(fed_back),
         drive=zeros(2, plan.width),

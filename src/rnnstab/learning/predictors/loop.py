@@ -8,7 +8,7 @@ from rnnstab.compiling import compiled, inlined
 from rnnstab.intervals import Array
 from rnnstab.learning.predictors import blending, kalman, scaling, sensitivity
 from rnnstab.learning.predictors.codegen import plain_loops, reference
-from rnnstab.learning.predictors.layout import KALMAN, LMS, NO_STAGE, Memory, Plan
+from rnnstab.learning.predictors.layout import KALMAN, LMS, NETWORK, NO_STAGE, Memory, Plan
 from rnnstab.learning.predictors.rows import add_multiple, dot, push, set_multiple
 from rnnstab.learning.predictors.updates import update
 
@@ -79,7 +79,7 @@ def _forecasts(plan: Plan, memory: Memory) -> tuple[float, float, float, float]:
     if not plan.blend:
         return network, 0.0, 0.0, network
     linear, simple = blending.simple_forecasts(memory)
-    return network, linear, simple, simple + memory.status[0].network_share * (network - simple)
+    return network, linear, simple, simple + memory.mixes[NETWORK].share * (network - simple)
 
 
 @inlined

@@ -81,8 +81,8 @@ def start(plan: Plan, weights: Array) -> Memory:
     memory.linear_weights[0] = 1.0
     memory.windows[:, plan.window] = 1.0
     memory.channels["scale"], memory.channels["last"] = 1.0, np.nan
-    memory.status["noise"] = 0.1 / plan.gain**2
-    memory.status["network_share"] = memory.status["linear_share"] = 0.5
+    memory.status["noise"] = memory.status["usual_noise"] = 0.1 / plan.gain**2
+    memory.mixes["share"] = 0.5
     memory.status["fading"] = blending.FIRST_FADING
     return memory
 

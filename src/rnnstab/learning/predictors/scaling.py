@@ -11,12 +11,12 @@ import numpy as np
 
 from rnnstab.compiling import inlined
 from rnnstab.intervals import Array
-from rnnstab.learning.predictors.layout import KALMAN, Memory, Plan
+from rnnstab.learning.predictors.layout import KALMAN, NETWORK, Memory, Plan
 from rnnstab.learning.predictors.updates import LEAST_NOISE, loosen
 
 REACH = 2.0  # how many times the range's own width a plausible sample can lie outside it
 SETTLED = 32  # samples before the range means anything
-_MEMORY, _RANGE_MEMORY = 1000.0, 20_000.0  # samples
+_QUICK_MEMORY, _CALM, _MEMORY, _RANGE_MEMORY = 32.0, 300.0, 1000.0, 20_000.0  # samples
 _SMALLEST = 1e-140
 _LOOSENING = 0.01
 
@@ -38,8 +38,9 @@ def preset(memory: Memory, table: Array) -> None:
         mean, variance = values.mean(), values.var()
         scale = max(math.sqrt(variance), _least_scale(mean))
         channel["count"], channel["last"] = len(values), values[0]
-        channel["mean"] = channel["centre"] = mean
-        channel["variance"], channel["scale"] = variance, scale
+        channel["mean"] = channel["quick_mean"] = channel["centre"] = mean
+        channel["variance"] = channel["quick_variance"] = variance
+        channel["scale"] = scale
         if not number:
             memory.status["low"], memory.status["high"] = values.min(), values.max()
 
@@ -72,15 +73,28 @@ def observe(plan: Plan, memory: Memory, number: int, value: float) -> None:
     if not plan.scaling:
         return
     share = 1.0 / channel.count if channel.count < _MEMORY else 1.0 / _MEMORY
-    change = value - channel.mean
-    channel.mean += share * change
-    channel.variance = (1.0 - share) * (channel.variance + share * change * change)
+    channel.mean, channel.variance = _moments(channel.mean, channel.variance, value, share)
+    channel.quick_mean, channel.quick_variance = _moments(
+        channel.quick_mean, channel.quick_variance, value, max(share, 1.0 / _QUICK_MEMORY)
+    )
+    # After a jump or a loud passage, the long memory would take many times its length to recover.
+    faint = 0.0 < channel.quick_variance < channel.variance / 400.0
+    channel.calm = channel.calm + 1.0 if faint else 0.0
+    if channel.calm > _CALM:
+        channel.mean, channel.variance = channel.quick_mean, channel.quick_variance
+        channel.count = _QUICK_MEMORY
     least, square = _least_scale(channel.mean), channel.scale * channel.scale
     variance, offset = max(channel.variance, least * least), channel.mean - channel.centre
     if channel.count == 1.0:
         channel.centre, channel.scale = value, least
     elif variance > 4.0 * square or variance < square / 16.0 or offset * offset > square:
         _rescale(plan, memory, number, channel.mean, math.sqrt(variance))
+
+
+@inlined
+def _moments(mean: float, variance: float, value: float, share: float) -> tuple[float, float]:
+    change = value - mean
+    return mean + share * change, (1.0 - share) * (variance + share * change * change)
 
 
 @inlined
@@ -104,9 +118,14 @@ def _rescale(plan: Plan, memory: Memory, number: int, centre: float, scale: floa
         for k in range(plan.stage_taps):
             memory.stage_line[k] = memory.stage_line[k] * ratio + shift
         status.noise = min(1.0, max(status.noise * ratio * ratio, LEAST_NOISE))
-        status.linear_cross *= ratio * ratio
-        status.linear_power *= ratio * ratio
-        status.network_cross *= ratio * ratio
-        status.network_power *= ratio * ratio
+        status.usual_noise = min(1.0, max(status.usual_noise * ratio * ratio, LEAST_NOISE))
+        for k in range(2):
+            mix = memory.mixes[k]
+            mix.cross, mix.power = mix.cross * ratio**2, mix.power * ratio**2
+            mix.recent *= ratio**2
+            # The network now computes something else, and has to earn its share again. So has the
+            # linear filter, if the series was too faint for it.
+            if k == NETWORK or ratio > 10.0:
+                mix.share, mix.cross, mix.power = 0.0, 0.0, 0.05 * mix.power
     if plan.method == KALMAN:
         loosen(memory, _LOOSENING)

@@ -57,6 +57,9 @@ def as_series(series: Any) -> Array:
 def as_columns(series: Any, inputs: Any) -> list[Array]:
     """The series and then each outside input."""
     samples = as_series(series)
+    dated = is_pandas(series) and hasattr(series.index, "freq")
+    if dated and len(samples) > 1 and series.index[0] > series.index[-1]:
+        raise InputError("The series is dated newest first. Put it in order with sort_index().")
     if inputs is None:
         return [samples]
     table = as_table(inputs, "inputs")
@@ -85,10 +88,13 @@ def continued(values: Array, tail: Any) -> Any:
     import pandas as pd
 
     index, steps = tail.index, len(values)
-    frequency = getattr(index, "freq", None) or getattr(index, "inferred_freq", None)
+    if isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex) and index.freq is None:
+        index = type(index)(index, freq="infer")
+    frequency = getattr(index, "freq", None)
     gaps = np.diff(index) if pd.api.types.is_any_real_numeric_dtype(index) else np.zeros(0)
-    if frequency is not None and isinstance(index, pd.DatetimeIndex | pd.PeriodIndex):
-        dates = pd.period_range if isinstance(index, pd.PeriodIndex) else pd.date_range
+    if frequency is not None:
+        ranges = {pd.PeriodIndex: pd.period_range, pd.TimedeltaIndex: pd.timedelta_range}
+        dates = ranges.get(type(index), pd.date_range)
         ahead = dates(index[-1], periods=steps + 1, freq=frequency, name=index.name)[1:]
     elif len(gaps) and gaps[0] > 0 and np.allclose(gaps, gaps[0], 1e-6, 0.0):
         ahead = pd.Index(index[-1] + gaps[-1] * np.arange(1, steps + 1), name=index.name)

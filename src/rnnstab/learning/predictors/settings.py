@@ -35,7 +35,7 @@ class Settings(ABC):
     - `rate`: the contraction rate that is kept. 0 holds the feedback at zero, and None frees it.
     - `method`: online learning by "kalman", "gradient" or "normalised" steps.
     - `learning_rate`: of the gradient methods.
-    - `drift`: the share of its prior variance that the Kalman filter adds to a weight each sample.
+    - `drift`: how far the Kalman filter expects the weights to wander in a sample, as a variance.
     - `iterations`, `batch_size`: the most iterations and samples of Levenberg-Marquardt.
     - `scaling`: scale the series, set spikes aside, and keep predictions within reach of its range.
     - `blend`: mix in a linear RLS filter and persistence, where they have lately done better.

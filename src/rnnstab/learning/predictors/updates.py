@@ -5,7 +5,7 @@ import math
 from rnnstab.compiling import inlined
 from rnnstab.learning.predictors import kalman
 from rnnstab.learning.predictors.contraction import breach
-from rnnstab.learning.predictors.layout import GRADIENT, KALMAN, Memory, Plan
+from rnnstab.learning.predictors.layout import GRADIENT, KALMAN, NETWORK, Memory, Plan
 from rnnstab.learning.predictors.rows import add_multiple, dot, set_multiple
 
 LEAST_NOISE = 1e-10
@@ -13,6 +13,8 @@ _NOISE_MEMORY = 100.0  # samples
 _DOUBT = 2.5  # times that the spread counts: where the weights are unsure, so is the linearisation
 # What a filter concludes from random weights is mostly wrong, so for a while it drifts faster.
 _EARLY_DRIFT, _YOUTH = 2e-5, 4000.0
+# Rises in the noise after which it starts over. Less will do if the linear filter is doing better.
+_UPSET, _UPSET_IF_OUTDONE = 100.0, 8.0
 _SURPRISE = 4.0  # standard deviations, past which an error counts as noise
 # How far inside the bound each correction aims. A large one would jolt a well-fitted network.
 _MARGINS = (1e-5, 1e-4, 1e-3, 3e-3, 3e-3, 1e-2)
@@ -83,8 +85,22 @@ def _kalman_step(plan: Plan, memory: Memory) -> None:
                 change = (error * error / variance - 1.0) / _NOISE_MEMORY
                 status.noise = max(status.noise * (1.0 + change), LEAST_NOISE)
         emphasis *= plan.module_weight
+    _keep_learning(plan, memory)
+
+
+@inlined
+def _keep_learning(plan: Plan, memory: Memory) -> None:
+    """Let the weights drift: faster at first, and afresh once the series has changed its ways."""
+    status = memory.status[0]
     status.age += 1.0
-    loosen(memory, plan.drift + _EARLY_DRIFT / (1.0 + status.age / _YOUTH) ** 2)
+    # The usual noise follows a rise slowly and a fall faster.
+    status.usual_noise *= 1.0 + (1.0 if status.noise > status.usual_noise else -9.0) / _YOUTH
+    outdone = plan.blend and memory.mixes[NETWORK].share < 0.5
+    if status.noise > (_UPSET_IF_OUTDONE if outdone else _UPSET) * status.usual_noise:
+        status.age, status.usual_noise = 0.0, status.noise
+        loosen(memory, 1.0)
+    steady = plan.drift * min(1.0, math.sqrt(status.noise))  # a close fit is easily spoilt
+    loosen(memory, steady + _EARLY_DRIFT / (1.0 + status.age / _YOUTH) ** 2)
 
 
 @inlined
