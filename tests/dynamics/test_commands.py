@@ -2,6 +2,7 @@
 
 import csv
 import json
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from equilibria import planted
 
 import rnnstab as rs
 from rnnstab.cli import main
+from rnnstab.report.point_text import census
 
 TWO = rs.Elman(np.diag([2.0, 0.5]), np.eye(2))
 
@@ -126,7 +128,7 @@ def test_the_diagram_shows_the_equilibria():
 def test_every_landscape_is_drawn_and_described(run, net):
     net.save("net.npz")
     found = rs.fixed_points(net, starts=32)
-    assert f"{len(found)} fixed point" in run("fixed-points net.npz --starts 32")
+    assert census(Counter(found.kinds)) in run("fixed-points net.npz --starts 32")
     for figure in (rs.plot_fixed_points(found), rs.plot_basins(found, resolution=4)):
         labels = {text.get_text() for legend in figure.legends for text in legend.get_texts()}
         assert labels >= set(found.kinds)

@@ -34,6 +34,11 @@ def test_the_published_rank_two_model_is_complete(corpus):
     found = rs.fixed_points(net)
     assert found.complete
     assert found.verified.all()
+    left, sizes, right = np.linalg.svd(net.W)
+    L, R = left[:, :2] * sizes[:2], right[:2]
+    plane = rs.Lure(np.zeros((2, 2)), R, L)
+    roots = scipy_roots(plane, np.random.default_rng(0).normal(0, 8, (100, 2)))
+    assert lies_among(roots @ L.T, found.states).all()
 
 
 def test_subdivision_finds_what_the_search_missed():

@@ -58,6 +58,8 @@ class Domains:
 @quiet
 def domains(found: FixedPoints, given: Any, max_steps: int | None, seed: int) -> Domains:
     net, rng = found.network, np.random.default_rng(whole(seed, "seed"))
+    if given is None:
+        given = int(np.clip(2**26 // net.state_size**2, 32, 500))
     if np.isscalar(given):
         reach = np.abs(found.states).max(axis=0, initial=0.0)
         starts = random_starts(net, start_count(net, given), reach, rng)
@@ -87,11 +89,11 @@ def domains(found: FixedPoints, given: Any, max_steps: int | None, seed: int) ->
 def _patience(found: FixedPoints, runs: int) -> tuple[int, bool]:
     """The plain steps to take, and whether they cover the slowest attractor's approach."""
     size = found.network.state_size
-    affordable = int(np.clip(_WORK // ((runs + 64) * (size + 64) * (size + 4)), 200, _LONGEST))
+    affordable = int(np.clip(_WORK // ((runs + 64) * (size + 64) * (size + 4)), 500, _LONGEST))
     slowest = np.abs(found.time_constants[found.attracting, 0]).max(initial=0.0)
-    if 12 * slowest > affordable:
-        return min(affordable, 500), False
-    return int(min(2000 + 30 * slowest, affordable)), True
+    if 15 * slowest > max(affordable, 20 * size):  # about what the implicit steps cost
+        return 500, False
+    return int(min(2000 + 30 * slowest, max(affordable, 15 * slowest))), True
 
 
 def _fast_forward(judge: _Judge, x: Array) -> Rows:

@@ -119,12 +119,13 @@ class FixedPoints:
         return list(map(kind, self.continua, self.attracting, self.unstable_modes, self.on_kink))
 
     def domains(
-        self, starts: ArrayLike | int = 500, *, max_steps: int | None = None, seed: int = 0
+        self, starts: ArrayLike | int | None = None, *, max_steps: int | None = None, seed: int = 0
     ) -> Domains:
         """Run from `starts`, and tell which point each run comes to.
 
-        Given a count, starts are uniform in a box around zero that holds [-1, 1] and the fixed
-        points. `max_steps` defaults to many time constants of the slowest attractor.
+        Given a count (up to 500 by default), starts are uniform in a box around zero that holds
+        [-1, 1] and the fixed points. `max_steps` defaults to many time constants of the slowest
+        attractor.
         """
         return domains(self, starts, max_steps, seed)
 

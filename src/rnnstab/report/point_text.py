@@ -14,6 +14,7 @@ from rnnstab.dynamics.points import FixedPoints, Kind
 from rnnstab.dynamics.sweeping import Station, Sweep
 from rnnstab.intervals import Array
 from rnnstab.networks import Network
+from rnnstab.proofs import Box
 from rnnstab.report.plain import printable
 from rnnstab.report.wording import counted, under, values
 
@@ -35,8 +36,9 @@ def census(kinds: Counter[Kind]) -> str:
 
 def points_text(name: str, found: FixedPoints, domains: Domains) -> str:
     net, kinds = found.network, found.kinds
-    title = f"{printable(name)}: {counted(len(found), 'fixed point')}{under(found.input[None])}"
-    lines = [title + (f": {census(Counter(kinds))}" if len(found) else ""), *_wrap(_proved(found))]
+    title = "fixed points" if Kind.CONTINUUM in kinds else counted(len(found), "fixed point")
+    title += under(found.input[None]) + (f": {census(Counter(kinds))}" if len(found) else "")
+    lines = [f"{printable(name)}: {title}", *_wrap(_proved(found))]
     order = sorted(
         range(len(found)), key=lambda k: (list(Kind).index(kinds[k]), -domains.shares[k])
     )
@@ -62,9 +64,14 @@ def points_text(name: str, found: FixedPoints, domains: Domains) -> str:
 def _proved(found: FixedPoints) -> str:
     verified, count = int(found.verified.sum()), len(found)
     if not count:
-        return "It is proved that there is none." if found.complete else "There may be some."
+        return (
+            "It is proved that there is none."
+            if found.complete
+            else "None was found, but there may be some."
+        )
     every = "It is" if count == 1 else "Each is"
     first = f"{every} proved to exist." if verified == count else f"{verified:,} proved to exist."
+    first = first if verified else f"{every} measured, not verified."
     if found.proof:
         return f"{first} There are no others: proved by {_PROOFS[found.proof]}."
     return f"{first} There may be others: the list is not proved complete."
@@ -181,15 +188,20 @@ def sweep_text(name: str, result: Sweep) -> str:
     for cells, group in itertools.groupby(result, summary):
         first, *rest = (f"{station.value:.6g}" for station in group)
         rows.append([f"{first} to {rest[-1]}" if rest else first, *cells])
-    title = f"{printable(name)}: {counted(len(result), 'value')} of the {result.name}"
-    if result.channel is not None:
-        title = title.replace("of the input", "of input")
-    note = "Each row holds for the values tried, not for those between them."
-    decided = next((station for station in result if station.verdict is not None), None)
-    if decided and decided.verdict is not None and result.network.input_size:
-        at = "" if result.channel is None else f"At {decided.value:.6g} the"
-        note += f" {at or 'Each'} verdict is for {decided.verdict.box}."
+    title = f"{printable(name)}: {result.name} at {counted(len(result), 'value')}"
+    note = f"Each row holds for the values tried, not for those between them. {_scope(result)}"
     return "\n".join([title, "", *_table(rows), "", *_wrap(note)])
+
+
+def _scope(result: Sweep) -> str:
+    box = next((station.verdict.box for station in result if station.verdict is not None), None)
+    if box is None or not result.network.input_size:
+        return ""
+    if result.channel is None:
+        return f"Verdicts are for {box}."
+    others = Box(*(np.delete(side, result.channel) for side in (box.low, box.high)))
+    rest = f", and {others} on the rest" if len(others.low) else ""
+    return f"Verdicts are for {result.name} held at the value{rest}."
 
 
 def station_record(result: Sweep, station: Station) -> dict[str, Any]:

@@ -122,12 +122,12 @@ def _late(runs: Array) -> Array:
     return late
 
 
-def _extent(places: Array) -> Array:
+def _extent(places: Array, margin: float = 0.7) -> Array:
     """A square around the places, as (low, high) for each axis."""
     places = places if len(places) else np.zeros((1, places.shape[1]))
     middle, reach = (
         0.5 * (places.min(axis=0) + places.max(axis=0)),
-        0.7 * np.ptp(places, axis=0).max(),
+        margin * np.ptp(places, axis=0).max(),
     )
     reach = reach or max(1.0, np.abs(middle).max())
     return np.column_stack([middle - reach, middle + reach])
@@ -181,14 +181,24 @@ def _velocity(axes: Any, found: FixedPoints) -> None:
 
 
 def _spectra(axes: Any, found: FixedPoints) -> None:
-    circle = np.exp(2j * np.pi * np.linspace(0, 1, 181))
+    circle = np.exp(2j * np.pi * np.linspace(0, 1, 2001))
     axes.plot(circle.real, circle.imag, color=GREY, linewidth=0.8)
     for kind, mark in reversed(MARKS.items()):
         rows = [k for k, own in enumerate(found.kinds) if own == kind and not found.on_kink[k]]
         values = found.eigenvalues[rows[:_MOST_MODES]].ravel()
         size = 2 if found.eigenvalues.size > 200 else 6
         axes.plot(values.real, values.imag, ".", color=mark["color"], markersize=size)
-    axes.set(xlabel="real part", ylabel="imaginary part", title="Eigenvalues", aspect="equal")
+    if len(found):  # a leak crowds them all near 1
+        shown = np.append(found.eigenvalues, 1.0)
+        extent = _extent(np.column_stack([shown.real, shown.imag]), 0.55)
+        axes.set(xlim=extent[0], ylim=extent[1])
+    axes.locator_params(nbins=5)
+    axes.set(
+        xlabel="real part",
+        ylabel="imaginary part",
+        title="Eigenvalues and the unit circle",
+        aspect="equal",
+    )
 
 
 def _colours(axes: Any, ends: Any) -> Array:
