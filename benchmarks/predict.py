@@ -1,10 +1,11 @@
 """The predictors against pyrenn, padasip and a reservoirpy echo state network (ESN).
 
 Everything has one thread and is warm. Gains are in dB. A predictor is fitted to the first half of
-a series, at most 5,000 samples, and scored on the rest. `--full` gives pyrenn 30 iterations in
-place of 6, and adds more seeds, every generated series and ten million damaged samples.
+a series, at most 5,000 samples, and scored on the rest. `--full` fits pyrenn to 5,000 samples
+in place of 1,000, and adds more seeds, every generated series and ten million damaged samples.
 """
 
+import contextlib
 import sys
 import tracemalloc
 from pathlib import Path
@@ -90,6 +91,9 @@ def speech_rows():
         {"modules": 1, "stage": None, "blend": False},
         {"stage": None, "blend": False},
         {"blend": False},
+        {"modules": 1, "stage": None, "blend": False, "method": "gradient"},
+        {"blend": False, "method": "gradient", "stage": "lms"},
+        {"blend": False, "method": "gradient"},
         {},
     ):
         predictor = PRNNPredictor(**settings)
@@ -100,18 +104,19 @@ def speech_rows():
 
 def fit_row():
     """Both are scored with frozen weights. Ours gets the fewest iterations that match pyrenn."""
-    head, iterations = SCALED[:SPLIT], 30 if FULL else 6
-    theirs, net = timed(lambda: pyrenn.train_LM(head, head, new_pyrenn(), k_max=iterations), 1)
-    goal = prediction_gain(SCALED[SPLIT:], pyrenn.NNOut(SCALED, net)[SPLIT:])
+    head, rest = np.split(SCALED, [SPLIT if FULL else 1000])
+    with contextlib.redirect_stdout(None):
+        theirs, net = timed(lambda: pyrenn.train_LM(head, head, new_pyrenn(), k_max=30), 1)
+    goal = prediction_gain(rest, pyrenn.NNOut(SCALED, net)[len(head) :])
     for count in range(1, 51):
         predictor = RNNPredictor(**LIKE_PYRENN, iterations=count).fit(head)
-        gain = prediction_gain(SCALED[SPLIT:], predictor.filter(SCALED[SPLIT:], learn=False))
+        gain = prediction_gain(rest, predictor.filter(rest, learn=False))
         if gain >= goal:
             break
     ours, _ = timed(lambda: predictor.fit(head))
     task = f"`fit`, {predictor.weights_.size} weights, {gain:.1f} dB"
     peer = f"pyrenn, {net['N']} weights, {goal:.1f} dB"
-    return task, SPLIT / ours, peer, SPLIT / theirs, theirs / ours, 20
+    return task, len(head) / ours, peer, len(head) / theirs, theirs / ours, 20
 
 
 def speed_rows():

@@ -110,7 +110,7 @@ def run_trial(
         train = 0 if resumed or share < predictor.fewest_samples() else int(present[share])
     if train and train > present[-2]:
         raise InputError(
-            f"Training on {train:,} of {len(series):,} samples leaves too few to predict. Use fewer."
+            f"Training on {train:,} of {len(series):,} samples leaves too few to predict."
         )
     head, rest = (None, None) if inputs is None else (inputs[:train], inputs[train:])
     early = np.zeros(0)

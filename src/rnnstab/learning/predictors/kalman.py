@@ -20,7 +20,7 @@ _LARGEST_VARIANCE = 1e9
 
 
 @inlined
-def project(covariance: Array, slopes: Array, start: int, used: int, growth: float) -> float:
+def project(covariance: Array, slopes: Array, used: int, growth: float) -> float:
     """Find the direction of correction for an output with these slopes, and return its variance.
 
     Only the first `used` weights count. The covariance is first multiplied by `growth`.
@@ -35,7 +35,7 @@ def project(covariance: Array, slopes: Array, start: int, used: int, growth: flo
     for i in range(0, used, 4):
         row, diagonal = i * size, i & -LANES
         f0, f1, f2, f3 = _four(entries, pending + i)
-        h0, h1, h2, h3 = _four(h, start + i)
+        h0, h1, h2, h3 = _four(h, i)
         s0 = s1 = s2 = s3 = spread(0.0)
         for block in range(0, diagonal + 1, LANES):
             u, at = load(entries, pending + block), row + block
@@ -46,7 +46,7 @@ def project(covariance: Array, slopes: Array, start: int, used: int, growth: flo
             mirrored = multiply_add(p1, h1, p0 * h0) + multiply_add(p3, h3, p2 * h2)
             store(entries, direction + block, load(entries, direction + block) + mirrored)
             if block < diagonal:
-                x = load(h, start + block)
+                x = load(h, block)
                 s0, s1 = multiply_add(p0, x, s0), multiply_add(p1, x, s1)
                 s2, s3 = multiply_add(p2, x, s2), multiply_add(p3, x, s3)
         if diagonal:
@@ -54,7 +54,7 @@ def project(covariance: Array, slopes: Array, start: int, used: int, growth: flo
             entries[direction + i + 1] += total(s1)
             entries[direction + i + 2] += total(s2)
             entries[direction + i + 3] += total(s3)
-    return dot(covariance, direction, slopes, start, size)
+    return dot(covariance, direction, slopes, 0, size)
 
 
 @inlined
@@ -99,7 +99,7 @@ def least_squares(
         largest = max(largest, covariance[i, i])
     # In directions that the signal does not excite, forgetting would grow it without limit.
     growth = 1.0 / forgetting if largest < _LARGEST_VARIANCE else 1.0
-    variance = project(covariance, line, 0, used, growth)
+    variance = project(covariance, line, used, growth)
     if variance >= 0.0:
         correct(covariance, weights, error, variance + 1.0)
         return variance + 1.0

@@ -68,8 +68,9 @@ class NARMAPredictor(Predictor):
 class PRNNPredictor(Predictor):
     """Haykin and Li's pipeline of `modules` networks that share their weights, and a linear stage.
 
-    Module i's squared error counts `module_weight ** (i - 1)` times. The `stage` ("rls", "lms" or
-    None) filters the last `stage_taps` outputs, with `stage_forgetting` or the step `stage_rate`.
+    In a gradient step, module i's squared error counts `module_weight ** (i - 1)` times. The
+    `stage` ("rls", "lms" or None) filters the last `stage_taps` outputs, with `stage_forgetting` or
+    the step `stage_rate`.
     """
 
     neurons: int = 3

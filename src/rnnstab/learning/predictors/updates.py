@@ -65,26 +65,17 @@ def _gradient_step(plan: Plan, memory: Memory) -> None:
 
 @inlined
 def _kalman_step(plan: Plan, memory: Memory) -> None:
-    covariance, prior, status, size = memory.covariance, memory.prior, memory.status[0], plan.size
-    emphasis = 1.0
-    for i in range(plan.modules):
-        error = memory.errors[i]
-        if i:  # earlier modules have already moved the weights
-            error += dot(memory.slopes, i * size, memory.former_weights, 0, size)
-            error -= dot(memory.slopes, i * size, memory.weights, 0, size)
-        if memory.known[i]:
-            spread = kalman.project(covariance, memory.slopes, i * size, size, 1.0)
-            if not spread >= 0.0:
-                kalman.forget(covariance)
-                for k in range(size):
-                    covariance[k, k] = prior[k]
-                return
-            variance = max(_DOUBT * spread + status.noise / emphasis, (error / _SURPRISE) ** 2)
-            kalman.correct(covariance, memory.weights, error, variance)
-            if not i:
-                change = (error * error / variance - 1.0) / _NOISE_MEMORY
-                status.noise = max(status.noise * (1.0 + change), LEAST_NOISE)
-        emphasis *= plan.module_weight
+    """Only the first module's error is new: the others' targets have been measured already."""
+    covariance, status, error = memory.covariance, memory.status[0], memory.errors[0]
+    spread = kalman.project(covariance, memory.slopes, plan.size, 1.0)
+    if not spread >= 0.0:
+        kalman.forget(covariance)
+        loosen(memory, 1.0)
+        return
+    variance = max(_DOUBT * spread + status.noise, (error / _SURPRISE) ** 2)
+    kalman.correct(covariance, memory.weights, error, variance)
+    change = (error * error / variance - 1.0) / _NOISE_MEMORY
+    status.noise = max(status.noise * (1.0 + change), LEAST_NOISE)
     _keep_learning(plan, memory)
 
 
@@ -119,7 +110,7 @@ def _pull_back(plan: Plan, memory: Memory, excess: float) -> None:
     """
     weights, normal, size = memory.weights, memory.normal, plan.size
     if plan.method == KALMAN:
-        spread = kalman.project(memory.covariance, normal, 0, size, 1.0)
+        spread = kalman.project(memory.covariance, normal, size, 1.0)
         if spread > 0.0:
             variance = spread + _BOUND_NOISE
             kalman.correct(memory.covariance, weights, -excess * variance / spread, variance)
