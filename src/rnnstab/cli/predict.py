@@ -88,7 +88,7 @@ def command(
         trial = run_trial(
             _predictor(model, resume, settings | {"method": method, "rate": rate, "seed": seed}),
             signal.values[:, 0],
-            helpers and helpers.values,
+            helpers.values if helpers else None,
             train=train,
             steps=forecast,
             progress=tell,

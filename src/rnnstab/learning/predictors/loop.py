@@ -1,4 +1,7 @@
-"""The compiled loops: predict a sample, then learn from it; and replay a batch for `fit`."""
+"""The compiled loops: predict a sample, then learn from it; and replay a batch for `fit`.
+
+Numba's cache watches only this file. After changing a helper, delete this folder's `__pycache__`.
+"""
 
 import math
 from functools import partial
