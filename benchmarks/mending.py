@@ -43,7 +43,7 @@ def projection(net):
     rs.verify(mended.network, mended.verdict.proof)
     peer, W = np.nan, np.nan
     if net.state_size <= 64:
-        peer, W = harness.timed(lambda: convex_projection(net.W, 0.99), repeats=1)
+        peer, W = harness.timed(lambda: convex_projection(net.W, 0.99))
     return mended.weight_change / clipping, np.linalg.norm(W - net.W) / clipping, seconds, peer
 
 
@@ -74,7 +74,7 @@ def gated_cells():
     for kind in ("gru", "lstm"):
         for units in (16, 64, 256):
             net = zoo.network(kind, units=units, scale=3.0)
-            seconds, mended = harness.timed(lambda net=net: rs.stabilize(net), repeats=1)
+            seconds, mended = harness.timed(lambda net=net: rs.stabilize(net))
             yield kind, units, mended.relative_weight_change, seconds
 
 

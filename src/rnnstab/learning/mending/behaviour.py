@@ -73,8 +73,10 @@ def lasting_behaviour(net: Network, starts: Array, rest: Array, scale: float) ->
         if not NOTICEABLE * scale < gaps[-1] < np.inf:
             return None
         later = step(net.output_program, step(net.program, x, rest), rest)
-        at_rest = np.abs(later - outputs).max() < 1e-6 * gaps[-1]
-        if at_rest and len(gaps) > 1 and gaps[-1] > 0.9999 * gaps[-2]:
+        motion = np.abs(later - outputs).max() / gaps[-1]
+        if stop >= 512 and motion > 1e-3 and gaps[-1] > 0.95 * gaps[-2]:
+            break
+        if motion < 1e-6 and len(gaps) > 1 and gaps[-1] > 0.9999 * gaps[-2]:
             apart = np.abs(outputs[:, None] - outputs).max(axis=-1) > NOTICEABLE * gaps[-1]
             count = sum(row[:number].all() for number, row in enumerate(apart))
             return f"comes to rest in {count} different states"

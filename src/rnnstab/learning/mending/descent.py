@@ -26,7 +26,7 @@ def least_distance(
 ) -> Parameters:
     """L-BFGS on a smooth squared distance.
 
-    It stops below `floor`, or once five steps gain less than the fraction `tolerance`.
+    It stops below `floor`, or once three steps gain less than the fraction `tolerance`.
     """
 
     def evaluate(x: Array) -> tuple[float, Array]:
@@ -37,7 +37,7 @@ def least_distance(
     history = []
     for x, value in points:  # noqa: B007
         history.append(value)
-        stalled = len(history) > 5 and history[-6] - value < tolerance * value
+        stalled = len(history) > 3 and history[-4] - value < tolerance * value
         if stalled or value <= floor or len(history) > steps:
             break
     return _shaped(x, start)

@@ -14,13 +14,14 @@ from rnnstab.errors import InputError
 from rnnstab.intervals import Array
 from rnnstab.learning.mending import weights
 from rnnstab.learning.mending.charts import PassiveChart, chart_for
-from rnnstab.learning.mending.proving import Goal, Proved
+from rnnstab.learning.mending.proving import Goal, Proved, slope_ranges
 from rnnstab.networks import GRU, LSTM, Network
 
 Attempt = Callable[[Network], Proved | None]
 
 # The slow searches win back about 2% of the weights, so they serve only where that is felt.
 THOROUGH_STATES, SMALL_CHANGE = 64, 0.15
+SUBDIVIDED_STATES = 16  # up to which subdivision may prove more than the circle criterion
 PRECISION = 0.015  # of the distance that is left
 
 
@@ -47,6 +48,8 @@ def mend_layer(layer: Network, goal: Goal) -> Proved:
         parameters = chart.nearest()
         scales = chart.scales(parameters)
         best = goal.from_scales(chart.build(parameters), scales)
+        if best and _is_final(layer, best, chart):
+            return best
         if best and (found := goal.from_scales(layer, scales)):
             return found
     if found := goal.search(layer):
@@ -83,6 +86,17 @@ def mend_layer(layer: Network, goal: Goal) -> Proved:
         start = weights.flatten(best.layer)
         return _along(layer, start, target, partial(attempt, thorough=True), best) or best
     return best
+
+
+def _is_final(layer: Network, nearest: Proved, chart: PassiveChart) -> bool:
+    """Whether the chart is all that the certifier could prove, and `layer` lies clearly outside."""
+    change, size = weights.distance(layer, nearest.layer)
+    if layer.state_size <= SUBDIVIDED_STATES or change < 0.01 * size or nearest.scales is None:
+        return False
+    slopes = slope_ranges(next(nearest.certificate.regions(nearest.layer)))[0]
+    shares = (slopes.high - slopes.low) / chart.stable.slope
+    unnarrowed = shares.min() > 0.98 and shares.mean() > 0.998
+    return bool(unnarrowed) and chart.stable.is_whole_near(nearest.scales)
 
 
 def refuse_hopeless(layer: Network, goal: Goal) -> None:

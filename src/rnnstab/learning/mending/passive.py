@@ -64,6 +64,10 @@ class PassiveSet:
         """The diagonal of D."""
         return (ops.activate(Tanh(), log_scales / LOG_SCALE_LIMIT) * LOG_SCALE_LIMIT).exp()
 
+    def is_whole_near(self, scales: Array) -> bool:
+        """Whether nothing but the test limits the set around a member with these scales."""
+        return not self._unequal_leaks and np.ptp(np.log(scales)) < LOG_SCALE_LIMIT
+
     def matrix(self, ops: Backend, factors: Tensor, log_scales: Tensor) -> Tensor:
         """The member given by `factors` ((delays + 1) units, units) and `log_scales` (units)."""
         n, Z = self.units, ops.orthonormalize(factors, RIDGE)
@@ -92,7 +96,7 @@ class PassiveSet:
 
         start = {"factors": self._first_guess(W), "log_scales": np.zeros(self.units)}
         floor = 1e-16 * float(np.vdot(W, W))
-        found = least_distance(distance, start, steps=500, tolerance=1e-3, floor=floor)
+        found = least_distance(distance, start, steps=500, tolerance=1e-2, floor=floor)
         Z = NUMPY.orthonormalize(NUMPY.constant(found["factors"]), RIDGE).value
         return {"factors": Z, "log_scales": found["log_scales"] * pace}
 

@@ -14,7 +14,7 @@ from rnnstab.intervals.rounding import quiet
 from rnnstab.learning.mending.charts import inner_rate
 from rnnstab.networks import Network
 from rnnstab.networks.program import Activate
-from rnnstab.proofs import Box, Certificate, verify
+from rnnstab.proofs import Box, Certificate, Claim, verify
 from rnnstab.proofs.certificate import Contraction
 from rnnstab.proofs.quadratic import Quadratic, open_loop
 from rnnstab.proofs.regions import Region, region_after
@@ -27,10 +27,11 @@ ROUNDS = 6  # of nested boxes, for a proof from known scales
 
 
 class Proved(NamedTuple):
-    """A layer, its verified certificate, and the scales that its construction gave, if any."""
+    """A layer, its certificate, the claim that `verify` accepted, and any scales known."""
 
     layer: Network
     certificate: Certificate
+    claim: Claim
     scales: Array | None = None
 
     @property
@@ -53,8 +54,10 @@ class Goal:
     def search(self, layer: Network, *, thorough: bool = True) -> Proved | None:
         # The room below the rate lets a stack of such layers claim the rate itself.
         prover = Prover(layer, self.box, self.rate * (1 - 2.0**-30), tighten=False)
-        found = prover.attempt(time.monotonic() + self.time_limit, thorough=thorough).certificate
-        return None if found is None else Proved(layer, found)
+        found = prover.attempt(time.monotonic() + self.time_limit, thorough=thorough)
+        if found.certificate is None or found.claim is None:
+            return None
+        return Proved(layer, found.certificate, found.claim)
 
     def from_scales(self, layer: Network, scales: Array | None) -> Proved | None:
         """A nearest network lies too close to the edge of the test for a search to find these."""
@@ -68,20 +71,25 @@ class Goal:
                 return None
             proofs = (Contraction(ROUNDS, rate, metric),)
             found = Certificate(layer.fingerprint, self.box, _named(region.states), rate, proofs)
-            verify(layer, found)
+            return Proved(layer, found, verify(layer, found), scales)
         except InvalidProof:
             return None
-        return Proved(layer, found, scales)
+
+
+def slope_ranges(region: Region) -> tuple[Interval, float | Array]:
+    """The slopes of a layer's one activation in the region, and their bound everywhere."""
+    (operation,) = (op for op in region.program.operations if isinstance(op, Activate))
+    slopes = operation.activation.enclose_slope(operation.argument.read(region.registers))
+    return slopes, operation.activation.slope_bound
 
 
 @quiet
 def _quadratic(region: Region, scales: Array, rate: float) -> Quadratic | None:
     """Solve for P. The scales are for slopes in [0, L], and the region's lie in some [l, h]."""
-    (operation,) = (op for op in region.program.operations if isinstance(op, Activate))
-    slopes = operation.activation.enclose_slope(operation.argument.read(region.registers))
+    slopes, steepest = slope_ranges(region)
     low, high = slopes.low, slopes.high
     # By the S-lemma, this multiple of the narrow sector's inequality implies the wide one's.
-    overlap = operation.activation.slope_bound * (low + high) - 2 * low * high
+    overlap = steepest * (low + high) - 2 * low * high
     s = scales * np.sqrt(np.maximum(overlap, 1e-8 * overlap.max()))
     loop, size = open_loop(region), region.program.state_size
     if loop.channels.shape[0] != len(s) or not s.min() > 0:
@@ -107,4 +115,5 @@ def verdict_on(net: Network, parts: Sequence[Proved]) -> Verdict:
         rate=math.nextafter(rate, 1.0) if len(parts) > 1 else rate,
         layers=tuple(proof.layers[0] for proof in proofs),
     )
-    return _stable(whole.box, Attempt(whole, whole.rate, whole.method, verify(net, whole)))
+    claim = parts[0].claim if net is parts[0].layer else verify(net, whole)
+    return _stable(whole.box, Attempt(whole, whole.rate, whole.method, claim))
