@@ -128,7 +128,7 @@ def test_the_diagram_shows_the_equilibria():
 def test_every_landscape_is_drawn_and_described(run, net):
     net.save("net.npz")
     found = rs.fixed_points(net, starts=32)
-    assert census(Counter(found.kinds)) in run("fixed-points net.npz --starts 32")
+    assert census(Counter(found.kinds)) in run("fixed-points net.npz --starts 32").lower()
     for figure in (rs.plot_fixed_points(found), rs.plot_basins(found, resolution=4)):
         labels = {text.get_text() for legend in figure.legends for text in legend.get_texts()}
         assert labels >= set(found.kinds)

@@ -57,6 +57,7 @@ def test_a_multiple_root_is_one_unverified_point():
     found = rs.fixed_points(rs.NARMA([4.0], bias=-2))
     assert (found.states.tolist(), found.kinds) == ([[0.5]], ["marginal"])
     assert not found.verified.any()
+    assert rs.fixed_points(rs.Elman(np.eye(5)), time_limit=0.1).states.tolist() == [[0] * 5]
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,7 @@ _WAVE = 1024  # starts in hand at once
 _PATIENCE = 6  # Newton steps that a start may take without a marked gain
 _MOST_STEPS = 60
 _OFFSPRING = 8
+_FEW = 64  # points that are too few to be the samples of a continuum
 _SOLVES_PER_START = 20  # what the search around the points found may spend
 
 
@@ -88,16 +89,16 @@ class Hunt:
         x = np.repeat(parents, _OFFSPRING // 2, axis=0)
         soft = self.landscape.solve_roughly(x, self.rng.standard_normal(x.shape))
         self.solves += len(x)
-        isolated = (
-            rms(soft) < 0.1 * SINGULAR
-        )  # along a continuum, every step would find a new point
-        x, soft = x[isolated], soft[isolated]
+        # On a continuum, or in the blur of a multiple root, every start would find a new point.
+        isolated = rms(soft) < 0.1 * SINGULAR
+        x, soft, plain = x[isolated], soft[isolated], parents[isolated[:: _OFFSPRING // 2]]
         soft *= (self.scale * self.rng.uniform(0.1, 1.4, len(x)) / rms(soft))[:, None]
         moved = self.landscape.confine(np.vstack([x + soft, x - soft]))
         moved = self.landscape.descend(moved, 100) if self.rugged and len(x) else moved
-        between = 0.5 * (parents + self.rng.choice(self.found, len(parents)))
+        between = 0.5 * (plain + self.rng.choice(self.found, len(plain)))
         centre = self.found.mean(axis=0)
-        return np.vstack([self.landscape.confine(-parents), between, centre, moved])
+        mirrored = -(parents if len(self.found) <= _FEW else plain)
+        return np.vstack([self.landscape.confine(mirrored), between, centre, moved])
 
     def newton(self, starts: Array) -> Array:
         """Add to `found`, and return the starts that led to no fixed point."""

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from rnnstab.dynamics.linearised import Linearised
 from rnnstab.intervals import Array
 from rnnstab.intervals.interval import apply
+from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network, evaluation
 from rnnstab.networks.differentials import tangent
 from rnnstab.networks.program import FIRST_RESULT, INPUT, STATE, Activate, Affine, Program, Value
@@ -23,6 +24,7 @@ _ROUNDING = 4e-16
 class Landscape:
     """Batches of states are rows. Callers silence NumPy's warnings of overflow."""
 
+    @quiet
     def __init__(self, net: Network, u: Array) -> None:
         self.net, self.u, self.domain = net, u, net.domain
         self._linearised = Linearised(net)
