@@ -134,7 +134,8 @@ class CircleSearch:
             return None
         try:
             poles = np.linalg.eigvals(self._system.A)
-            inside = np.abs(poles).max() < rate
-            return FrequencyResponse(self._system, rate, poles, self.deadline) if inside else None
+            if np.abs(poles).max() >= rate:
+                return None
+            return FrequencyResponse(self._system, rate, poles, self.deadline, _HOPELESS_GAIN)
         except np.linalg.LinAlgError:  # a pole within rounding of the circle
             return None

@@ -24,9 +24,14 @@ class _OutOfTime(Exception):
 
 
 class FrequencyResponse:
-    """The transfer matrix on a grid of the circle of radius `rate`, in single precision."""
+    """The transfer matrix on a grid of the circle of radius `rate`, in single precision.
 
-    def __init__(self, system: System, rate: float, poles: NDArray[Any], deadline: float) -> None:
+    If the gain at zero frequency is already above `ceiling`, the grid stops there.
+    """
+
+    def __init__(
+        self, system: System, rate: float, poles: NDArray[Any], deadline: float, ceiling: float
+    ) -> None:
         A, B, C, D = system
         # The grid is even after a Möbius map that moves the typical pole to the origin.
         centre = float(np.clip(np.diagonal(A).mean() / rate, 0.0, 0.999))
@@ -35,24 +40,18 @@ class FrequencyResponse:
         sharp = sharp[np.argsort(-np.abs(sharp))[:_RESONANCES]]
         points = rate * np.concatenate([(even + centre) / (1 + centre * even), sharp / abs(sharp)])
         self._deadline = deadline
-        responses: list[Responses] = []
-        for z in points:
-            if responses and time.monotonic() > deadline:
-                break
+        self._responses: Responses = np.empty((len(points), *D.shape), np.complex64)
+        for count, (z, response) in enumerate(zip(points, self._responses, strict=True), 1):
             inner = np.linalg.inv(z * np.eye(len(A)) - A).astype(np.complex64)
-            responses.append((C.astype(np.complex64) @ inner) @ B.astype(np.complex64) + D)
-        self._responses: Responses = np.array(responses, dtype=np.complex64)
+            response[:] = (C.astype(np.complex64) @ inner) @ B.astype(np.complex64) + D
+            hopeless = count == 1 and _peaks(response[None], np.zeros(len(D)))[0] > ceiling
+            if hopeless or time.monotonic() > deadline:
+                break
+        self._responses = self._responses[:count]
 
     def peaks(self, logs: Floats) -> Floats:
         """An estimate, from below, of the largest singular value at each frequency."""
-        scales = np.exp(logs).astype(np.float32)
-        v = np.cos(np.arange(len(logs), dtype=np.float32)) + np.ones((len(self._responses), 1), "F")
-        for _ in range(24):
-            v /= np.linalg.norm(v, axis=1, keepdims=True) + 1e-30
-            w = scales * (self._responses @ (v / scales)[..., None])[..., 0]
-            v = ((w * scales).conj()[:, None] @ self._responses)[:, 0].conj() / scales
-        peaks: Floats = np.fmin(np.linalg.norm(w, axis=1), np.inf).astype(np.float64)
-        return peaks
+        return _peaks(self._responses, logs)
 
     def improve(self, logs: Floats, squarings: int, steps: int, precision: float) -> Floats:
         """Run L-BFGS on a Schatten norm over the grid, of order `2 ** (squarings + 2) + 2`,
@@ -96,6 +95,17 @@ class FrequencyResponse:
         value = float(np.logaddexp.reduce(each))
         order = 2 ** (squarings + 2) + 2
         return value / order, np.exp(each - value) @ np.concatenate(gradients)
+
+
+def _peaks(responses: Responses, logs: Floats) -> Floats:
+    scales = np.exp(logs).astype(np.float32)
+    v = np.cos(np.arange(len(logs), dtype=np.float32)) + np.ones((len(responses), 1), "F")
+    for _ in range(24):
+        v /= np.linalg.norm(v, axis=1, keepdims=True) + 1e-30
+        w = scales * (responses @ (v / scales)[..., None])[..., 0]
+        v = ((w * scales).conj()[:, None] @ responses)[:, 0].conj() / scales
+    peaks: Floats = np.fmin(np.linalg.norm(w, axis=1), np.inf).astype(np.float64)
+    return peaks
 
 
 def _normalise(matrices: Responses) -> Floats:
