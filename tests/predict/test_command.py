@@ -1,4 +1,9 @@
 import json
+import os
+import pty
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -117,4 +122,20 @@ def test_bad_input_gets_one_line_and_writes_nothing(run, words, cause):
     before = set(Path().iterdir())
     (line,) = run(*words.split(), status=2).splitlines()
     assert cause in line
+    assert set(Path().iterdir()) == before
+
+
+def test_a_long_file_shows_progress_and_stops_cleanly_on_ctrl_c(run):
+    np.save("long.npy", generated.resonance(3_000_000))
+    run("x.npy", "--train", 0)  # compiles the loop
+    before, (screen, terminal) = set(Path().iterdir()), pty.openpty()
+    words = [sys.executable, "-m", "rnnstab", "predict", "long.npy", "--train", "0", "-o", "p.csv"]
+    with subprocess.Popen(words, stderr=terminal, env=os.environ | {"TERM": "xterm"}) as child:
+        os.close(terminal)
+        shown = b""
+        while b"of 3,000,000" not in shown:
+            shown += os.read(screen, 4096)
+        child.send_signal(signal.SIGINT)
+    os.close(screen)
+    assert child.returncode == 130
     assert set(Path().iterdir()) == before

@@ -40,9 +40,10 @@ def learn_linear(plan: Plan, memory: Memory, error: float) -> None:
         covariance, memory.linear_weights, line, plan.window + 1, error, 1.0 - status.fading
     )
     lean = dot(trend, 0, line, 0, size)
-    add_multiple(trend, 0, (error - lean) / variance, covariance, (size + 1) * size, size)
-    lag = error * lean / variance
-    status.usual_lag += (abs(lag) - status.usual_lag) / _LAG_MEMORY + 1e-100
+    step = 1.0 / variance
+    add_multiple(trend, 0, (error - lean) * step, covariance, (size + 1) * size, size)
+    lag = error * lean * step
+    status.usual_lag += (abs(lag) - status.usual_lag) * (1.0 / _LAG_MEMORY) + 1e-100
     change = _FADING_STEP * max(-4.0, min(4.0, lag / status.usual_lag))
     status.fading = max(_LEAST_FADING, min(_MOST_FADING, status.fading * (1.0 + change)))
 

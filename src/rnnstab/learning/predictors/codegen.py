@@ -1,4 +1,4 @@
-"""What the compiled loops need from LLVM: plain loops, tuples passed by address, and a lane sum.
+"""What the compiled loops need from LLVM: plain loops, tuples passed by address, and lane moves.
 
 Our loops are short and already work on vectors. Left alone, LLVM unrolls and vectorises them again
 at each level of inlining, which triples the time to compile and halves a small predictor's speed.
@@ -78,7 +78,31 @@ def _total(typing: Any, lanes: Any) -> Any:
     return types.float64(lanes), emit
 
 
+def _shifted_in(typing: Any, lanes: Any, value: Any, low: Any, high: Any) -> Any:
+    """Lane `low` takes `value`, and each later one below `high` takes its predecessor's."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        old, *scalars = arguments
+        picks, numbers = ir.VectorType(ir.IntType(32), LANES), list(range(LANES))
+
+        def everywhere(scalar: Any) -> Any:
+            blank = ir.VectorType(scalar.type, LANES)(ir.Undefined)
+            first = builder.insert_element(blank, scalar, ir.IntType(32)(0))
+            return builder.shuffle_vector(first, first, picks(None))
+
+        value, low, high = map(everywhere, scalars)
+        lane, moved = low.type(numbers), builder.shuffle_vector(old, old, picks([0, *numbers[:-1]]))
+        inside = builder.and_(
+            builder.icmp_signed(">", lane, low), builder.icmp_signed("<", lane, high)
+        )
+        kept = builder.select(inside, moved, old)
+        return builder.select(builder.icmp_signed("==", lane, low), value, kept)
+
+    return lanes(lanes, types.float64, types.int64, types.int64), emit
+
+
 register_model(_Reference)(_Model)
 infer_getattr(_Fields)
 lower_getattr_generic(_Reference)(_read_field)
-reference, plain_loops, total = map(intrinsic, (_reference, _plain_loops, _total))
+reference, plain_loops = intrinsic(_reference), intrinsic(_plain_loops)
+total, shifted_in = intrinsic(_total), intrinsic(_shifted_in)

@@ -63,7 +63,7 @@ class Memory(NamedTuple):
     outputs: Array  # (modules,)
     slopes: Array  # (modules, size): d output / d weight
     errors: Array  # (modules,)
-    known: Array  # (modules,): 1 where the module's target may be learned from, else 0
+    known: Array  # 1 where the module's target may be learned from, else 0
     stage_weights: Array
     stage_line: Array
     stage_covariance: Array
@@ -137,7 +137,7 @@ def allocate(plan: Plan) -> Memory:
         outputs=zeros(plan.modules),
         slopes=zeros(plan.modules, plan.size),
         errors=zeros(plan.modules),
-        known=zeros(plan.modules),
+        known=zeros(padded(plan.modules)),
         stage_weights=zeros(stage),
         stage_line=zeros(stage),
         stage_covariance=zeros(stage + 2, stage),

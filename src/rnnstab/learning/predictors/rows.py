@@ -5,7 +5,7 @@ Sums have a fixed order, so results do not depend on where an array lies in memo
 
 from rnnstab.compiling import inlined
 from rnnstab.intervals import Array
-from rnnstab.learning.predictors.codegen import plain_loops, total
+from rnnstab.learning.predictors.codegen import plain_loops, shifted_in, total
 from rnnstab.networks.running.lanes import load, multiply_add, pointer_to, spread, store
 from rnnstab.networks.running.lowering import LANES
 
@@ -40,8 +40,13 @@ def set_multiple(a: Array, a_start: int, factor: float, b: Array, b_start: int, 
 
 @inlined
 def push(line: Array, start: int, length: int, value: float) -> None:
-    """Put `value` at the head of a delay line."""
+    """Put `value` at the head of a delay line in a padded row.
+
+    It writes whole vectors, since loading one just after a write to a part of it stalls.
+    """
     plain_loops()
     entries = pointer_to(line)
-    for i in range(start, start + length):
-        entries[i], value = value, entries[i]
+    for i in range(start & -LANES, start + length, LANES):
+        block = shifted_in(load(entries, i), value, max(start - i, 0), start + length - i)
+        value = entries[i + LANES - 1]
+        store(entries, i, block)

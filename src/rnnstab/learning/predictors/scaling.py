@@ -78,7 +78,7 @@ def observe(plan: Plan, memory: Memory, number: int, value: float) -> None:
         channel.quick_mean, channel.quick_variance, value, max(share, 1.0 / _QUICK_MEMORY)
     )
     # After a jump or a loud passage, the long memory would take many times its length to recover.
-    faint = 0.0 < channel.quick_variance < channel.variance / 400.0
+    faint = 0.0 < channel.quick_variance < 0.0025 * channel.variance
     channel.calm = channel.calm + 1.0 if faint else 0.0
     if channel.calm > _CALM:
         channel.mean, channel.variance = channel.quick_mean, channel.quick_variance

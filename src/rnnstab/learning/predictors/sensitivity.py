@@ -8,7 +8,7 @@ import math
 
 from rnnstab.compiling import inlined
 from rnnstab.learning.predictors.layout import Memory, Plan
-from rnnstab.learning.predictors.rows import add_multiple, dot, set_multiple
+from rnnstab.learning.predictors.rows import add_multiple, dot, push, set_multiple
 from rnnstab.networks.running.lanes import load, multiply_add, pointer_to, store
 from rnnstab.networks.running.lowering import LANES
 
@@ -24,7 +24,7 @@ def step(plan: Plan, memory: Memory, differentiate: bool) -> None:
         source = min(i + 1, plan.modules - 1)
         set_multiple(drive, 0, 1.0, memory.windows, i * width, width)
         for m in range(fed_back):
-            drive[0, first + m] = states[i if m else source, m]
+            push(drive, first + m, 1, states[i if m else source, m])
         for j in range(neurons):
             v = dot(weights, j * width, drive, 0, width)
             y = 1.0 / (1.0 + math.exp(-v if plan.logistic else -2.0 * v))
@@ -34,7 +34,7 @@ def step(plan: Plan, memory: Memory, differentiate: bool) -> None:
         if plan.has_readout:
             set_multiple(drive, width, 1.0, memory.windows, 0, width)
             for j in range(neurons):
-                drive[1, first + j] = fresh[j]
+                push(drive, width + first + j, 1, fresh[j])
             memory.outputs[i] = dot(weights, neurons * width, drive, width, width)
         else:
             memory.outputs[i] = fresh[0]
