@@ -121,6 +121,18 @@ def test_a_stable_file_is_copied_byte_for_byte(tmp_path, capsys):
     assert run(old, "-o", new) == 0
     assert "no weight has changed" in capsys.readouterr().out
     assert new.read_bytes() == old.read_bytes()
+    assert run(old, "-o", tmp_path / "new.npz") == 0
+    assert rs.load(tmp_path / "new.npz").fingerprint == rs.load(old).fingerprint
+
+
+def test_factored_weights_are_refused_before_any_work(tmp_path):
+    old, new, told = tmp_path / "old.pt", tmp_path / "new.npz", []
+    options = {"weights": "m@n", "activation": "tanh", "form": "elman"}
+    torch.save({"m": torch.ones(3, 1), "n": torch.ones(1, 3)}, old)
+    with pytest.raises(rs.InputError, match="npz instead"):
+        rs.stabilize_file(old, new.with_suffix(".pt"), progress=told.append, **options)
+    assert not told
+    assert all(mended.changed for mended in rs.stabilize_file(old, new, **options).values())
 
 
 def test_the_command_fits_reports_and_saves_its_proof(source, tmp_path, capsys):

@@ -12,6 +12,8 @@ import numpy as np
 
 from rnnstab.errors import InputError
 from rnnstab.formats import load_all, write_back
+from rnnstab.learning.mending import weights
+from rnnstab.learning.mending.adjoint import with_layers
 from rnnstab.learning.mending.nearest import mend_layers
 from rnnstab.learning.mending.proving import Proved
 from rnnstab.learning.mending.stabilize import FIT_STEPS, Job, Mended
@@ -60,7 +62,10 @@ def stabilize_file(
             draft = Path(folder, f"{number}{current.suffix}")
             chosen = options | ({"layer": name} if len(jobs) > 1 else {})
             write = _writer(None if as_npz else current, draft, chosen)
-            write(job.net)  # fail now, and not after the work, if the format cannot be written
+            if as_npz:
+                write(job.net)  # the result, if nothing changes
+            else:
+                _rehearse(job, write)
             results[name] = _written(job, write)
             current = draft if as_npz or results[name].changed else current
         if len(jobs) > 1:
@@ -96,6 +101,19 @@ def _writer(
         return network
 
     return write
+
+
+def _rehearse(job: Job, write: Callable[[Network], Network]) -> None:
+    """Fail now, and not after the work, if the file needs new feedback weights and takes none."""
+    halved = [
+        weights.rebuild(layer, weights.flatten(layer) / (1 + weights.feeds_back(layer)))
+        for layer in job.net.layers
+    ]
+    try:
+        write(with_layers(job.net, halved))
+    except InputError:
+        if job.goal.search(job.net) is None:
+            raise
 
 
 def _written(job: Job, write: Callable[[Network], Network]) -> Mended:
