@@ -147,3 +147,12 @@ def test_corpus_tables_agree_with_pandas(corpus):
         path = corpus / "series" / f"{name}.csv"
         expected = pd.read_csv(path)[columns]
         np.testing.assert_array_equal(read_signal(path).values, expected)
+
+
+def test_a_first_sample_with_a_remark_is_not_taken_for_the_header(tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_text("v\nabout -0.472\n1.5\n2.25\n0.5\n")
+    with pytest.raises(rs.InputError, match=r"line 2: .* is not a number"):
+        read_signal(path)
+    path.write_text("PM 2.5\n1.5\n2.25\n0.5\n")
+    assert read_signal(path).names == ("PM 2.5",)

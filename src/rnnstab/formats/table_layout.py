@@ -9,6 +9,7 @@ from rnnstab.formats import tables
 
 DATE = re.compile(r"\d{1,4}([-/.])\w{1,9}\1\d{1,4}([ T].*)?|\d{4}-\d\d|\d\d?:\d\d.*")
 NEARLY_A_NUMBER = re.compile(r"[-+]?\d[\d.,]*\D?[\d.,]*")
+REMARK = re.compile(r"(^|\s)[-+]?\d*[.,]\d+(e[-+]?\d+)?(\s|$)")  # as in "about 0.47"
 UNIT = re.compile(
     r"[\[(].*[\])]|[-–%]?|[mµμuknMG]?(s|V|A|W|Wh|m|g|Hz|Pa|bar|Nm?|K|J|l|rad)(/\w+.?)?"
     r"|\W[CF]|deg ?[CF]?|secs?|seconds|min|h|volts?|dB|rpm|ppm|psi"
@@ -70,6 +71,8 @@ def top(rows: list[Row]) -> tuple[int | None, int]:
         while first and rows[first - 1] and not any(map(is_word, rows[first - 1])):
             first -= 1  # the series starts with gaps
         return None, first
+    if width == 1 and header and len(rows[header - 1]) == 1 and REMARK.search(rows[header][0]):
+        return header - 1, header  # it may be a mistyped sample, so it is refused as one
     start = header + 1
     while start < first and (_is_labels(rows[start]) or _is_units(rows[start])):
         start += 1

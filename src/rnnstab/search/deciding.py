@@ -64,7 +64,7 @@ def certify(
         tell("Tightening the rate")
         tighter = Prover(net, box, 1.0, tighten=True).attempt(deadline, thorough=True)
         attempt = tighter if tighter.certificate and tighter.nearest < attempt.nearest else attempt
-    return _stable(box, attempt)
+    return certified(box, attempt)
 
 
 def checked_time_limit(time_limit: Any) -> float:
@@ -124,7 +124,7 @@ class Refuter:
             self._tell(f"Looking for a periodic input ({number} of {rounds} rounds done)")
 
 
-def _stable(box: Box, attempt: Attempt) -> Verdict:
+def certified(box: Box, attempt: Attempt) -> Verdict:
     rate = attempt.nearest
     reason = (
         f"any two runs close in at a rate of at most {_rounded_up(rate)} a step"

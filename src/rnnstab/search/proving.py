@@ -75,7 +75,7 @@ class Prover:
         if len(proofs) > 1:
             rate = math.nextafter(rate + 1e-6 * (self._target - rate), 1.0)
         states = Interval.concatenate([search.region.states for search in self._searches])
-        certificate = Certificate(self._net.fingerprint, self._box, _named(states), rate, proofs)
+        certificate = Certificate(self._net.fingerprint, self._box, named_region(states), rate, proofs)
         try:
             return Attempt(certificate, rate, certificate.method, verify(self._net, certificate))
         except InvalidProof:
@@ -86,7 +86,7 @@ class Prover:
 
 
 @quiet
-def _named(states: Interval) -> Box:
+def named_region(states: Interval) -> Box:
     """A little wider than the region, since another machine will round it differently."""
     ends = np.abs(np.concatenate([states.low, states.high]))
     slack = 1e-9 * ends[np.isfinite(ends)].max(initial=0.0) + 1e-12

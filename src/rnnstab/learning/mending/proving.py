@@ -19,8 +19,8 @@ from rnnstab.proofs.certificate import Contraction
 from rnnstab.proofs.quadratic import Quadratic, open_loop
 from rnnstab.proofs.regions import Region, region_after
 from rnnstab.search import Verdict
-from rnnstab.search.deciding import _stable
-from rnnstab.search.proving import Attempt, Prover, _named
+from rnnstab.search.deciding import certified
+from rnnstab.search.proving import Attempt, Prover, named_region
 from rnnstab.solvers.riccati import BoundedReal, System
 
 ROUNDS = 6  # of nested boxes, for a proof from known scales
@@ -70,7 +70,7 @@ class Goal:
             if metric is None:
                 return None
             proofs = (Contraction(ROUNDS, rate, metric),)
-            found = Certificate(layer.fingerprint, self.box, _named(region.states), rate, proofs)
+            found = Certificate(layer.fingerprint, self.box, named_region(region.states), rate, proofs)
             return Proved(layer, found, verify(layer, found), scales)
         except InvalidProof:
             return None
@@ -116,4 +116,4 @@ def verdict_on(net: Network, parts: Sequence[Proved]) -> Verdict:
         layers=tuple(proof.layers[0] for proof in proofs),
     )
     claim = parts[0].claim if net is parts[0].layer else verify(net, whole)
-    return _stable(whole.box, Attempt(whole, whole.rate, whole.method, claim))
+    return certified(whole.box, Attempt(whole, whole.rate, whole.method, claim))
