@@ -70,7 +70,9 @@ class Goal:
             if metric is None:
                 return None
             proofs = (Contraction(ROUNDS, rate, metric),)
-            found = Certificate(layer.fingerprint, self.box, named_region(region.states), rate, proofs)
+            found = Certificate(
+                layer.fingerprint, self.box, named_region(region.states), rate, proofs
+            )
             return Proved(layer, found, verify(layer, found), scales)
         except InvalidProof:
             return None
