@@ -75,7 +75,9 @@ class Prover:
         if len(proofs) > 1:
             rate = math.nextafter(rate + 1e-6 * (self._target - rate), 1.0)
         states = Interval.concatenate([search.region.states for search in self._searches])
-        certificate = Certificate(self._net.fingerprint, self._box, named_region(states), rate, proofs)
+        certificate = Certificate(
+            self._net.fingerprint, self._box, named_region(states), rate, proofs
+        )
         try:
             return Attempt(certificate, rate, certificate.method, verify(self._net, certificate))
         except InvalidProof:
