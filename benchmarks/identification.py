@@ -2,7 +2,8 @@
 
 Each model is one recurrent layer of 16 units and a linear readout, in float32. It simulates the
 output from the input alone, starting at rest. Every method shares the seeds, the initial weights,
-the optimiser (Adam at 0.03, cosine decay) and its 1,000 steps; nothing is tuned for any of them.
+the optimiser (Adam with cosine decay) and its 1,000 steps. Each takes the learning rate, of 0.003,
+0.01 and 0.03, that gives it the least training error on the first seed.
 Each record has 1,024 samples, after 64 steps of the mean input that stand for the unknown start.
 Each step backpropagates through the whole training record.
 Entries are the mean and the standard deviation over the seeds.
@@ -25,6 +26,7 @@ The default is one seed on the first task. `--full` runs five seeds on all three
 """
 
 import argparse
+import functools
 
 import harness
 import numpy as np
@@ -37,7 +39,8 @@ from torch import nn
 import rnnstab as rs
 from rnnstab.torch import constrain
 
-UNITS, WARM_UP = 16, 64
+UNITS, WARM_UP, STEPS = 16, 64, 1000
+LEARNING_RATES = (0.003, 0.01, 0.03)
 CELLS = {"Elman": nn.RNN, "GRU": nn.GRU, "LSTM": nn.LSTM}
 
 
@@ -102,17 +105,17 @@ def iss_residual(rnn):
     return (f + corner + ((f - corner) ** 2 + 4 * alpha * o * f).sqrt()) / 2 - 1
 
 
-def train(cell, method, record, seed, steps):
+def train(cell, method, record, seed, rate):
     torch.manual_seed(seed)
     rnn, head = CELLS[cell](1, UNITS), nn.Linear(UNITS, 1)
     if method == "constrained":
         constrain(rnn)
     u, y = record
     parameters = [*rnn.parameters(), *head.parameters()]
-    optimiser = torch.optim.Adam(parameters, lr=0.03)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
+    optimiser = torch.optim.Adam(parameters, lr=rate)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, STEPS)
     penalised = method == "baseline" and cell != "Elman"
-    for _ in range(steps):
+    for _ in range(STEPS):
         optimiser.zero_grad()
         loss = (head(hidden_states(rnn, u)) - y)[WARM_UP:].square().mean()
         if penalised:
@@ -129,26 +132,30 @@ def train(cell, method, record, seed, steps):
     return rnn, head
 
 
-def attempt(task, cell, method, seed, steps):
-    """The error in simulating the test record, and the trained layer."""
+@functools.cache
+def attempt(task, cell, method, seed, rate):
+    """The errors in simulating the training record and the test record, and the trained layer."""
     records = TASKS[task]()
     (rest, mean), spread = np.mean(records[0], axis=1), records[0][1].std()
 
     def column(start, signal):
         return torch.tensor(np.r_[np.full(WARM_UP, start), signal], dtype=torch.float32)[:, None]
 
-    training, (u, y) = [(column(rest, u), column(np.nan, (y - mean) / spread)) for u, y in records]
-    rnn, head = train(cell, method, training, seed, steps)
+    records = [(column(rest, u), column(np.nan, (y - mean) / spread)) for u, y in records]
+    rnn, head = train(cell, method, records[0], seed, rate)
     with torch.no_grad():
-        return spread * (head(rnn(u)[0]) - y)[WARM_UP:].square().mean().sqrt().item(), rnn
+        errors = [(head(rnn(u)[0]) - y)[WARM_UP:].square().mean().sqrt() for u, y in records]
+    return *(spread * error.item() for error in errors), rnn
 
 
-def rows(tasks, seeds, steps):
+def rows(tasks, seeds):
     for task in tasks:
         for cell in CELLS:
             errors, proved = {}, 0
             for method in ("free", "constrained", "baseline"):
-                runs = [attempt(task, cell, method, seed, steps) for seed in seeds]
+                run = functools.partial(attempt, task, cell, method)
+                rate = min(LEARNING_RATES, key=lambda rate, run=run: run(0, rate)[0])
+                runs = [run(seed, rate)[1:] for seed in seeds]
                 errors[method] = np.array([error for error, _ in runs])
                 if method == "constrained":
                     proved = sum(rs.certify(rs.load(rnn)).status == "stable" for _, rnn in runs)
@@ -167,5 +174,5 @@ if __name__ == "__main__":
     methods, ratios = ["free", "constrained", "baseline"], ["÷ free", "÷ baseline"]
     harness.print_table(
         ["task", "cell", *methods, *ratios, "certified"],
-        rows(tasks, range(5 if arguments.full else 1), 1000),
+        rows(tasks, range(5 if arguments.full else 1)),
     )
