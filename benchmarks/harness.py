@@ -1,13 +1,12 @@
 """What the benchmark scripts share. Import it before NumPy: it gives every library one thread."""
 
 import os
-
-for _name in ("OMP", "OPENBLAS", "MKL", "NUMBA", "RAYON"):
-    os.environ[f"{_name}_NUM_THREADS"] = "1"
-
 import sys
 import time
 from pathlib import Path
+
+for _name in ("OMP", "OPENBLAS", "MKL", "NUMBA", "RAYON"):
+    os.environ[f"{_name}_NUM_THREADS"] = "1"
 
 CORPUS = Path(__file__).resolve().parents[2] / "shared" / "corpus"
 # The tests hold the seeded networks and the published baselines.

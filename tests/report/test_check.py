@@ -246,3 +246,16 @@ def test_bad_arguments_name_their_cause(keywords, cause):
 def test_a_report_is_not_a_truth_value():
     with pytest.raises(TypeError):
         bool(rs.check(rs.Elman([[0.5]])))
+
+
+def test_an_input_is_named_exactly_or_as_approximate():
+    net = rs.Elman([[2.0]], [[1.0]])  # it has three equilibria at 0.5328, and one at 0.532849
+    assert "Stable under the constant input 0.532849" in str(rs.check(net, rest_input=0.532849))
+    assert "Stable under a constant input near 0.6667" in str(rs.check(net, rest_input=2 / 3))
+
+
+def test_a_local_proof_is_about_the_reported_rest_state():
+    slow = 1e-9
+    A, B = [[0, 0], [0, 1 - slow]], [[0, 0], [30 * slow, slow]]
+    report = rs.check(rs.Lure(A, B, [[1, 0], [0, 2]], reset_state=[1, 0.6]), tol=1e-2, time_limit=2)
+    assert report.local is None or np.allclose(report.local.state, report.rest_state, atol=1e-3)

@@ -163,14 +163,10 @@ class Interval:
 
 def apply(matrix: Matrix, x: Array) -> Array:
     """`matrix @ x` for each vector `x` along the last axis, in one product."""
-    result: Array
-    if x.ndim == 1:
-        result = matrix @ x
-    elif x.ndim == 2:
-        result = x @ matrix.T
-    else:
+    if x.ndim > 2:
         rows = x.reshape(int(np.prod(x.shape[:-1])), x.shape[-1])
-        result = (rows @ matrix.T).reshape(*x.shape[:-1], matrix.shape[0])
+        return apply(matrix, rows).reshape(*x.shape[:-1], matrix.shape[0])
+    result: Array = matrix @ x if x.ndim == 1 else x @ matrix.T
     return result
 
 

@@ -1,13 +1,13 @@
 """Prove that an equilibrium attracts its neighbourhood."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rnnstab.intervals import Array, Ball, Interval
 from rnnstab.intervals.definite import dominates
-from rnnstab.intervals.rounding import above, quiet
+from rnnstab.intervals.rounding import above, down, quiet
 from rnnstab.networks import Network
 from rnnstab.networks.differentials import enclose_jacobian
 from rnnstab.proofs.orbits import enclose_equilibria
@@ -24,6 +24,12 @@ class LocalProof:
     input: Array
     rate: float
     radius: float
+
+    def around(self, state: Array) -> "LocalProof | None":
+        """This proof, with a radius that also holds around `state`; None if that is too far."""
+        distance = (Interval.of(self.state) - state).magnitude.max()
+        radius = float(down(self.radius - distance))
+        return replace(self, radius=radius) if radius > 0 else None
 
 
 class Basin:

@@ -209,7 +209,8 @@ class _Examination:
         if np.abs(eigenvalues).max() >= 1 or not self._affords_algebra(2):
             return eigenvalues, None
         self.tell("Proving that the rest state attracts")
-        return eigenvalues, prove_local(self.net, rest, self.u)
+        local = prove_local(self.net, rest, self.u)
+        return eigenvalues, local and local.around(rest)
 
     def random_starts(self, settling: Settling) -> Basin | None:
         from rnnstab.dynamics.basins import basin

@@ -186,7 +186,7 @@ def sweep_text(name: str, result: Sweep) -> str:
 
     rows = [[result.name, "verdict", "fixed points", "proved complete"]]
     for cells, group in itertools.groupby(result, summary):
-        first, *rest = (f"{station.value:.6g}" for station in group)
+        first, *rest = (f"{station.value:.12g}" for station in group)
         rows.append([f"{first} to {rest[-1]}" if rest else first, *cells])
     title = f"{printable(name)}: {result.name} at {counted(len(result), 'value')}"
     note = f"Each row holds for the values tried, not for those between them. {_scope(result)}"

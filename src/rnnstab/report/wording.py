@@ -59,7 +59,10 @@ def under(inputs: Array) -> str:
     if not inputs.any():
         return " under zero input"
     if len(inputs) == 1:
-        return f" under the constant input {values(inputs[0])}"
+        # A claim about a rounded input is another claim, and may be false.
+        if all(float(f"{value:.9g}") == value for value in inputs[0]):
+            return f" under the constant input {values(inputs[0], 9)}"
+        return f" under a constant input near {values(inputs[0])}"
     return f" under an input of period {len(inputs)} and peak {np.abs(inputs).max():.3g}"
 
 

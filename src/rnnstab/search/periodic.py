@@ -94,8 +94,8 @@ class _Population:
         return True
 
     def _advance(self, x: Array, offset: Array, growth: Array, gradient: Array) -> None:
-        sound = (np.abs(x) < 1e6).all(axis=1) & np.isfinite(gradient).all(axis=(1, 2))
-        sound &= np.isfinite(offset).all(axis=1)
+        sound = (np.abs(x).max(axis=1) < 1e6) & np.isfinite(gradient.sum(axis=(1, 2)))
+        sound &= np.isfinite(offset.sum(axis=1))
         self._x = np.where(sound[:, None], x, 0 * self._x)
         self._offset = np.where(sound[:, None], offset, 0 * self._offset)
         better = sound & (growth > self._best[0])

@@ -123,7 +123,7 @@ class _LayerSearch:
             self._try_circle(target, deadline, thorough, tighten)
         for subdivide in (line_metric, grid_metric) if thorough else (line_metric,):
             if self.proof is None and (found := subdivide(self.region, target, deadline)):
-                self._keep(*found, target)
+                self._keep(found[0], found[1], target)
 
     def try_marginal(self, deadline: float) -> None:
         if metric := marginal_metric(self.region, deadline):

@@ -64,8 +64,10 @@ def _along(arena: Arena, direction: Array, u: Array) -> Refutation | None:
     direction = direction / abs(direction[lead])
     across = M - np.outer(direction, M[lead] * direction[lead])
     Q = stein(across / (floor + 0.3 * (fastest - floor)))
+    if Q is None:
+        return None
     growth, domain = float(floor + 0.6 * (fastest - floor)), arena.net.starts
-    for size in () if Q is None else (1e3, 1e6, 1e10, 1e16, _FAR):
+    for size in (1e3, 1e6, 1e10, 1e16, _FAR):
         start = np.clip(size * direction, domain.low, domain.high)[None, None]
         if found := accepted(arena.net, "escape", inputs[:period], start, growth, 2.0 * Q[None]):
             return found

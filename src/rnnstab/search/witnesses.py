@@ -53,7 +53,8 @@ def refute_with(net: Network, starts: Array, inputs: Array, deadline: float) -> 
     if len(starts) == 1 and _is_clearly_stable(net, starts, each):
         return None
     orbits = orbits_from(net.program, polish(net.program, starts, each, deadline).points, each)
-    orbits, moduli = orbits[:, :-1], []
+    orbits = orbits[:, :-1]
+    moduli: list[Array] = []
     for orbit in orbits:
         if not moduli or time.monotonic() < deadline:
             moduli.append(_moduli(monodromy(jacobian(net.program, orbit, inputs))))

@@ -31,7 +31,8 @@ def balance(magnitudes: Floats) -> Floats:
     links = np.maximum.reduceat(np.maximum.reduceat(scaled, starts, axis=0), starts, axis=1)
     np.fill_diagonal(links, -np.inf)
     logs = logs + _offsets(links, np.bincount(labels))[labels]
-    return logs - 0.5 * float(logs.max() + logs.min())
+    centred: Floats = logs - 0.5 * (logs.max() + logs.min())
+    return centred
 
 
 def osborne(M: Floats) -> Floats:

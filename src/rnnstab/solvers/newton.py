@@ -20,8 +20,8 @@ _HALVINGS = 12
 class Roots(NamedTuple):
     """Where each start ended, the max norm of its residual, and whether that is within tol."""
 
-    points: Floats
-    residuals: Floats
+    points: NDArray[np.float64]
+    residuals: NDArray[np.float64]
     converged: NDArray[np.bool_]
 
 

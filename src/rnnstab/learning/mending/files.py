@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from shutil import copyfileobj
+from shutil import copyfile, copyfileobj
 from typing import Any
 
 import numpy as np
@@ -68,8 +68,11 @@ def stabilize_file(
                 _rehearse(job, write)
             results[name] = _written(job, write)
             current = draft if as_npz or results[name].changed else current
-        if len(jobs) > 1:
-            _check_independent(load_all(current, **options), results)
+        if current == Path(source) and not _opens_alone(current, Path(folder), options):
+            write(job.net)  # which takes in the data that the source keeps in other files
+            current = draft
+        if not as_npz:
+            _check_holds(load_all(current, **options), results)
         with current.open("rb") as content, atomic_write(destination) as stream:
             copyfileobj(content, stream)
     return results
@@ -143,7 +146,18 @@ def _proved(job: Job, written: Network, unrounded: list[Proved]) -> list[Proved]
     return parts
 
 
-def _check_independent(final: Mapping[str, Network], results: Mapping[str, Mended]) -> None:
-    for name, result in results.items():
-        if final[name].fingerprint != result.network.fingerprint:
-            raise InputError(f"Block {name} shares weights with another. Mend one, with --layer.")
+def _opens_alone(source: Path, folder: Path, options: Mapping[str, Any]) -> bool:
+    try:
+        load_all(copyfile(source, folder / f"copy{source.suffix}"), **options)
+    except InputError:
+        return False
+    return True
+
+
+def _check_holds(final: Mapping[str, Network], results: Mapping[str, Mended]) -> None:
+    for net, (name, result) in zip(final.values(), results.items(), strict=True):
+        if net.fingerprint != result.network.fingerprint:
+            raise InputError(
+                f"The file does not keep the proved weights of block {name}, which it may share "
+                "with another. Mend one block, with --layer, or name the output *.npz."
+            )

@@ -66,7 +66,7 @@ class Scaled:
         return None
 
     def __str__(self) -> str:
-        return f"W times {self.scale:.4g} is proved {self.verdict}."
+        return f"W times {self.scale!r} is proved {self.verdict}."
 
 
 def largest_scale(

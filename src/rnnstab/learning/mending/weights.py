@@ -1,6 +1,7 @@
 """A layer's weights as one vector, and which of them feed the state back."""
 
 import dataclasses
+import math
 from typing import Any, TypeVar
 
 import numpy as np
@@ -91,6 +92,11 @@ def distance(first: Network, second: Network) -> tuple[float, float]:
     change = size = 0.0
     for a, b in zip(first.layers, second.layers, strict=True):
         for old, new in zip(named(a).values(), named(b).values(), strict=True):
-            change += float(np.sum(entries(new - old) ** 2))
-            size += float(np.sum(entries(old) ** 2))
-    return change**0.5, size**0.5
+            change, size = math.hypot(change, _norm(new - old)), math.hypot(size, _norm(old))
+    return change, size
+
+
+def _norm(array: Any) -> float:
+    """Scaled first, so that the smallest change is not lost to underflow."""
+    largest = float(np.abs(entries(array)).max(initial=0.0))
+    return largest and largest * float(np.linalg.norm(entries(array) / largest))

@@ -37,13 +37,12 @@ def unsquashed(plan: Plan, feedback: Array) -> Array:
 def _stretched(plan: Plan, matrix: Array, sign: float) -> Array:
     if math.isinf(plan.rate):
         return matrix
-    result: Array
     if plan.has_readout:
         squares, vectors = np.linalg.eigh(matrix.mT @ matrix)
         result = matrix @ (vectors / np.sqrt(1 + sign * squares)[..., None, :]) @ vectors.mT
     else:
         result = matrix / np.sqrt(1 + sign * np.abs(matrix).sum(axis=-1, keepdims=True) ** 2)
-    return result
+    return np.asarray(result)
 
 
 @inlined

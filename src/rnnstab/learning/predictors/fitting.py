@@ -52,7 +52,7 @@ class Descent:
         self.precision = running.SPREADS[self.kinds] ** -2.0
         self.damping, self.iterations, self.stalls = 1.0, 0, 0
         self.here = self._linearise()
-        self.noise = max(0.1 * self.here.errors @ self.here.errors / self.count, LEAST_NOISE)
+        self.noise = max(float(0.1 * self.here.errors @ self.here.errors / self.count), LEAST_NOISE)
 
     @property
     def settled(self) -> bool:
@@ -141,7 +141,7 @@ class Descent:
     def _estimate_priors(self) -> None:
         determined = np.clip(1 - self.precision * np.linalg.inv(self._hessian()).diagonal(), 0, 1)
         spare = max(self.count - _CAUTION * determined.sum(), self.count / 10)
-        self.noise = max(self.here.errors @ self.here.errors / spare, LEAST_NOISE)
+        self.noise = max(float(self.here.errors @ self.here.errors / spare), LEAST_NOISE)
         # A kind's estimate starts from its default, and a tap's from its kind's.
         variance = running.SPREADS[self.kinds] ** 2
         for groups in (self.kinds, self.groups):
@@ -153,7 +153,8 @@ class Descent:
         """Give `memory` these weights, the state they lead to, and how sure they are."""
         # A weight that moves by d leaves an error of about d² that the filter cannot foresee.
         self.precision += _CURVATURE / np.sqrt(self.noise)
-        covariance = self._transformed(np.linalg.inv(self._hessian()), self.here.chain)
+        inverse = np.linalg.inv(self._hessian()).astype(np.float64, copy=False)
+        covariance = self._transformed(inverse, self.here.chain)
         memory.covariance[:] = 0.0
         memory.covariance[np.ix_(self.free, self.free)] = (covariance + covariance.T) / 2
         memory.status["noise"] = memory.status["usual_noise"] = self.noise

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array
@@ -21,7 +22,7 @@ _WORK_PER_CHUNK = 2 * 10**8
 NO_BATCH = loop.Batch(np.zeros((0, 0)), np.zeros(0))
 
 
-def weight_kinds(plan: Plan) -> Array:
+def weight_kinds(plan: Plan) -> NDArray[np.intp]:
     """The kind of each weight, in the shape of `Memory.weights`."""
     kinds = np.full((plan.size // plan.width, plan.width), FIXED)
     kinds[:, : plan.window], kinds[:, plan.window] = TAP, BIAS
