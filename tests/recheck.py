@@ -88,10 +88,13 @@ def _is_definite(matrix):
 
 
 def _spectral_radius_exceeds(J, bound):
-    """The trace of a high power is at most n times the spectral radius to that power."""
-    power = arb_mat(J.tolist()) / bound
+    """The trace of a power is at most n times the spectral radius to that power.
+
+    A cycle's trace is zero for most powers, but not for n of them in a row.
+    """
+    power = first = arb_mat(J.tolist()) / bound
     for _ in range(120):
-        if abs(power.trace()) > len(J):
+        if any(abs((power * first**k).trace()) > len(J) for k in range(len(J))):
             return True
         power = (power * power).mid()
     return False
