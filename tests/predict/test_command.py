@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import pty
@@ -136,6 +137,9 @@ def test_a_long_file_shows_progress_and_stops_cleanly_on_ctrl_c(run):
         while b"of 3,000,000" not in shown:
             shown += os.read(screen, 4096)
         child.send_signal(signal.SIGINT)
+        with contextlib.suppress(OSError):  # a full terminal would block the child
+            while os.read(screen, 4096):
+                pass
     os.close(screen)
     assert child.returncode == 130
     assert set(Path().iterdir()) == before
