@@ -83,7 +83,8 @@ def _is_true(net, proof):
     if isinstance(proof, rs.Witness):
         return recheck.witness_holds(net, proof)
     starts = np.array([-9.0, 0.1, 9.0])[:, None].repeat(net.state_size, axis=1)
-    for u in np.clip(np.linspace(-10, 10, 41)[:, None], proof.box.low, proof.box.high):
+    inputs = np.clip(np.linspace(-10, 10, 41)[:, None], proof.box.low, proof.box.high)
+    for u in np.unique(inputs, axis=0):
         ends = net.run(np.tile(u, (500, 1, 1)), starts)[-1]
         slowest = np.abs(np.linalg.eigvals(net.jacobian(ends, u))).max()
         met = proof.rate == 1 or np.ptp(ends, axis=0).max() < 1e-9

@@ -230,7 +230,6 @@ def test_progress_shows_on_a_terminal_and_ctrl_c_leaves_nothing(tmp_path):
         [*COMMAND, "check", model, "--report", tmp_path / "page.html"],
         stderr=theirs,
         env={**os.environ, "TERM": "xterm"},
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     ) as process:
         os.close(theirs)
         shown = b""
