@@ -1,5 +1,7 @@
 """Map a function over independent tasks, on local cores or on a Dask cluster."""
 
+import signal
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
@@ -72,7 +74,7 @@ def _on_workers(
         while done < len(tasks):
             batch = tasks[done : done + 1] if alone else tasks[done:]
             try:
-                with config():
+                with config(), _interrupts_held():
                     pool = Parallel(count, return_as="generator", batch_size=1)
                     results = pool(call(function, task) for task in batch)
                 for result in results:
@@ -85,6 +87,22 @@ def _on_workers(
                     done += 1
                     yield WorkerDied("The worker process died; it may have run out of memory.")
                 alone = not alone
+
+
+@contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """Workers that start now never see Ctrl-C. This process takes it, and stops them."""
+    if sys.platform == "win32":
+        yield
+        return
+    from multiprocessing import resource_tracker
+
+    resource_tracker.ensure_running()  # starting it later would lift the mask
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 @contextmanager
