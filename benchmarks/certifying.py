@@ -1,10 +1,12 @@
 """`certify`, verification included, beside cvxpy on the same inequality.
 
 By default: verdicts at 64 and 128 units, and the tightest rate at 64. `--full` goes to 256 units
-for both, and then times one verdict each from 500 to 2,000 units, with its peak memory.
+for both, which takes cvxpy a quarter of an hour. It also times one verdict each from 500 to 2,000
+units, with its peak memory.
 """
 
 import harness  # isort: skip
+import itertools
 import resource
 import sys
 from statistics import geometric_mean
@@ -60,8 +62,8 @@ def growth(units):
 
 
 def compare(header, measure, sizes):
-    rows = [measure(units) for units in sizes]
-    harness.print_table(header, rows)
+    shown, rows = itertools.tee(map(measure, sizes))
+    harness.print_table(header, shown)
     print(
         f"\nGeometric mean from 64 units: {geometric_mean(r[-1] for r in rows if r[0] >= 64):.0f}"
     )
