@@ -1,7 +1,7 @@
 """`certify`, verification included, beside cvxpy on the same inequality.
 
 By default: verdicts at 64 and 128 units, and the tightest rate at 64. `--full` goes to 256 units
-for both, which takes cvxpy a quarter of an hour. It also times one verdict each from 500 to 2,000
+for both, which takes cvxpy about ten minutes. It also times one verdict each from 500 to 2,000
 units, with its peak memory.
 """
 
