@@ -41,7 +41,6 @@ class CircleSearch:
         np.fill_diagonal(links, 0.0)
         self._usable = bool(np.isfinite(whole).all() and np.isfinite(links).all())
         self._rescale(osborne(links) if self._usable else np.zeros(len(D)))
-        self.gain = np.inf  # the last estimate of the peak gain, which must come below 1
 
     def _rescale(self, logs: Array) -> None:
         A, B, C, D = self._system
@@ -77,14 +76,14 @@ class CircleSearch:
         if response is None:
             return None
         logs = np.zeros(len(self._system.D))
-        self.gain, reach, found = float(response.peaks(logs).max()), _HOPELESS_GAIN, None
+        gain, reach, found = float(response.peaks(logs).max()), _HOPELESS_GAIN, None
         for squarings, steps in _SCHEDULE:
-            if not self.gain < reach or time.monotonic() > self.deadline:
+            if not gain < reach or time.monotonic() > self.deadline:
                 break
             before, logs = logs, response.improve(logs, squarings, steps, 2e-3 * 0.5**squarings)
             self._rescale(logs - before)
-            self.gain, reach = float(response.peaks(logs).max()), 1.0 + 0.6 * 0.5**squarings
-            found = (self.first(target) if self.gain < 1 else None) or found
+            gain, reach = float(response.peaks(logs).max()), 1.0 + 0.6 * 0.5**squarings
+            found = (self.first(target) if gain < 1 else None) or found
             # A rate that only just meets the target says little, so try for one with room.
             if found and found[0] <= next(self._rates_below(target)):
                 break

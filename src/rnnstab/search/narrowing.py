@@ -11,12 +11,11 @@ from rnnstab.errors import InvalidProof
 from rnnstab.intervals import Interval
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks.evaluation import enclose, step
-from rnnstab.proofs.gain import Gains, MaxNorm
 from rnnstab.proofs.grid import MAX_AXES, MAX_CELLS, MAX_GRIDS, Grids, axes_of, narrowed
 from rnnstab.proofs.quadratic import open_loop
 from rnnstab.proofs.regions import Region
 from rnnstab.search.circle import CircleSearch
-from rnnstab.search.weights import best_weights
+from rnnstab.search.weights import max_norm_metric
 
 _FIRST_CELLS = 2**11
 _MOST_STATES = 32
@@ -58,9 +57,9 @@ def _visited(region: Region) -> Region:
 
 
 def _contraction(region: Region, target: float, deadline: float) -> tuple[float, Any] | None:
-    rate, weights = best_weights(Gains(region), target, tighten=False, deadline=deadline)
+    rate, norm = max_norm_metric(region, target, tighten=False, deadline=deadline)
     if rate < target:
-        return min(rate * (1 + 1e-9), 0.5 * (rate + target)), MaxNorm(weights)
+        return rate, norm
     try:
         circle = CircleSearch(open_loop(region), deadline)
     except InvalidProof:

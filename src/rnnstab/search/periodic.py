@@ -57,7 +57,6 @@ class _Population:
         self._momentum = np.zeros_like(self._inputs)
         self._x = arena.rough(arena.starts(count + 1)[1:])
         self._offset = self._fresh_offsets()
-        self._growth = np.zeros(count)
         self._best = (np.full(count, -np.inf), self._inputs, self._x)
 
     def _fresh_offsets(self) -> Array:

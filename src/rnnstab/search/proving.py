@@ -13,14 +13,14 @@ from rnnstab.networks import Network
 from rnnstab.networks.program import Activate, Blend
 from rnnstab.proofs import Box, Certificate, Claim, verify
 from rnnstab.proofs.certificate import Contraction
-from rnnstab.proofs.gain import Gains, MaxNorm
+from rnnstab.proofs.gain import MaxNorm
 from rnnstab.proofs.quadratic import Quadratic, open_loop
 from rnnstab.proofs.regions import Region, nested_regions
 from rnnstab.search.circle import CircleSearch
 from rnnstab.search.line import line_metric
 from rnnstab.search.marginal import marginal_metric
 from rnnstab.search.narrowing import grid_metric
-from rnnstab.search.weights import best_weights
+from rnnstab.search.weights import max_norm_metric
 
 MAX_VARIABLES = 8_000  # states and channels of a quadratic certificate: about 4 GB
 _FIRST_ROUNDS = 6
@@ -148,10 +148,8 @@ class _LayerSearch:
                 pass
 
     def _try_gains(self, target: float, deadline: float, tighten: bool) -> None:
-        rate, weights = best_weights(Gains(self.region), target, tighten=tighten, deadline=deadline)
-        if rate < target:  # leave room for another machine's rounding
-            rate = min(rate * (1 + 1e-9), 0.5 * (rate + target))
-        self._keep(rate, MaxNorm(weights), target)
+        rate, metric = max_norm_metric(self.region, target, tighten=tighten, deadline=deadline)
+        self._keep(rate, metric, target)
 
     def _try_circle(self, target: float, deadline: float, thorough: bool, tighten: bool) -> None:
         size, variables = self.region.program.state_size, _variables(self.region)

@@ -6,10 +6,21 @@ import numpy as np
 
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
-from rnnstab.proofs.gain import Gains
+from rnnstab.proofs.gain import Gains, MaxNorm
+from rnnstab.proofs.regions import Region
 
 _LARGEST_DENSE = 2_000
 _DENSE_STEPS = 40
+
+
+def max_norm_metric(
+    region: Region, target: float, *, tighten: bool, deadline: float
+) -> tuple[float, MaxNorm]:
+    """The best weights found, and the rate to claim for them. It may be past `target`."""
+    rate, weights = best_weights(Gains(region), target, tighten=tighten, deadline=deadline)
+    if rate < target:  # leave room for another machine's rounding
+        rate = min(rate * (1 + 1e-9), 0.5 * (rate + target))
+    return rate, MaxNorm(weights)
 
 
 @quiet
