@@ -14,12 +14,12 @@ import recheck
 import zoo
 
 import rnnstab as rs
-from rnnstab.networks.arrays import dense
+from rnnstab.arrays import dense
 from rnnstab.proofs import input_box
-from rnnstab.search.arena import Arena
-from rnnstab.search.constants import refute_at
-from rnnstab.search.deciding import Refuter
-from rnnstab.search.proving import Prover
+from rnnstab.search.certify import Refuter
+from rnnstab.search.prove.prover import Prover
+from rnnstab.search.refute.constants import refute_at
+from rnnstab.search.refute.search_space import Arena
 
 SERIES_LENGTH = 10
 _WEIGHTS = ("W", "U", "b", "A", "B", "s", "feedback", "W_by_delay")

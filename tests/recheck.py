@@ -8,10 +8,10 @@ import flint
 import numpy as np
 from flint import arb, arb_mat
 
-from rnnstab.networks.arrays import dense
-from rnnstab.networks.program import Activate, Affine
-from rnnstab.proofs.gain import MaxNorm
-from rnnstab.proofs.quadratic import Quadratic, open_loop
+from rnnstab.arrays import dense
+from rnnstab.program.operations import Activate, Affine
+from rnnstab.proofs.stable.gain import MaxNorm
+from rnnstab.proofs.stable.quadratic import Quadratic, open_loop
 
 BITS = 4000  # weights may differ by 1e300, and a difference quotient needs that twice over
 

@@ -6,7 +6,8 @@ from zoo import KINDS, network
 import rnnstab as rs
 from rnnstab import storage
 from rnnstab.intervals import Interval
-from rnnstab.networks import CLASSES, differentials, evaluation
+from rnnstab.networks import CLASSES
+from rnnstab.program import differentials, evaluation
 
 
 def from_cell(cell):

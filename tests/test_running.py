@@ -12,10 +12,10 @@ import scipy.sparse
 import zoo
 
 import rnnstab as rs
-from rnnstab.networks.activations import NAMES
-from rnnstab.networks.curves import CURVES
-from rnnstab.networks.running import run_compiled, run_in_numpy
-from rnnstab.networks.running.lowering import CURVE_CODES, lower
+from rnnstab.program.activations import NAMES
+from rnnstab.program.curves import CURVES
+from rnnstab.running import run_compiled, run_in_numpy
+from rnnstab.running.lowering import CURVE_CODES, lower
 
 
 def noise(*shape):

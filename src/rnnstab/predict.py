@@ -1,9 +1,9 @@
 """Adaptive predictors of a series, whose recurrent networks stay stable while they learn."""
 
-from rnnstab.learning.predictors.base import NotFittedError, Predictor
-from rnnstab.learning.predictors.baselines import linear_rls, persistence
-from rnnstab.learning.predictors.kinds import NARMAPredictor, PRNNPredictor, RNNPredictor, load
-from rnnstab.learning.predictors.series import prediction_gain
+from rnnstab.predictors.base import NotFittedError, Predictor
+from rnnstab.predictors.baselines import linear_rls, persistence
+from rnnstab.predictors.kinds import NARMAPredictor, PRNNPredictor, RNNPredictor, load
+from rnnstab.predictors.series import prediction_gain
 
 __all__ = [
     "NARMAPredictor",

@@ -14,10 +14,11 @@ except ImportError as error:
 from torch import nn
 from torch.nn.utils import parametrize
 
+from rnnstab import arrays
 from rnnstab.errors import InputError
-from rnnstab.learning.mending.charts import checked_rate, inner_rate
-from rnnstab.learning.mending.parametrizations import Constraint, layers, plan, refuse_coarse
-from rnnstab.networks import Elman, arrays
+from rnnstab.mending.parametrisations import checked_rate, inner_rate
+from rnnstab.mending.torch_constraints import Constraint, layers, plan, refuse_coarse
+from rnnstab.networks import Elman
 from rnnstab.proofs import input_box
 
 __all__ = ["constrain", "release"]

@@ -11,8 +11,8 @@ import zoo
 
 import rnnstab as rs
 from rnnstab.intervals import Interval
-from rnnstab.networks.activations import NAMES
-from rnnstab.proofs.exact import Budget, ExactStep
+from rnnstab.program.activations import NAMES
+from rnnstab.proofs.small.exact import Budget, ExactStep
 
 BELOW_ONE = math.nextafter(1, 0)
 NO_INPUT = np.zeros((1, 0))

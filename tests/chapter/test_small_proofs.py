@@ -10,12 +10,12 @@ import scipy.sparse
 import rnnstab as rs
 from rnnstab import chapter
 from rnnstab.intervals import Interval
-from rnnstab.proofs.certificate import Contraction
-from rnnstab.proofs.gain import MaxNorm
-from rnnstab.proofs.grid import Grids, narrowed
-from rnnstab.proofs.marginal import Marginal
-from rnnstab.proofs.regions import region_after
-from rnnstab.proofs.scalar import Cuts
+from rnnstab.proofs.small.grid import Grids, narrowed
+from rnnstab.proofs.small.marginal import Marginal
+from rnnstab.proofs.small.scalar import Cuts
+from rnnstab.proofs.stable.certificate import Contraction
+from rnnstab.proofs.stable.gain import MaxNorm
+from rnnstab.proofs.stable.regions import region_after
 from rnnstab.search import prove
 
 ABOVE_ONE = math.nextafter(1, 2)

@@ -11,7 +11,7 @@ from equilibria import planted
 
 import rnnstab as rs
 from rnnstab.cli import main
-from rnnstab.report.point_text import census
+from rnnstab.report.text.points import census
 
 TWO = rs.Elman(np.diag([2.0, 0.5]), np.eye(2))
 

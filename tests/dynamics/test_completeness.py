@@ -8,10 +8,10 @@ from equilibria import lies_among, planted, scipy_roots
 from zoo import KINDS, network
 
 import rnnstab as rs
-from rnnstab.dynamics.equilibria import coordinate_systems
+from rnnstab.bounds.completeness import cover
+from rnnstab.bounds.reduction import Reduced, feedback
+from rnnstab.dynamics.fixed_points.finder import coordinate_systems
 from rnnstab.intervals import Interval
-from rnnstab.proofs.completeness import cover
-from rnnstab.proofs.reduction import Reduced, feedback
 
 
 def is_covered(found, rows, coordinates):

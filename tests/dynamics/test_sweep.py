@@ -3,7 +3,7 @@ import pytest
 from zoo import KINDS, network
 
 import rnnstab as rs
-from rnnstab.dynamics import sweeping
+from rnnstab.dynamics import sweep
 from rnnstab.dynamics.variants import with_scale, with_slope
 
 KNOB = rs.Elman([[2.0]], [[0.1, 1.0]])
@@ -45,10 +45,10 @@ def test_neighbours_top_up_a_poor_search():
     net = network("elman", units=8, scale=0.3)
     net = net.replace(W=net.W + np.diag([3.0] * 3 + [0] * 5), b=0.2 * net.b)
     whole = rs.fixed_points(net)
-    part = sweeping.replace(
+    part = sweep.replace(
         whole, **{k: getattr(whole, k)[:1] for k in ("states", "radii", "continua")}
     )
-    mended = sweeping.extended(part, whole.states + 0.01, 0)
+    mended = sweep.extended(part, whole.states + 0.01, 0)
     np.testing.assert_allclose(mended.states, whole.states, atol=1e-12)
 
 
@@ -67,8 +67,8 @@ def test_slope_reaches_every_layer():
 
 
 def test_a_failing_value_loses_no_other(monkeypatch, tmp_path):
-    search = sweeping._search
-    monkeypatch.setattr(sweeping, "_search", lambda task: search(task) if task.value else 1 / 0)
+    search = sweep._search
+    monkeypatch.setattr(sweep, "_search", lambda task: search(task) if task.value else 1 / 0)
     result = rs.sweep(KNOB, "scale", [0.2, 0, 1], jobs=1)
     assert result.statuses.tolist() == ["stable", "failed", "unstable"]
     assert isinstance(result[1].error, ZeroDivisionError)

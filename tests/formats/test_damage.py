@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 import rnnstab as rs
-from rnnstab.formats import isolated
+from rnnstab.formats.common import isolated
 from rnnstab.formats.signals import read_signal, write_signal
 
 pytestmark = pytest.mark.filterwarnings(

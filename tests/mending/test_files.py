@@ -164,7 +164,7 @@ def test_an_interrupted_write_leaves_the_old_file_whole(source, monkeypatch):
         raise KeyboardInterrupt
 
     before = source.read_bytes()
-    monkeypatch.setattr("rnnstab.learning.mending.files.copyfileobj", interrupted)
+    monkeypatch.setattr("rnnstab.mending.files.copyfileobj", interrupted)
     assert run(source, "-o", source, "--overwrite") == 130
     assert source.read_bytes() == before
     assert list(source.parent.iterdir()) == [source]

@@ -6,13 +6,13 @@ import torch
 import zoo
 
 from rnnstab.intervals import Interval
-from rnnstab.learning.mending import on_torch, tape, weights
-from rnnstab.learning.mending.adjoint import Template, pull_back, with_layers
-from rnnstab.learning.mending.charts import chart_for
-from rnnstab.learning.mending.gates import Drive, GateSet
-from rnnstab.learning.mending.passive import PassiveSet
-from rnnstab.learning.mending.proving import Goal
-from rnnstab.learning.mending.replay import Replay
+from rnnstab.mending import on_torch, tape, weights
+from rnnstab.mending.adjoint import Template, pull_back, with_layers
+from rnnstab.mending.gates import Drive, GateSet
+from rnnstab.mending.parametrisations import chart_for
+from rnnstab.mending.passive import PassiveSet
+from rnnstab.mending.proving import Goal
+from rnnstab.mending.replay import Replay
 
 CHARTED = ["elman", "leaky", "relu", "rate", "narma", "williams_zipser", "gru", "gru_before"]
 CHARTED += ["lstm", "lstm_projected", "lstm_hard"]

@@ -4,7 +4,7 @@ import zoo
 from mending_peers import clipped, convex_projection, random_elman
 
 import rnnstab as rs
-from rnnstab.learning.mending import weights
+from rnnstab.mending import weights
 
 
 def assert_proved(mended, rate):

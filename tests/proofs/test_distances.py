@@ -5,7 +5,7 @@ import recheck
 import zoo
 
 import rnnstab as rs
-from rnnstab.proofs import error_bounds, forgetting_steps
+from rnnstab.bounds.distances import error_bounds, forgetting_steps
 
 KINDS = ["elman", "leaky", "rate", "narma", "pipelined", "narx", "gru", "lstm", "stack"]
 

@@ -10,9 +10,9 @@ import rnnstab as rs
 from rnnstab.intervals import Ball, Interval
 from rnnstab.intervals.definite import dominates, is_definite
 from rnnstab.intervals.interval import blend
-from rnnstab.networks.activations import NAMES
-from rnnstab.networks.differentials import enclose_jacobian
-from rnnstab.networks.evaluation import enclose_step
+from rnnstab.program.activations import NAMES
+from rnnstab.program.differentials import enclose_jacobian
+from rnnstab.program.evaluation import enclose_step
 
 rational = np.vectorize(Fraction, otypes=[object])
 

@@ -8,7 +8,7 @@ import pytest
 import tampering
 
 import rnnstab as rs
-from rnnstab.proofs.certificate import METRICS
+from rnnstab.proofs.stable.certificate import METRICS
 
 STORED = Path(__file__).parent / "stored"
 

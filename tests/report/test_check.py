@@ -104,7 +104,7 @@ def test_a_second_rest_state_that_only_random_starts_find_becomes_the_verdict(mo
     def give_up(net, *, input_range, **_):
         return rs.Verdict(rs.Status.UNDECIDED, input_range, "none", "nothing was tried")
 
-    monkeypatch.setattr("rnnstab.report.checking.certify", give_up)
+    monkeypatch.setattr("rnnstab.checking.check.certify", give_up)
     net = rs.Elman([[3.0]], [[0.1]], [0.2])
     report = rs.check(net, time_limit=2)
     assert report.verdict.status == report.at_rest.status == "unstable"

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from rnnstab import arrays
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array
-from rnnstab.networks import Network, arrays
+from rnnstab.networks import Network
 
 # These functions work with dense matrices of the whole state.
 MAX_STATES = 4096

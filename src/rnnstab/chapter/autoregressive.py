@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rnnstab import arrays
 from rnnstab.chapter import arguments
 from rnnstab.chapter.bounds import Condition, reciprocal
 from rnnstab.dynamics.arguments import whole
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import above, gamma, quiet
-from rnnstab.networks import arrays
 
 _CHUNK_NUMBERS = 2**18
 

@@ -3,11 +3,11 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rnnstab.arrays import dense
 from rnnstab.chapter import arguments
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array
 from rnnstab.networks import NARMA, Elman, Lure, Network, Pipelined, RateRNN, WilliamsZipser
-from rnnstab.networks.arrays import dense
 
 
 def is_fully_connected(net: Network) -> bool:

@@ -11,7 +11,7 @@ from rnnstab.chapter.bounds import Condition, conditions
 from rnnstab.networks import NARMA, Network, Pipelined, WilliamsZipser
 from rnnstab.proofs import input_box
 from rnnstab.search import prove
-from rnnstab.search.deciding import checked_time_limit
+from rnnstab.search.certify import checked_time_limit
 
 _DOUBLINGS = 10
 _PRECISION = 1.005

@@ -12,16 +12,17 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rnnstab import arrays
 from rnnstab.chapter import arguments
 from rnnstab.dynamics.arguments import whole
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array, Interval
 from rnnstab.intervals.rounding import above, quiet
-from rnnstab.networks import Activation, Dense, Network, Readout, arrays
-from rnnstab.networks.activations import as_activation
-from rnnstab.networks.differentials import enclose_jacobian
-from rnnstab.networks.evaluation import enclose_step, step
-from rnnstab.networks.program import INPUT, STATE, Builder, Program, Value
+from rnnstab.networks import Activation, Dense, Network, Readout
+from rnnstab.program.activations import as_activation
+from rnnstab.program.differentials import enclose_jacobian
+from rnnstab.program.evaluation import enclose_step, step
+from rnnstab.program.operations import INPUT, STATE, Builder, Program, Value
 
 Stage: TypeAlias = Activation | str | Dense | Network
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rnnstab import arrays
 from rnnstab.chapter.bounds import Condition, reciprocal
 from rnnstab.dynamics.arguments import whole
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array
-from rnnstab.networks import arrays
 
 
 @dataclass(frozen=True, kw_only=True)

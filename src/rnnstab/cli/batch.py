@@ -8,16 +8,16 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rnnstab.checking.check import check
+from rnnstab.checking.result import Report
 from rnnstab.cli import options
 from rnnstab.cli.console import Status, complain, progress, say, say_json, show_crash
 from rnnstab.errors import InputError
 from rnnstab.formats import load_all
 from rnnstab.networks import Network
-from rnnstab.report.checking import check
-from rnnstab.report.plain import printable
-from rnnstab.report.result import Report
-from rnnstab.report.states import state_suffix
-from rnnstab.report.text import WIDTH, text
+from rnnstab.report.records.states import state_suffix
+from rnnstab.report.text.plain import printable
+from rnnstab.report.text.terminal import WIDTH, text
 from rnnstab.solvers.parallel import parallel_map
 
 _STATUS = {"stable": Status.OK, "unstable": Status.UNSTABLE, "undecided": Status.UNDECIDED}

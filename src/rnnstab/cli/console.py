@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from enum import IntEnum
 from typing import Any, TextIO
 
-from rnnstab.report.plain import jsonable, printable
+from rnnstab.report.text.plain import jsonable, printable
 
 PROGRESS_DELAY = 0.7  # seconds; quick work shows no progress and does not load Rich
 

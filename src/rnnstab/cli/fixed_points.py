@@ -9,7 +9,7 @@ from rnnstab.cli import options
 from rnnstab.cli.console import progress, say, say_json
 from rnnstab.cli.loading import model_options
 from rnnstab.errors import InputError
-from rnnstab.report.plain import printable
+from rnnstab.report.text.plain import printable
 
 Csv = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a row for each point.")]
 
@@ -50,10 +50,10 @@ def command(
     loading: dict[str, Any],
 ) -> None:
     """List the fixed points under a constant input (zero by default), with their stability."""
-    from rnnstab.dynamics.equilibria import fixed_points
+    from rnnstab.dynamics.fixed_points.finder import fixed_points
     from rnnstab.formats import load
-    from rnnstab.report.point_tables import write_csv
-    from rnnstab.report.point_text import points_record, points_text
+    from rnnstab.report.records.points import write_csv
+    from rnnstab.report.text.points import points_record, points_text
 
     if columns is not None and data is None:
         raise InputError("--columns chooses from --data, which is not given.")
@@ -90,7 +90,7 @@ def command(
         write_csv(found, csv)
     if plot or basins:
         with progress("Drawing"):
-            from rnnstab.report.portraits import plot_basins, plot_fixed_points
+            from rnnstab.report.plots.portraits import plot_basins, plot_fixed_points
 
             if plot:
                 plot_fixed_points(found, plot, data=samples)
@@ -100,7 +100,7 @@ def command(
 
 def check_pictures(*paths: Path | None) -> None:
     for path in filter(None, paths):
-        from rnnstab.report.canvas import picture_format
+        from rnnstab.report.plots.canvas import picture_format
 
         picture_format(path)
 
@@ -121,8 +121,8 @@ def _starts(text: str | None, file: Path | None, size: int, notes: list[str]) ->
         return None if text is None else int(text)
     if file.suffix.lower() != ".npy":
         return _table(file, None, size, "state", notes)
-    from rnnstab.formats.files import reading
-    from rnnstab.formats.numpy_files import read_npy
+    from rnnstab.formats.arrays.numpy_files import read_npy
+    from rnnstab.formats.common.files import reading
 
     with reading(file):  # recorded states come as (trials, steps, states)
         return read_npy(file)
@@ -130,7 +130,7 @@ def _starts(text: str | None, file: Path | None, size: int, notes: list[str]) ->
 
 def _table(file: Path, columns: str | None, width: int, noun: str, notes: list[str]) -> Any:
     from rnnstab.formats.signals import read_signal
-    from rnnstab.report.wording import counted
+    from rnnstab.report.text.wording import counted
 
     signal = read_signal(file, columns=columns)
     notes += signal.notes

@@ -11,7 +11,7 @@ import typer
 from rnnstab.cli.console import progress, say, say_json
 from rnnstab.cli.options import Json, check_destinations
 from rnnstab.errors import InputError
-from rnnstab.report.plain import printable
+from rnnstab.report.text.plain import printable
 
 if TYPE_CHECKING:
     from rnnstab.formats.signals import Signal
@@ -78,9 +78,9 @@ def command(
         from rnnstab.report.prediction import run_trial
 
         if plot:
-            from rnnstab.report import prediction_plot
+            from rnnstab.report.plots import prediction
 
-            prediction_plot.plot_format(plot)
+            prediction.plot_format(plot)
         signal, helpers = _read(series, column, inputs)
         for path in filter(None, (output, save_forecast)):
             if path.suffix.lower() == ".wav" and not signal.sample_rate:
@@ -99,7 +99,7 @@ def command(
             if target:
                 write_signal(target, values, sample_rate=signal.sample_rate, names=[name])
         if plot:
-            prediction_plot.write_plot(trial, plot)
+            prediction.write_plot(trial, plot)
         # Last, so that a failed command can be run again from the same predictor.
         if save:
             trial.predictor.save(save)
@@ -115,7 +115,7 @@ def command(
 
 
 def _read(path: Path, column: str | None, inputs: str | None) -> tuple[Signal, Signal | None]:
-    from rnnstab.formats.files import listing
+    from rnnstab.formats.common.files import listing
     from rnnstab.formats.signals import read_signal
 
     signal = read_signal(path, columns=column)

@@ -11,11 +11,11 @@ from rnnstab.cli.console import progress, say, say_json
 from rnnstab.cli.loading import model_options
 from rnnstab.cli.options import InputRange, Json, Seed, TimeLimit, check_destinations, parse_range
 from rnnstab.errors import InputError
-from rnnstab.report.plain import printable
+from rnnstab.report.text.plain import printable
 
 if TYPE_CHECKING:
     from rnnstab.formats.signals import Signal
-    from rnnstab.learning.mending.stabilize import Mended
+    from rnnstab.mending.stabilize import Mended
 
 
 @model_options
@@ -53,8 +53,8 @@ def command(
 ) -> None:
     """Write the nearest model that is proved stable, and say how far it moved."""
     from rnnstab.formats import load_all
-    from rnnstab.learning.mending.charts import checked_rate
-    from rnnstab.learning.mending.files import stabilize_file
+    from rnnstab.mending.files import stabilize_file
+    from rnnstab.mending.parametrisations import checked_rate
 
     checked_rate(rate)
     check_destinations([output, save_proof], [data])

@@ -63,10 +63,10 @@ def command(
     loading: dict[str, Any],
 ) -> None:
     """Follow the fixed points and the verdict along the weight scale, the slope or an input."""
-    from rnnstab.dynamics.sweeping import sweep
+    from rnnstab.dynamics.sweep import sweep
     from rnnstab.formats import load
-    from rnnstab.report.point_tables import write_csv
-    from rnnstab.report.point_text import station_record, sweep_text
+    from rnnstab.report.records.points import write_csv
+    from rnnstab.report.text.points import station_record, sweep_text
 
     over = (over or ("scale" if channel is None else "input")).strip().lower()
     grid = _grid(_DEFAULT_VALUES.get(over, "0:1") if values is None else values, count)
@@ -98,7 +98,7 @@ def command(
     if csv:
         write_csv(result, csv)
     if plot:
-        from rnnstab.report.diagram import plot_sweep
+        from rnnstab.report.plots.diagram import plot_sweep
 
         plot_sweep(result, plot)
     if errors := [station.error for station in result if station.error]:
@@ -107,7 +107,7 @@ def command(
 
 
 def _grid(text: str, count: int | None) -> list[float]:
-    from rnnstab.dynamics.sweeping import MAX_VALUES
+    from rnnstab.dynamics.sweep import MAX_VALUES
 
     if ":" not in text:
         if count is not None:

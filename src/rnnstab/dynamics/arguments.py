@@ -3,9 +3,10 @@
 from numbers import Integral
 from typing import Any
 
+from rnnstab import arrays
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array
-from rnnstab.networks import Network, arrays
+from rnnstab.networks import Network
 
 MAX_START_ENTRIES = 2**26
 

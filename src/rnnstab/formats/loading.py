@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from rnnstab.errors import InputError
-from rnnstab.formats import files
-from rnnstab.formats.blocks import Block, Model
-from rnnstab.formats.options import Keywords, Options, contradiction, same_setting
+from rnnstab.formats.common import files
+from rnnstab.formats.common.blocks import Block, Model
+from rnnstab.formats.common.options import Keywords, Options, contradiction, same_setting
 from rnnstab.networks import Network
 
 HDF5 = b"\x89HDF\r\n\x1a\n"
@@ -27,10 +27,10 @@ MISTAKES = {
 }
 # A live object is known by the package of one of its classes. Keras models are torch modules too.
 LIVE_READERS = {
-    "keras": "keras_live",
-    "tf_keras": "keras_live",
-    "torch": "torch_live",
-    "reservoirpy": "reservoir",
+    "keras": "keras.live",
+    "tf_keras": "keras.live",
+    "torch": "torch.live",
+    "reservoirpy": "arrays.reservoir",
 }
 
 
@@ -126,13 +126,13 @@ def _read(module: str, source: Any, options: Options) -> Model:
 
 def _open_live(source: Any, options: Options) -> Model:
     if isinstance(source, Network):
-        return _read("numpy_files", source, options)
+        return _read("arrays.numpy_files", source, options)
     packages = {cls.__module__.partition(".")[0] for cls in type(source).__mro__}
     for package, module in LIVE_READERS.items():
         if package in packages:
             return _read(module, source, options)
     if hasattr(source, "items"):
-        return _read("torch_live", source, options)
+        return _read("torch.live", source, options)
     raise InputError(
         f"Cannot load a {type(source).__name__}. Give a path, a state dict, or a torch, Keras or "
         "reservoirpy model; rnnstab.Elman(W) takes a matrix."
@@ -145,30 +145,30 @@ def _format(path: Path) -> str:
         head = stream.read(4096)
     text = head.removeprefix(b"\xef\xbb\xbf").lstrip()
     if head[8:9] == b"{" and head[4:8] == bytes(4):
-        return "safetensors_file"
+        return "torch.safetensors_file"
     if head.startswith(b"PK"):
         return _zip_format(path)
     if head.startswith(b"\x93NUMPY"):
-        return "numpy_files"
+        return "arrays.numpy_files"
     if head.startswith(b"MATLAB "):
-        return "matlab"
+        return "arrays.matlab"
     if head.startswith(HDF5):
-        return "keras_files"
+        return "keras.files"
     if head.startswith(b"\x80"):
-        return "torch_file"
+        return "torch.checkpoint"
     if path.suffix == ".pb":
         raise InputError(f"TensorFlow graphs and SavedModels are not read. {EXPORT}")
     if head.startswith(b"\x08") or (path.suffix.lower() == ".onnx" and b"\0" in head):
-        return "onnx_model"
+        return "onnx.model"
     for start, message in MISTAKES.items():
         if re.match(start, head):
             raise InputError(message)
     if path.suffix in PICKLE_SUFFIXES:
         raise InputError(files.PICKLE)
     if text.startswith((b"{", b"[")) or path.suffix.lower() in JSON_SUFFIXES:
-        return "json_models"
+        return "audio.json_models"
     if b"\0" not in head or head.startswith((b"\xff\xfe", b"\xfe\xff")):
-        return "text_models"
+        return "arrays.text_models"
     raise InputError(f"this is not a model format that rnnstab reads. {files.KNOWN_FORMATS}")
 
 
@@ -176,9 +176,9 @@ def _zip_format(path: Path) -> str:
     with files.open_zip(path) as archive:
         names = archive.namelist()
     if any(name.endswith("/data.pkl") for name in names):
-        return "torch_file"
+        return "torch.checkpoint"
     if "config.json" in names:
-        return "keras_files"
+        return "keras.files"
     if all(name.endswith(".npy") for name in names):
-        return "numpy_files"
+        return "arrays.numpy_files"
     raise InputError(f"this zip archive is not a model; unpack it first. {files.KNOWN_FORMATS}")

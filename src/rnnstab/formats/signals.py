@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rnnstab.errors import InputError
-from rnnstab.formats import files, signal_tables, table_layout
+from rnnstab.formats.common import files
+from rnnstab.formats.tables import signal_tables, table_layout
 from rnnstab.intervals import Array
 from rnnstab.storage import PathLike, atomic_write
 
@@ -99,7 +100,7 @@ def _position(names: list[str], column: str | int) -> int:
 
 
 def _array(path: Path) -> Array:
-    from rnnstab.formats.numpy_files import read_npy
+    from rnnstab.formats.arrays.numpy_files import read_npy
 
     array = read_npy(path)
     if array.dtype.kind not in "biuf" or array.ndim not in (1, 2):

@@ -9,12 +9,13 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from rnnstab import arrays
 from rnnstab.errors import InputError
-from rnnstab.formats import files
-from rnnstab.formats.cells import Cell
+from rnnstab.formats.common import files
+from rnnstab.formats.common.cells import Cell
+from rnnstab.formats.common.options import Keywords, Options
 from rnnstab.formats.loading import one_block, open_file
-from rnnstab.formats.options import Keywords, Options
-from rnnstab.networks import Network, arrays
+from rnnstab.networks import Network
 from rnnstab.storage import PathLike, atomic_write, digest
 
 WEIGHTS = ("W", "U", "b", "candidate_bias", "projection", "peepholes")

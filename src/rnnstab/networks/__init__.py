@@ -1,6 +1,14 @@
 """What a network is: activations and cells."""
 
-from rnnstab.networks.activations import (
+from rnnstab import arrays as arrays  # cells written outside the package take it from here
+from rnnstab.networks.base import Network
+from rnnstab.networks.delayed import NARMA, Pipelined, WilliamsZipser
+from rnnstab.networks.gated import GRU, LSTM
+from rnnstab.networks.general import Elman, Lure, RateRNN
+from rnnstab.networks.narx import NARX, Link
+from rnnstab.networks.readout import Dense, Readout
+from rnnstab.networks.stack import Stack
+from rnnstab.program.activations import (
     ELU,
     Activation,
     CentredLogistic,
@@ -14,13 +22,6 @@ from rnnstab.networks.activations import (
     Softsign,
     Tanh,
 )
-from rnnstab.networks.base import Network
-from rnnstab.networks.delayed import NARMA, Pipelined, WilliamsZipser
-from rnnstab.networks.gated import GRU, LSTM
-from rnnstab.networks.general import Elman, Lure, RateRNN
-from rnnstab.networks.narx import NARX, Link
-from rnnstab.networks.readout import Dense, Readout
-from rnnstab.networks.stack import Stack
 
 __all__ = [
     "ELU",

@@ -12,12 +12,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rnnstab import storage
+from rnnstab import arrays, storage
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array, Interval
-from rnnstab.networks import arrays, differentials, evaluation, running
-from rnnstab.networks.program import INPUT, STATE, Builder, Program, Value
 from rnnstab.networks.readout import Readout
+from rnnstab.program import differentials, evaluation
+from rnnstab.program.operations import INPUT, STATE, Builder, Program, Value
 
 FORMAT_KIND, FORMAT_VERSION = "network", 1
 
@@ -149,6 +149,8 @@ class Network(arrays.Immutable, ABC):
 
         A network with no inputs also takes the number of steps. Batch axes go after T.
         """
+        from rnnstab import running  # here, so that `verify` loads none of it
+
         samples = self.as_signal(inputs)
         start = self.as_states(self.reset_state if x0 is None else x0, "x0")
         return running.run(self.program, _broadcast(start, samples.shape[1:-1]), samples)

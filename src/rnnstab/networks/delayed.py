@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from rnnstab import arrays
 from rnnstab.errors import InputError
-from rnnstab.networks import arrays
-from rnnstab.networks.activations import as_activation
 from rnnstab.networks.base import Network
-from rnnstab.networks.program import Builder, Value
+from rnnstab.program.activations import as_activation
+from rnnstab.program.operations import Builder, Value
 
 MAX_MODULES = 1000
 

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from rnnstab import arrays
 from rnnstab.errors import InputError
 from rnnstab.intervals import Interval
 from rnnstab.intervals.rounding import TINY, gamma
-from rnnstab.networks import arrays
-from rnnstab.networks.activations import Activation, HardTanh, as_activation
 from rnnstab.networks.base import Network
-from rnnstab.networks.program import Builder, Value
+from rnnstab.program.activations import Activation, HardTanh, as_activation
+from rnnstab.program.operations import Builder, Value
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
+from rnnstab import arrays
 from rnnstab.errors import InputError
-from rnnstab.networks import arrays
-from rnnstab.networks.activations import Linear, as_activation
 from rnnstab.networks.base import Network
 from rnnstab.networks.delayed import shifted
-from rnnstab.networks.program import Builder, Value
+from rnnstab.program.activations import Linear, as_activation
+from rnnstab.program.operations import Builder, Value
 
 
 @dataclass(frozen=True, eq=False)

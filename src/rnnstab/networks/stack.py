@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from rnnstab import arrays
 from rnnstab.errors import InputError
 from rnnstab.intervals import Interval
-from rnnstab.networks import arrays
 from rnnstab.networks.base import Network
-from rnnstab.networks.program import Builder, Value
+from rnnstab.program.operations import Builder, Value
 
 MAX_LAYERS = 256
 

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from rnnstab import arrays
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array, Interval
-from rnnstab.networks import Network, arrays
+from rnnstab.networks import Network
 
 _CHANNELS_SHOWN = 6
 

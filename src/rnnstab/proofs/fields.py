@@ -5,9 +5,9 @@ from typing import cast
 
 import numpy as np
 
+from rnnstab import arrays
 from rnnstab.errors import InvalidProof
 from rnnstab.intervals import Array
-from rnnstab.networks import arrays
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -5,9 +5,9 @@ import os
 from rnnstab import storage
 from rnnstab.errors import InputError, InvalidProof
 from rnnstab.proofs.box import Box
-from rnnstab.proofs.certificate import METRICS, Certificate, Contraction
 from rnnstab.proofs.proof import FORMAT_KIND, FORMAT_VERSION
-from rnnstab.proofs.witness import Witness
+from rnnstab.proofs.stable.certificate import METRICS, Certificate, Contraction
+from rnnstab.proofs.unstable.witness import Witness
 
 _CLASSES = {cls.__name__: cls for cls in (Box, Certificate, Contraction, Witness, *METRICS)}
 

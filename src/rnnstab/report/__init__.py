@@ -1,1 +1,1 @@
-"""The whole check of a network, and its text, plots and pages."""
+"""Results as text, records, plots and pages."""

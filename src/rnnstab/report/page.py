@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 from rnnstab import __version__
-from rnnstab.report.figures import pictures
-from rnnstab.report.findings import Row, findings
-from rnnstab.report.plain import printable
-from rnnstab.report.result import Report
+from rnnstab.checking.result import Report
+from rnnstab.report.plots.figures import pictures
+from rnnstab.report.text.plain import printable
+from rnnstab.report.text.sections import Row, findings
 from rnnstab.storage import PathLike, atomic_write
 
 # A block's name, and its report or why there is none.

@@ -1,8 +1,8 @@
 """Searches for proofs. They may be heuristic, since `verify` checks whatever they find."""
 
-from rnnstab.search.deciding import certify
+from rnnstab.search.certify import certify
 from rnnstab.search.local import prove_local
-from rnnstab.search.proving import Attempt, prove
+from rnnstab.search.prove.prover import Attempt, prove
 from rnnstab.search.verdict import Verdict
 
 __all__ = ["Attempt", "Verdict", "certify", "prove", "prove_local"]

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
-from rnnstab.networks.differentials import jacobian
-from rnnstab.networks.evaluation import step
-from rnnstab.networks.program import Program
+from rnnstab.program.differentials import jacobian
+from rnnstab.program.evaluation import step
+from rnnstab.program.operations import Program
 from rnnstab.solvers.newton import Floats, Roots, Rows, newton
 
 

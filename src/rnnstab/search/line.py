@@ -8,9 +8,9 @@ import numpy as np
 from rnnstab.intervals import Array, Interval
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
-from rnnstab.proofs.regions import Region, region_after
-from rnnstab.proofs.scalar import Cuts, ScalarMap
-from rnnstab.search.witnesses import Refutation, refute_with
+from rnnstab.proofs.small.scalar import Cuts, ScalarMap
+from rnnstab.proofs.stable.regions import Region, region_after
+from rnnstab.search.refute.witnesses import Refutation, refute_with
 
 _FIRST_PARTS, _PARTS = 256, 8
 _MOST_CELLS = 2**18

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rnnstab.bounds.local import Basin, LocalProof
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
-from rnnstab.proofs.local import Basin, LocalProof
 from rnnstab.search.equilibria import polish
 from rnnstab.solvers.riccati import stein
 

@@ -1,0 +1,1 @@
+"""Proved claims other than verdicts: neighbourhoods, distances and complete lists of equilibria."""

@@ -1,0 +1,149 @@
+"""What a verified certificate proves about the distance to an equilibrium.
+
+In its region a layer contracts by `rate`, so a state that moves by r in one step is within
+`r / (1 - rate)` of the equilibrium. A later layer gets the earlier one's error as an interval.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rnnstab.intervals import Array, Interval
+from rnnstab.intervals.rounding import above, down, quiet
+from rnnstab.networks import Network
+from rnnstab.program.evaluation import enclose_step
+from rnnstab.proofs.stable.certificate import Certificate
+from rnnstab.proofs.stable.regions import Region
+
+_MOST_ENTRY_STEPS = 500
+_MOST_ENTRIES = 2**21  # of a run that is followed rigorously
+
+
+class _Layer:
+    def __init__(self, region: Region, metric: Any, rate: float, span: slice) -> None:
+        self.region, self.metric, self.rate, self.span = region, metric, rate, span
+        self.reach = metric.reach()
+
+    def inside(self, states: Array) -> Array:
+        """The layer's part of the states, moved into its region."""
+        box = self.region.states
+        return np.minimum(np.maximum(states[..., self.span], box.low), box.high)
+
+    def defects(self, before: Array, after: Array, inputs: Interval) -> Array:
+        """How far, in the metric, a step from `before` can land from `after`."""
+        moved = enclose_step(self.region.program, Interval.of(before), inputs) - after
+        lengths: Array = self.metric.length(moved.magnitude)
+        return lengths
+
+    def summed(self, defects: Array) -> Array:
+        """The error that such a defect at every step adds up to."""
+        return above(defects / down(np.array(1.0 - self.rate)), 1)
+
+    def around(self, states: Array, errors: Array) -> Interval:
+        box = Interval.around(states, above(errors[..., None] * self.reach, 1))
+        return box.meet(self.region.states)
+
+    def outputs(self, states: Interval, inputs: Interval) -> Interval:
+        return enclose_step(self.region.layer.output_program, states, inputs)
+
+
+def _layers(net: Network, certificate: Certificate) -> list[_Layer]:
+    """Empty unless every layer contracts in a norm."""
+    normed = all(p.rate < 1 and hasattr(p.metric, "length") for p in certificate.layers)
+    if certificate.network != net.fingerprint or not normed:
+        return []
+    layers, start = [], 0
+    for proof, region in zip(certificate.layers, certificate.regions(net), strict=True):
+        stop = start + region.layer.state_size
+        layers.append(_Layer(region, proof.metric, proof.rate, slice(start, stop)))
+        start = stop
+    return layers
+
+
+def _equilibria(layers: list[_Layer], states: Array, inputs: Interval) -> Iterator[Interval]:
+    for layer in layers:
+        near = layer.inside(states)
+        box = layer.around(near, layer.summed(layer.defects(near, near, inputs)))
+        yield box
+        if layer is not layers[-1]:
+            inputs = layer.outputs(box, inputs)
+
+
+@quiet
+def error_bounds(net: Network, certificate: Certificate, states: Array, inputs: Array) -> Array:
+    """For each row, a bound on the max-norm distance from the state to that input's equilibrium.
+
+    It is inf where the certificate, which must have been verified, says nothing.
+    """
+    inputs = np.broadcast_to(inputs, (len(states), net.input_size))
+    covered = Interval.of(inputs).within(certificate.box.interval).all(axis=1)
+    rows = np.flatnonzero(covered & np.isfinite(states).all(axis=1))
+    bounds, layers = np.full(len(states), np.inf), _layers(net, certificate)
+    if layers:
+        # Small batches stay in the processor's cache.
+        for part in np.array_split(rows, 1 + len(rows) * net.state_size // 2**14):
+            boxes = list(_equilibria(layers, states[part], Interval.of(inputs[part])))
+            bounds[part] = (Interval.concatenate(boxes) - states[part]).magnitude.max(axis=1)
+    return bounds
+
+
+@quiet
+def forgetting_steps(
+    net: Network,
+    certificate: Certificate,
+    x0: ArrayLike,
+    tol: float,
+    input: ArrayLike | None = None,
+) -> int | None:
+    """A proved number of steps after which the run from `x0` stays within `tol` of its equilibrium.
+
+    The input is constant: by default the point of the certificate's box nearest zero. The bound
+    follows the run itself, so it is nearly always the true number. None means that the
+    certificate, which must have been verified, gave no bound in reasonable time.
+    """
+    u = certificate.box.nearest_zero if input is None else net.as_inputs(input)
+    layers = _layers(net, certificate)
+    if not layers or not certificate.box.holds(u):
+        return None
+    region = Interval.concatenate([layer.region.states for layer in layers])
+    early = [Interval.of(net.as_states(x0))]
+    while not early[-1].within(region).all():
+        if len(early) > _MOST_ENTRY_STEPS or not early[-1].is_bounded:
+            return None
+        early.append(enclose_step(net.program, early[-1], Interval.of(u)))
+    entry = early.pop()
+    run = entry.middle[None]
+    while run.size < _MOST_ENTRIES and np.isfinite(run[-1]).all():
+        run = np.vstack([run, net.run(np.tile(u, (max(len(run) // 2, 32), 1)), run[-1])])
+        moved = np.abs(run[-1] - run[-2]).max()
+        stalled = moved <= 2.0**-50 * np.abs(run[-1]).max()
+        if not (stalled or moved < 1e-3 * tol * (1.0 - certificate.rate)):
+            continue
+        rest = Interval.concatenate(list(_equilibria(layers, run[-1], Interval.of(u))))
+        later = _follow(layers, entry, run, u)
+        distances = [(box - rest).magnitude.max() for box in early]
+        far = ~(np.concatenate([distances, (later - rest).magnitude.max(axis=1)]) <= tol)
+        if not far[-1]:
+            return int(np.flatnonzero(far).max(initial=-1)) + 1
+        if stalled:
+            break
+    return None
+
+
+def _follow(layers: list[_Layer], entry: Interval, run: Array, u: Array) -> Interval:
+    """Boxes around the computed run that hold the true one. The last holds all later steps."""
+    inputs, boxes = Interval.of(np.tile(u, (len(run), 1))), []
+    for layer in layers:
+        near = layer.inside(run)
+        following = np.r_[1 : len(run), len(run) - 1]
+        defects = layer.defects(near, near[following], inputs)
+        errors = [layer.metric.length((entry[layer.span] - near[0]).magnitude)]
+        for defect in defects[:-1].tolist():
+            errors.append(above(layer.rate * errors[-1] + defect, 2))
+        errors[-1] = np.maximum(errors[-1], layer.summed(defects[-1]))
+        boxes.append(layer.around(near, np.array(errors)))
+        if layer is not layers[-1]:
+            inputs = layer.outputs(boxes[-1][following], inputs)
+    return Interval.concatenate(boxes)

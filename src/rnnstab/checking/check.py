@@ -1,0 +1,261 @@
+"""`check`: the verdict on a network, then the measurements that say what it means."""
+
+from __future__ import annotations
+
+import dataclasses
+import time
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rnnstab import arrays
+from rnnstab.bounds.distances import forgetting_steps
+from rnnstab.bounds.local import LocalProof
+from rnnstab.checking.driving import bounded, drive, read_data
+from rnnstab.checking.result import Report
+from rnnstab.dynamics.measure.settling import Ending, Settling, output_span, settle
+from rnnstab.errors import InputError
+from rnnstab.intervals import Array
+from rnnstab.intervals.rounding import quiet
+from rnnstab.networks import Network
+from rnnstab.proofs import Box, Certificate, Witness, input_box
+from rnnstab.running.long_runs import Budget
+from rnnstab.search import Verdict, certify, prove_local
+from rnnstab.search.certify import checked_time_limit, refuted
+from rnnstab.search.refute.witnesses import refute_with
+
+if TYPE_CHECKING:
+    from rnnstab.dynamics.measure.basins import Basin
+    from rnnstab.dynamics.measure.trigger import Trigger
+
+# Measurements are planned for the time limit, within these bounds; the deadline still ends them.
+_LEAST_PLANNED, _MOST_PLANNED = 10.0, 3600.0
+
+
+@quiet
+def check(
+    net: Network,
+    *,
+    input: ArrayLike | None = None,
+    input_range: Any = (-1, 1),
+    rest_input: ArrayLike | None = None,
+    data: Any = None,
+    tol: float = 1e-6,
+    time_limit: float = 30,
+    sample_rate: float | None = None,
+    tighten: bool = False,
+    seed: int = 0,
+    progress: Callable[[str], None] | None = None,
+    spent: float = 0,
+) -> Report:
+    """Decide whether `net` is stable, and measure its rest state, warm-up and memory.
+
+    input, input_range, tighten, seed, progress
+        As for `certify`.
+    rest_input
+        The constant input at rest. By default it is `input`, else the box's point nearest zero.
+    data
+        Typical inputs, (steps, input_size), or a CSV, `.npy` or sound file of them. Without it,
+        memory and the Lyapunov exponent are measured under uniform noise in the box.
+    tol
+        How near two states must be, in the max norm, to count as the same.
+    time_limit, spent
+        Seconds for everything, and how many of them the caller needs, as for reading the model.
+        The verdict may take most of them.
+    sample_rate
+        Steps a second. By default it is the network's, else that of a sound file in `data`.
+    """
+    began = time.monotonic()
+    box = input_box(net, input, input_range)
+    u = box.nearest_zero if rest_input is None else input_box(net, rest_input, None).low
+    tol, time_limit = _positive(tol, "tol"), checked_time_limit(time_limit)
+    samples, rate, notes = _data_and_rate(net, box, data, sample_rate)
+    deadline = began + time_limit - min(arrays.number(spent, "spent"), time_limit / 2)
+    budget = Budget(min(max(time_limit, _LEAST_PLANNED), _MOST_PLANNED), deadline)
+    exam = _Examination(net, u, tol, budget, seed, progress or (lambda sentence: None))
+
+    verdict = exam.decide(box, 0.8, tighten=tighten)
+    at_rest = _carried_to(u, verdict)
+    if at_rest is None:
+        at_rest = exam.decide(Box(low=u, high=u), 0.25)
+    certificate = at_rest.proof if isinstance(at_rest.proof, Certificate) else None
+
+    exam.tell("Running to the rest state")
+    proved = certificate is not None
+    settling = settle(net, u, tol=tol, budget=budget.part(0.3, work=0.1), unique=proved)
+    span, proved_warmup = exam.output_span(settling), exam.proved_warmup(settling, certificate)
+    eigenvalues, local = exam.near(settling.state)
+
+    exam.tell("Measuring the memory and the Lyapunov exponent")
+    share = 0.5 if data is None else 0.8
+    driven = drive(net, box, samples, tol, budget.part(share, work=0.02), exam.rng)
+
+    basin = None if proved else exam.random_starts(settling)
+    at_rest = exam.with_second_rest_state(at_rest, settling, basin)
+    if isinstance(at_rest.proof, Witness) and box.holds(u) and at_rest.proof is not verdict.proof:
+        verdict = dataclasses.replace(at_rest, box=box)  # no witness matters more than this one
+    # A constant input leaves no room for a pulse, so the pulse has the range that it replaced.
+    reach = input_box(net, None, input_range) if box.is_point else box
+    trigger = exam.trigger(_leads(u, verdict, at_rest, basin), reach)
+
+    return Report(
+        network=net,
+        verdict=verdict,
+        at_rest=at_rest,
+        rest_input=u,
+        tol=tol,
+        settling=settling,
+        output_span=span,
+        proved_warmup=proved_warmup,
+        local=local,
+        eigenvalues=eigenvalues,
+        basin=basin,
+        driven=driven,
+        trigger=trigger,
+        sample_rate=rate,
+        notes=(*net.notes, *notes),
+        seconds=time.monotonic() - began,
+    )
+
+
+def _positive(value: Any, name: str) -> float:
+    number = arrays.number(value, name)
+    if number <= 0:
+        raise InputError(f"{name} must be positive, not {number:g}.")
+    return number
+
+
+def _data_and_rate(
+    net: Network, box: Box, data: Any, sample_rate: float | None
+) -> tuple[Array | None, float | None, tuple[str, ...]]:
+    samples, recorded, notes = (None, None, ()) if data is None else read_data(data, net, box)
+    rate = net.sample_rate if sample_rate is None else _positive(sample_rate, "The sample rate")
+    if rate and recorded and rate != recorded:
+        notes += (f"The data is at {recorded:g} Hz and the model at {rate:g} Hz: not resampled.",)
+    return samples, rate or recorded, notes
+
+
+def _carried_to(u: Array, verdict: Verdict) -> Verdict | None:
+    """The verdict for the constant input `u`, if the one for the box already gives it."""
+    box, proof = verdict.box, verdict.proof
+    if box.holds(u) and box.is_point:
+        return verdict
+    covered = isinstance(proof, Certificate) and box.holds(u)
+    if covered or (isinstance(proof, Witness) and (proof.inputs == u).all()):
+        return dataclasses.replace(verdict, box=Box(low=u, high=u))
+    return None
+
+
+def _leads(
+    u: Array, verdict: Verdict, at_rest: Verdict, basin: Basin | None
+) -> Iterator[tuple[Array, Array]]:
+    """Inputs under which there may be several attractors, with states near the others."""
+    hints = [at_rest.proof.states] if isinstance(at_rest.proof, Witness) else []
+    if basin is not None and len(basin.others):
+        hints.append(basin.others[:2])
+    if hints:
+        yield u[None], np.concatenate(hints)
+    if isinstance(verdict.proof, Witness) and not (verdict.proof.inputs == u).all():
+        yield verdict.proof.inputs, verdict.proof.states
+
+
+@dataclasses.dataclass
+class _Examination:
+    """The stages of a check. Each takes a share of the time that is left, or is passed over."""
+
+    net: Network
+    u: Array
+    tol: float
+    budget: Budget
+    seed: int
+    tell: Callable[[str], None]
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng(self.seed)
+
+    def _affords_algebra(self, times: float = 1.0) -> bool:
+        return self.budget.part(0.3).affords_eigenvalues(self.net.state_size, times)
+
+    def decide(self, box: Box, share: float, *, tighten: bool = False) -> Verdict:
+        limit = max(share * self.budget.remaining, 1e-3)
+        return certify(
+            self.net,
+            input_range=box,
+            tighten=tighten,
+            time_limit=limit,
+            seed=self.seed,
+            progress=self.tell,
+        )
+
+    def output_span(self, settling: Settling) -> Array | None:
+        net, last, budget = self.net, settling.last, self.budget.part(0.3)
+        if net.has_readout and settling.warmup_steps is not None:
+            return output_span(net, net.reset_state, self.u, settling.warmup_steps + 1, budget)
+        if net.has_readout and settling.ending == Ending.OSCILLATES:
+            return output_span(net, last.first, self.u, last.stop - last.start, budget)
+        return None
+
+    def proved_warmup(self, settling: Settling, certificate: Certificate | None) -> int | None:
+        if certificate is None or settling.warmup_steps is None or not self._affords_algebra():
+            return None
+        return forgetting_steps(self.net, certificate, self.net.reset_state, self.tol, self.u)
+
+    def near(self, rest: Array | None) -> tuple[Any, LocalProof | None]:
+        """The eigenvalues at the rest state, and a proof that it attracts."""
+        if rest is None or not self._affords_algebra():
+            return None, None
+        eigenvalues = np.linalg.eigvals(self.net.jacobian(rest, self.u))
+        if np.abs(eigenvalues).max() >= 1 or not self._affords_algebra(2):
+            return eigenvalues, None
+        self.tell("Proving that the rest state attracts")
+        local = prove_local(self.net, rest, self.u)
+        return eigenvalues, local and local.around(rest)
+
+    def random_starts(self, settling: Settling) -> Basin | None:
+        from rnnstab.dynamics.measure.basins import basin
+
+        if settling.state is None:
+            return None
+        self.tell("Trying random starts")
+        warmup, budget = settling.warmup_steps or 0, self.budget.part(0.4, work=0.04)
+        return basin(
+            self.net,
+            self.u,
+            settling.state,
+            tol=self.tol,
+            warmup=warmup,
+            budget=budget,
+            rng=self.rng,
+        )
+
+    def with_second_rest_state(
+        self, at_rest: Verdict, settling: Settling, basin: Basin | None
+    ) -> Verdict:
+        """Random starts run for far longer than the refuter's, and may find what it missed."""
+        if at_rest.proof is not None or settling.state is None or basin is None:
+            return at_rest
+        if not basin.stopped or not self._affords_algebra(4):
+            return at_rest
+        self.tell("Proving that there is a second rest state")
+        ends = basin.others[np.isfinite(basin.others).all(axis=1)]
+        states, deadline = np.vstack([settling.state, ends]), self.budget.part(0.4).deadline
+        found = refute_with(self.net, states, self.u[None], deadline)
+        return at_rest if found is None else refuted(at_rest.box, found)
+
+    def trigger(self, leads: Iterator[tuple[Array, Array]], reach: Box) -> Trigger | None:
+        reach = bounded(reach)
+        for hold, hints in leads:
+            if not self.net.input_size or self.budget.expired:
+                break
+            from rnnstab.dynamics.measure.trigger import find_trigger
+
+            self.tell("Looking for an input that leads to another attractor")
+            low, high = np.minimum(reach.low, hold.min(0)), np.maximum(reach.high, hold.max(0))
+            budget = self.budget.part(0.9, work=0.1)
+            if found := find_trigger(self.net, hold, hints, low, high, budget=budget, rng=self.rng):
+                return found
+        return None

@@ -1,0 +1,93 @@
+"""Measure a network under the user's data, or under noise in the input box."""
+
+import math
+import os
+from typing import Any
+
+import numpy as np
+
+from rnnstab import arrays
+from rnnstab.checking.result import Driven
+from rnnstab.dynamics.measure.exponents import driven_drift, lyapunov_exponent, merging
+from rnnstab.errors import InputError
+from rnnstab.intervals import Array
+from rnnstab.networks import Network
+from rnnstab.proofs import Box
+from rnnstab.report.text.wording import counted
+from rnnstab.running.long_runs import Budget, noise, playing, random_starts
+
+_RANDOM_STARTS = 8
+_LONGEST_NOISE, _NOISE_SAMPLES = 2**16, 2**11
+
+
+def read_data(data: Any, net: Network, box: Box) -> tuple[Array, float | None, tuple[str, ...]]:
+    """The samples of an array, a `Signal` or a file, with their sample rate and notes on reading.
+
+    Channels that the box holds constant, such as a pedal's knobs, may be left out of the data.
+    """
+    rate, notes = None, ()
+    if isinstance(data, str | os.PathLike):
+        from rnnstab.formats.signals import read_signal
+
+        data = read_signal(data)
+    if hasattr(data, "sample_rate") and hasattr(data, "notes"):
+        data, rate, notes = data.values, data.sample_rate, data.notes
+        if (gaps := np.isnan(data).any(axis=1)).any():
+            raise InputError(f"The data has a gap at sample {gaps.argmax() + 1:,}. Fill it in.")
+    samples = arrays.numbers(data, "The data")
+    samples = samples[:, None] if samples.ndim == 1 else samples
+    if samples.ndim != 2 or not len(samples):
+        raise InputError(f"The data must have shape (steps, channels), not {samples.shape}.")
+    varying = box.low < box.high
+    if samples.shape[1] == varying.sum() < net.input_size:
+        whole = np.tile(box.low, (len(samples), 1))
+        whole[:, varying] = samples
+        note = "The data drives the inputs that the range does not hold constant."
+        return whole, rate, (*notes, note)
+    if samples.shape[1] != net.input_size:
+        cure = (
+            "Choose the inputs with --columns"
+            if samples.shape[1] > net.input_size
+            else "Hold the other inputs, such as knobs, constant, as in --input-range=-1:1,0.5"
+        )
+        found = counted(samples.shape[1], "channel")
+        raise InputError(f"The data has {found}, but the network takes {net.input_size}. {cure}.")
+    return samples, rate, notes
+
+
+def bounded(box: Box) -> Box:
+    """The box, with each infinite end moved to within 1 of its point nearest zero."""
+    low = np.where(np.isfinite(box.low), box.low, box.nearest_zero - 1)
+    return Box(low=low, high=np.where(np.isfinite(box.high), box.high, box.nearest_zero + 1))
+
+
+def drive(
+    net: Network, box: Box, data: Array | None, tol: float, budget: Budget, rng: np.random.Generator
+) -> Driven:
+    """Memory, the largest Lyapunov exponent and drift. `budget.seconds` limits only the memory."""
+    reset = net.reset_state
+    starts = np.vstack([reset, random_starts(net, _RANDOM_STARTS, reset, rng)])
+    affordable, first_part = budget.steps(net, len(starts)), budget.part(0.4)
+    if data is not None:
+        span, feed = Box(low=data.min(axis=0), high=data.max(axis=0)), playing(data)
+        steps, patience = min(len(data), 8 * affordable), 4 * affordable
+        merged = merging(net, starts, feed, steps, tol=tol, budget=first_part, patience=patience)
+        runs, steps, skip = 1, len(data), min(len(data) // 10, 200)
+    else:
+        span = bounded(box)
+        feed, longest = noise(span.low, span.high, rng), min(_LONGEST_NOISE, affordable)
+        steps = 6 * affordable
+        merged = merging(net, starts, feed, steps, tol=tol, budget=first_part, patience=longest)
+        # A short memory lets many short runs stand for one long run, in far fewer steps.
+        steps = min(max(128, 4 * (merged.memory_steps or longest)), max(longest, 16))
+        runs, skip = math.ceil(min(_NOISE_SAMPLES, affordable) / steps), steps // 4
+        feed = noise(span.low, span.high, rng, (runs,))
+    exponent = lyapunov_exponent(
+        net, np.tile(reset, (runs, 1)), feed, steps, skip=skip, budget=budget.part(0.9), rng=rng
+    )
+    if data is None:
+        feed = noise(span.low, span.high, rng)
+    # Runs that have merged do not depend on the time since the reset.
+    suspect = data is not None or merged.memory_steps is None
+    drift = driven_drift(net, exponent, feed, budget) if suspect else None
+    return Driven(None if data is None else len(data), span, merged, exponent, drift)

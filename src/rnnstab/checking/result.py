@@ -1,0 +1,151 @@
+"""What `check` returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from rnnstab.errors import InputError
+from rnnstab.intervals import Array
+from rnnstab.networks import Network
+from rnnstab.storage import PathLike
+
+if TYPE_CHECKING:
+    from rnnstab.bounds.local import LocalProof
+    from rnnstab.dynamics.measure.basins import Basin
+    from rnnstab.dynamics.measure.exponents import Exponent, Merging
+    from rnnstab.dynamics.measure.settling import Drift, Settling
+    from rnnstab.dynamics.measure.trigger import Trigger
+    from rnnstab.proofs import Box
+    from rnnstab.search import Verdict
+
+
+@dataclass(frozen=True, eq=False)
+class Driven:
+    """Measurements under the user's data, which has `samples` steps and spans `span`, or noise."""
+
+    samples: int | None
+    span: Box
+    merging: Merging
+    exponent: Exponent
+    drift: Drift | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Report:
+    """The verdict on a network, and what it means for whoever runs it. `print` it to read it.
+
+    Proved: `verdict` for the input box, `at_rest` for the constant `rest_input`, `local` (the rest
+    state attracts a neighbourhood) and `proved_warmup`. Everything else is measured.
+    """
+
+    network: Network
+    verdict: Verdict
+    at_rest: Verdict
+    rest_input: Array
+    tol: float
+    settling: Settling
+    output_span: Array | None  # low and high: during the warm-up, else as the run ended
+    proved_warmup: int | None
+    local: LocalProof | None
+    eigenvalues: Any
+    basin: Basin | None
+    driven: Driven
+    trigger: Trigger | None
+    sample_rate: float | None
+    notes: tuple[str, ...]
+    seconds: float
+
+    @property
+    def rest_state(self) -> Array | None:
+        """Where the run from the reset state ends up under `rest_input`, if it comes to rest."""
+        return self.settling.state
+
+    @property
+    def rest_output(self) -> Array | None:
+        """The output at rest, which is the DC offset. It needs a rest state and a readout."""
+        if self.rest_state is None or not self.network.has_readout:
+            return None
+        return self.network.output(self.rest_state, self.rest_input)
+
+    @property
+    def warmup_steps(self) -> int | None:
+        """Steps from the reset state until the run stays within `tol` of the rest state."""
+        return self.settling.warmup_steps if self.proved_warmup is None else self.proved_warmup
+
+    @property
+    def warmup_is_proved(self) -> bool:
+        """Whether `warmup_steps` is a proved bound, as it is with a certificate, or is measured."""
+        return self.proved_warmup is not None
+
+    @property
+    def warmup_seconds(self) -> float | None:
+        """`warmup_steps` at the sample rate."""
+        steps = self.warmup_steps
+        return None if steps is None or self.sample_rate is None else steps / self.sample_rate
+
+    @property
+    def reset_peak(self) -> float | None:
+        """The farthest that the output strays from `rest_output` after a reset: the click."""
+        if self.rest_output is None or self.output_span is None or self.warmup_steps is None:
+            return None
+        return float(abs(self.output_span - self.rest_output).max())
+
+    @property
+    def memory_steps(self) -> int | None:
+        """Steps until runs from random starts stay within `tol` of the run from the reset state."""
+        return self.driven.merging.memory_steps
+
+    @property
+    def lyapunov_exponent(self) -> float | None:
+        """The mean growth of ln(a small gap between two runs) a step. Below 0, gaps close."""
+        return self.driven.exponent.value
+
+    @property
+    def drift(self) -> Drift | None:
+        """The entries of the state that were still moving one way, at rest or else when driven."""
+        return self.settling.drift or self.driven.drift
+
+    def as_dict(self) -> dict[str, Any]:
+        """The findings as plain values, as `--json` prints them."""
+        from rnnstab.report.records.check import record
+
+        return record(self)
+
+    def save_html(self, path: PathLike, name: str | None = None) -> None:
+        """Write the report as one self-contained page, with figures."""
+        from rnnstab.report.page import save_page
+
+        save_page(path, [(name or repr(self.network), self)])
+
+    def save_rest_state(self, path: PathLike) -> None:
+        """Write the rest state for a runtime: as `.npy`, or by layer as `.npz` or `.json`."""
+        from rnnstab.report.records.states import save_state
+
+        if self.rest_state is None:
+            raise InputError("There is no rest state to save: the run does not come to rest.")
+        save_state(path, self.network, self.rest_state, self.rest_input)
+
+    def save_trigger(self, path: PathLike) -> None:
+        """Write the input that leads to another attractor, as `.csv`, `.npy` or `.wav`."""
+        from rnnstab.formats.signals import write_signal
+
+        if self.trigger is None:
+            raise InputError("There is no trigger to save: no input led to another attractor.")
+        write_signal(path, self.trigger.signal, sample_rate=self.sample_rate)
+
+    def __str__(self) -> str:
+        from rnnstab.report.text.terminal import text
+
+        return text(repr(self.network), self)
+
+    def __repr__(self) -> str:
+        return f"Report({self.verdict.status}, {self.network!r}, warmup_steps={self.warmup_steps})"
+
+    def _repr_html_(self) -> str:
+        from rnnstab.report.page import fragment
+
+        return fragment([(repr(self.network), self)])
+
+    def __bool__(self) -> bool:
+        raise TypeError("A report has three outcomes; compare its .verdict.status.")

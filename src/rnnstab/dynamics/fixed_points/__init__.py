@@ -1,0 +1,1 @@
+"""Find, verify and classify the equilibria under a constant input."""

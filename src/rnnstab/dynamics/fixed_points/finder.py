@@ -1,0 +1,213 @@
+"""`fixed_points`: search, verify, and try to prove that none was missed."""
+
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from rnnstab.bounds.completeness import MAX_DIMENSION, Coordinates, WholeState, cover
+from rnnstab.bounds.distances import error_bounds
+from rnnstab.bounds.gated_reduction import GatedReduced, resting_cell
+from rnnstab.bounds.reduction import Reduced, feedback
+from rnnstab.dynamics.arguments import start_count, state_rows, whole
+from rnnstab.dynamics.fixed_points import continua
+from rnnstab.dynamics.fixed_points.multistart import Hunt
+from rnnstab.dynamics.fixed_points.rank import low_rank_factors
+from rnnstab.dynamics.fixed_points.result import FixedPoints
+from rnnstab.dynamics.fixed_points.starts import data_starts, default_starts, typical_size
+from rnnstab.dynamics.fixed_points.velocity import Landscape, distinct, magnitude
+from rnnstab.errors import InputError
+from rnnstab.intervals import Array, Interval
+from rnnstab.intervals.rounding import quiet
+from rnnstab.networks import Network
+from rnnstab.proofs import Box, input_box
+from rnnstab.proofs.unstable.orbits import enclose_equilibria
+from rnnstab.search.certify import checked_time_limit
+from rnnstab.search.prove.prover import Prover
+
+MAX_STATES = 4096  # each point needs a dense Jacobian
+_PILOT = 8
+_FARTHEST = 1e-6  # from a verified point to the true one, relative to its size
+_WORK = 2**33  # default starts times the cost of a Newton step
+
+
+def fixed_points(
+    net: Network,
+    input: ArrayLike | None = None,
+    *,
+    starts: ArrayLike | int | None = None,
+    data: ArrayLike | None = None,
+    seed: int = 0,
+    time_limit: float = 20,
+    progress: Callable[[str], None] | None = None,
+) -> FixedPoints:
+    """Find the states that `net` keeps in place under a constant input, zero by default.
+
+    `starts` are states to search from, or how many to draw: from the run on `data` if that is
+    given, and otherwise from runs with random starts. The search also looks around each point that
+    it finds. `time_limit`, in seconds, bounds the proof that the list is complete.
+    """
+    box = input_box(net, 0.0 if input is None else input)
+    seconds, rng = checked_time_limit(time_limit), np.random.default_rng(whole(seed, "seed"))
+    check_size(net)
+    return _search(
+        Landscape(net, box.low), starts, data, seconds, rng, progress or (lambda _: None)
+    )
+
+
+def check_size(net: Network) -> None:
+    if net.state_size > MAX_STATES:
+        raise InputError(
+            f"{net.state_size:,} states is past the limit of {MAX_STATES:,} for fixed points. "
+            "rnnstab.relax finds the attracting ones of any network."
+        )
+
+
+def default_count(landscape: Landscape) -> int:
+    return int(np.clip(_WORK // landscape.solve_cost, 32, 1024))
+
+
+class _Listing(NamedTuple):
+    """`radii` are infinite for a point that is not verified. `members` sample each continuum."""
+
+    states: Array
+    radii: Array
+    members: list[Array | None]
+
+    @property
+    def verified(self) -> NDArray[np.bool_]:
+        return np.asarray(np.isfinite(self.radii).all(axis=1))
+
+
+@quiet
+def _search(
+    landscape: Landscape,
+    given: Any,
+    data: Any,
+    seconds: float,
+    rng: np.random.Generator,
+    tell: Callable[[str], None],
+) -> FixedPoints:
+    net, u = landscape.net, landscape.u
+    starts, scale = _starts(landscape, given, data, rng)
+    hunt, prover = Hunt(landscape, scale, rng, tell), Prover(net, Box(u, u), 1.0, tighten=False)
+
+    def result(listing: _Listing, proof: str | None) -> FixedPoints:
+        return _result(landscape, listing, proof, starts)
+
+    def certified(listing: _Listing, share: float, thorough: bool) -> FixedPoints | None:
+        if len(listing.states) != 1 or listing.members[0] is not None:
+            return None
+        tell("Looking for a certificate")
+        proof = prover.attempt(time.monotonic() + share * seconds, thorough=thorough).certificate
+        if proof is None:
+            return None
+        if not listing.verified[0]:  # on a kink, Krawczyk's test is weaker than a certificate
+            (bound,) = error_bounds(net, proof, listing.states, u)
+            if not bound <= _FARTHEST * magnitude(listing.states)[0]:
+                return None
+            listing = listing._replace(radii=np.full(listing.states.shape, bound))
+        return result(listing, "certificate")
+
+    # A contraction has one fixed point, and needs no wide search.
+    lone = not len(hunt.newton(starts[:_PILOT])) and len(hunt.found) == 1
+    if lone and (found := certified(_list(landscape, hunt.found, rng), 0.5, thorough=False)):
+        return found
+    hunt.try_starts(starts)
+    hunt.fast_forward(np.vstack([net.reset_state, starts[: 0 if len(hunt.found) else _PILOT]]))
+    hunt.explore(len(starts))
+    tell(f"Verifying {len(hunt.found):,} points")
+    listing, deadline = _list(landscape, hunt.found, rng), time.monotonic() + seconds
+    for coordinates in coordinate_systems(net, u):
+        while listing.verified.all():
+            tell("Proving that there are no others")
+            coverage = cover(coordinates, Interval.around(listing.states, listing.radii), deadline)
+            if coverage.complete:
+                return result(listing, "subdivision")
+            suspects = coverage.suspects[distinct(coverage.suspects, 1e-7)][:1024]
+            longer = _list(landscape, np.vstack([listing.states, suspects]), rng)
+            if len(longer.states) <= len(listing.states):
+                break
+            listing = longer
+    found = result(listing, None)
+    if len(found) == 1 and not found.unstable_modes[0]:
+        return certified(listing, 0.1, thorough=True) or found
+    return found
+
+
+def _result(
+    landscape: Landscape, listing: _Listing, proof: str | None, starts: Array
+) -> FixedPoints:
+    order = np.lexsort(np.round(listing.states, 6).T[::-1])
+    states, members = listing.states[order], tuple(listing.members[k] for k in order)
+    residuals, radii = landscape.residuals(states), listing.radii[order]
+    return FixedPoints(landscape.net, landscape.u, states, residuals, radii, members, proof, starts)
+
+
+@quiet
+def extended(found: FixedPoints, guesses: Array, seed: int) -> FixedPoints:
+    """`found`, with any other fixed points that are near the guesses."""
+    if found.complete or not len(guesses):
+        return found
+    landscape, rng = Landscape(found.network, found.input), np.random.default_rng(seed)
+    hunt = Hunt(landscape, typical_size(found.starts), rng, lambda _: None)
+    hunt.add(np.vstack([found.states, *(own for own in found.continua if own is not None)]))
+    known = len(hunt.found)
+    hunt.newton(guesses)
+    if len(hunt.found) == known:
+        return found
+    return _result(landscape, _list(landscape, hunt.found, rng), None, found.starts)
+
+
+def _starts(
+    landscape: Landscape, given: Any, data: Any, rng: np.random.Generator
+) -> tuple[Array, float]:
+    """The starts, and the size of a typical entry of the state."""
+    net, u = landscape.net, landscape.u
+    if given is None or np.isscalar(given):
+        count = default_count(landscape) if given is None else start_count(net, given)
+        if data is None:
+            starts = default_starts(net, u, count, rng)
+        else:
+            starts = data_starts(net, data, count, rng)
+        return starts, typical_size(starts)
+    if data is not None:
+        raise InputError("Give states as starts, or data to draw them from, not both.")
+    return state_rows(net, given, "starts"), typical_size(default_starts(net, u, 64, rng))
+
+
+def _list(landscape: Landscape, guesses: Array, rng: np.random.Generator) -> _Listing:
+    """Each fixed point near the guesses once, verified where possible."""
+    points = landscape.confine(landscape.sharpen(landscape.polish(guesses)))
+    points = points[landscape.is_fixed(points)]
+    points = points[distinct(points, 1e-8 * magnitude(points))]
+    radii = np.full(points.shape, np.inf)
+    regular = ~continua.is_singular(landscape, points, rng)
+    radii[regular] = enclose_equilibria(landscape.net, points[regular], landscape.u)[1]
+    plain = np.isfinite(radii).all(axis=1)
+    # Verifying each of the hundreds of points on a continuum would be slow, and would fail.
+    centres, groups = continua.gathered(landscape, points[~plain], rng)
+    wide = np.array([group is not None for group in groups], dtype=bool)
+    odd_radii = np.full(centres.shape, np.inf)
+    odd_radii[~wide] = enclose_equilibria(landscape.net, centres[~wide], landscape.u)[1]
+    states, radii = np.vstack([points[plain], centres]), np.vstack([radii[plain], odd_radii])
+    members = [None] * int(plain.sum()) + groups
+    # Two enclosures that overlap may hold the same point.
+    reach = 2.5 * np.where(np.isfinite(radii), radii, 0.0).max(axis=1)
+    order = np.argsort(-reach)
+    kept = order[distinct(states[order], reach[order])]
+    return _Listing(states[kept], radii[kept], [members[row] for row in kept])
+
+
+def coordinate_systems(net: Network, u: Array) -> Iterator[Coordinates]:
+    """The ways in which the equilibria are determined by at most three numbers."""
+    loop = feedback(net, u)
+    if loop and (factors := low_rank_factors(loop.drive.middle[:, :-1], MAX_DIMENSION)):
+        yield Reduced(loop, *factors)
+    cell = resting_cell(net, u)
+    if cell and (factors := low_rank_factors(cell.drive.middle, MAX_DIMENSION)):
+        yield GatedReduced(cell, *factors)
+    if net.state_size <= MAX_DIMENSION:
+        yield WholeState(net, u)

@@ -1,0 +1,1 @@
+"""What runs show. Nothing here is proved."""

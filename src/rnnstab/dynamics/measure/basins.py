@@ -1,0 +1,84 @@
+"""The share of random starts that reach the rest state."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rnnstab.intervals import Array
+from rnnstab.intervals.rounding import quiet
+from rnnstab.networks import Network
+from rnnstab.running.long_runs import Budget, follow, random_starts, repeating, stages
+
+CONFIDENCE = 0.95
+_BATCH, _MOST_STARTS = 20, 300  # with no failure, 300 starts bound the share above 99%
+_CAPTURE = 1e-4  # a run that stays this near the rest state has reached it
+
+
+@dataclass(frozen=True, eq=False)
+class Basin:
+    """Of `starts` random states, `reached` came to the rest state within `steps` steps.
+
+    `stopped` came to rest elsewhere. `others` has the last state of each that did not arrive.
+    """
+
+    starts: int
+    reached: int
+    stopped: int
+    steps: int
+    others: Array
+
+    @property
+    def share(self) -> float:
+        return self.reached / self.starts
+
+    @property
+    def lower_bound(self) -> float:
+        """The true share is at least this, with 95% confidence (Clopper and Pearson, one-sided)."""
+        from scipy.special import betaincinv
+
+        failed = self.starts - self.reached
+        return float(betaincinv(self.reached, failed + 1, 1 - CONFIDENCE)) if self.reached else 0.0
+
+
+@quiet
+def basin(
+    net: Network,
+    u: Array,
+    rest: Array,
+    *,
+    tol: float,
+    warmup: int,
+    budget: Budget,
+    rng: np.random.Generator,
+) -> Basin | None:
+    """Try batches of starts while the budget lasts. None if it does not cover even one batch.
+
+    A batch that the deadline cuts off is left out: quick starts end first, so it would be biased.
+    """
+    feed, work = repeating(u[None]), budget.steps(net)
+    fewest = 100 + 3 * warmup  # with less, a start that is merely slow would count as a failure
+    if fewest * _BATCH > 10 * work:
+        return None
+    steps = max(fewest, min(1000 + 20 * warmup, 2 * work // _BATCH))
+    tried = reached = stopped = 0
+    others: list[Array] = []
+    while tried < _MOST_STARTS and work > 0:
+        x, arrived, ended = random_starts(net, _BATCH, rest, rng), 0, []
+        resting = 0
+        for start, stop in stages(steps):
+            stretch = follow(net, x, feed, start, stop, budget)
+            work -= len(x) * (stop - start)
+            home = stretch.reach(rest) <= max(tol, _CAPTURE)
+            still = ~home & (stretch.width <= 1e-3 * tol)
+            still &= np.abs(stretch.last - rest).max(axis=1) > 10 * max(tol, _CAPTURE)
+            arrived, resting = arrived + int(home.sum()), resting + int(still.sum())
+            lost = still | ~np.isfinite(stretch.width)
+            ended.append(stretch.last[lost])
+            x = stretch.last[~home & ~lost]
+            if not len(x) or budget.expired:
+                break
+        if budget.expired and len(x):
+            break
+        tried, reached, stopped = tried + _BATCH, reached + arrived, stopped + resting
+        others += [*ended, x]
+    return Basin(tried, reached, stopped, steps, np.concatenate(others)) if tried else None

@@ -1,0 +1,177 @@
+"""Where the run from the reset state ends up under a constant input, and how long it takes."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rnnstab.intervals import Array
+from rnnstab.intervals.rounding import quiet
+from rnnstab.networks import Network
+from rnnstab.program.differentials import jacobian
+from rnnstab.program.evaluation import step
+from rnnstab.running.long_runs import Budget, Feed, Stretch, chunks, follow, repeating, stages
+from rnnstab.solvers.newton import newton
+
+_ROUNDING = 1e-13  # a relative motion below this is rounding error
+_MOST_PATIENCE = 2**18  # steps to wait for a run that shows no sign of slowing down
+_FEWEST_STEPS = 256  # before a run is said to drift or oscillate
+# Another runtime rounds differently, so the count is for a slightly smaller tolerance.
+_MARGIN = 1 - 1e-4
+
+
+class Ending(StrEnum):
+    """What a run was doing when the measurement stopped."""
+
+    RESTS = "rests"
+    DRIFTS = "drifts"
+    OSCILLATES = "oscillates"
+    OVERFLOWS = "overflows"
+    UNFINISHED = "unfinished"  # the run was too short to tell, or was still closing in
+
+
+class Drift(NamedTuple):
+    """Entries of the state that were still moving one way after `steps` steps, fastest first."""
+
+    units: NDArray[np.intp]
+    values: Array
+    per_step: Array
+    steps: int
+
+    @classmethod
+    def of(cls, moving: NDArray[np.bool_], x: Array, per_step: Array, steps: int) -> "Drift | None":
+        units = np.flatnonzero(moving)
+        units = units[np.argsort(-np.abs(per_step[units]), kind="stable")]
+        return cls(units, x[units], per_step[units], steps) if len(units) else None
+
+
+@dataclass(frozen=True, eq=False)
+class Settling:
+    """A measured run. `state` is the rest state; it and `warmup_steps` are None if not found."""
+
+    ending: Ending
+    last: Stretch
+    state: Array | None = None
+    warmup_steps: int | None = None
+    slowest_unit: int | None = None
+    drift: Drift | None = None
+
+
+@quiet
+def settle(net: Network, u: Array, *, tol: float, budget: Budget, unique: bool = False) -> Settling:
+    """Follow the run from the reset state until it stops moving.
+
+    `unique` says that every run is proved to reach one equilibrium, which Newton's method may
+    then find before the run does.
+    """
+    feed, x, limit = repeating(u[None]), net.reset_state, budget.steps(net)
+    patience = max(min(limit // 8, _MOST_PATIENCE), _FEWEST_STEPS)
+    history: list[Stretch] = []
+    for start, stop in stages(limit):
+        stretch = follow(net, x, feed, start, stop, budget)
+        if not np.isfinite(stretch.width):
+            return Settling(Ending.OVERFLOWS, stretch)
+        history.append(stretch)
+        x = stretch.last
+        if _is_still(history, tol):
+            return _at_rest(net, feed, history, _polished(net, u, x, tol, budget), tol, budget)
+        if budget.expired or (stop > patience and not _is_slowing(history)):
+            break
+
+    last = history[-1]
+    target = _equilibrium_near(net, u, x, budget) if unique or last.width < tol else None
+    if target is not None and last.reach(target) < _MARGIN * tol:
+        return _at_rest(net, feed, history, target, tol, budget)
+    noticeable = last.high - last.low > min(tol, float(last.width) / 2)
+    moving = noticeable & _one_way(history[-2:][0], last)
+    drift = Drift.of(moving, x, last.velocity, last.stop)
+    if last.stop < _FEWEST_STEPS or (drift is None and _is_slowing(history)):
+        return Settling(Ending.UNFINISHED, last, state=target if unique else None)
+    ending = Ending.DRIFTS if drift else Ending.OSCILLATES
+    return Settling(ending, last, state=target if unique else None, drift=drift)
+
+
+@quiet
+def output_span(net: Network, x: Array, u: Array, steps: int, budget: Budget) -> Array | None:
+    """The least and the greatest value of each output over a run from `x`; None if time ran out."""
+    span = np.array([[np.inf], [-np.inf]])
+    width = sum(operation.size for operation in net.output_program.operations)
+    for inputs, states in chunks(net, x, repeating(u[None]), 0, steps, width, budget=budget):
+        if budget.expired:
+            return None
+        seen = step(net.output_program, states, inputs)
+        span = np.array([np.minimum(span[0], seen.min(0)), np.maximum(span[1], seen.max(0))])
+    return span
+
+
+def _is_still(history: list[Stretch], tol: float) -> bool:
+    last = history[-1]
+    if last.width == 0:
+        return True
+    rounding = _ROUNDING * np.abs(last.last).max()
+    if len(history) < 2 or last.width > max(min(rounding, 1e-3 * tol), 1e-6 * tol):
+        return False
+    # A run that leaves a saddle also moves very little, and so does a unit with a tiny leak.
+    before = history[-2]
+    creeping = _one_way(before, last, 1.0) & (np.abs(last.velocity) > np.abs(before.velocity) / 2)
+    return bool(last.width <= before.width and not creeping.any())
+
+
+def _one_way(before: Stretch, last: Stretch, share: float = 0.8) -> NDArray[np.bool_]:
+    """The units that crossed this share of their span in both stretches, in one direction."""
+    crossed = [np.abs(s.last - s.first) >= share * (s.high - s.low) for s in (before, last)]
+    same_way = np.sign(before.velocity) * np.sign(last.velocity) > 0
+    return np.logical_and(same_way, crossed[0] & crossed[1])
+
+
+def _is_slowing(history: list[Stretch]) -> bool:
+    if len(history) < 3:
+        return True
+    before, last = history[-3], history[-1]
+    fastest = np.abs(last.velocity).argmax()
+    braking = abs(last.velocity[fastest]) < 0.9 * abs(before.velocity[fastest])
+    return bool(last.width < 0.99 * before.width or (braking and _one_way(before, last)[fastest]))
+
+
+def _polished(net: Network, u: Array, x: Array, tol: float, budget: Budget) -> Array:
+    """The equilibrium that the run has all but reached, so that a rest state of 0 reads as 0."""
+    origin = np.zeros_like(x)
+    if np.abs(x).max() < 1e-3 * tol and not net.step(origin, u).any():
+        return origin
+    target = _equilibrium_near(net, u, x, Budget(budget.seconds / 100, budget.deadline))
+    return x if target is None or np.abs(target - x).max() > 1e-3 * tol else target
+
+
+def _equilibrium_near(net: Network, u: Array, x: Array, budget: Budget) -> Array | None:
+    if not budget.affords_eigenvalues(net.state_size):
+        return None
+    identity = np.eye(net.state_size)
+    roots = newton(
+        lambda points, _: step(net.program, np.asarray(points, np.float64), u) - points,
+        lambda points, _: jacobian(net.program, np.asarray(points, np.float64), u) - identity,
+        x[None],
+        tol=np.finfo(float).eps * np.abs(x).max(),
+        deadline=budget.deadline,
+    )
+    point: Array = roots.points[0]
+    return point if roots.residuals[0] <= 1e-14 * max(1.0, np.abs(point).max()) else None
+
+
+def _at_rest(
+    net: Network, feed: Feed, history: list[Stretch], state: Array, tol: float, budget: Budget
+) -> Settling:
+    """Replay the last stretch that strayed from `state`, to find the step at which it last did."""
+    strayed = [stretch for stretch in history if stretch.reach(state) > _MARGIN * tol]
+    if not strayed:
+        return Settling(Ending.RESTS, history[-1], state, 0)
+    start, stop, x = strayed[-1][:3]
+    warmup, gaps = start + 1, np.abs(x - state)
+    for _, states in chunks(net, x, feed, start, stop, budget=budget):
+        distances = np.abs(states - state)
+        outside = np.flatnonzero(distances.max(axis=1) > _MARGIN * tol)
+        if len(outside):
+            warmup, gaps = start + int(outside[-1]) + 2, distances[outside[-1]]
+        start += len(states)
+    return Settling(Ending.RESTS, history[-1], state, warmup, int(gaps.argmax()))

@@ -1,0 +1,193 @@
+"""Search for an input that takes a network from its reset state to another attractor."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rnnstab.intervals import Array
+from rnnstab.intervals.rounding import quiet
+from rnnstab.networks import Network
+from rnnstab.running.long_runs import Budget, Feed, Stretch, follow, mix, playing, repeating, stages
+
+_POPULATION, _FINALISTS = 48, 4
+_PULSES = (8, 64, 512, 4096)
+_GENERATIONS = 12  # for each length of pulse
+
+
+@dataclass(frozen=True, eq=False)
+class Trigger:
+    """From the reset state, `pulse` and then `hold`, repeated, end in `other` rather than `home`.
+
+    `home` is where `hold` alone leads. Each is the last stretch of a run that has settled.
+    """
+
+    pulse: Array
+    hold: Array
+    hold_steps: int
+    home: Stretch
+    other: Stretch
+
+    @property
+    def channels(self) -> list[int]:
+        """The inputs that the pulse moves. The others follow the hold."""
+        moved = ~np.isclose(self.pulse, repeating(self.hold)(0, len(self.pulse)), 1e-6, 0)
+        return [int(channel) for channel in np.flatnonzero(moved.any(axis=0))]
+
+    @property
+    def signal(self) -> Array:
+        """The input to play, (steps, input_size): the pulse, then the hold until all settles."""
+        return np.concatenate([self.pulse, repeating(self.hold)(0, self.hold_steps)])
+
+
+@quiet
+def find_trigger(
+    net: Network,
+    hold: Array,
+    hints: Array,
+    low: Array,
+    high: Array,
+    *,
+    budget: Budget,
+    rng: np.random.Generator,
+) -> Trigger | None:
+    """A pulse within `low` and `high` after which the periodic input `hold` leads somewhere new.
+
+    `hints` are states that may lie in the basin of another attractor. The result is measured.
+    """
+    search = _Search(net, hold, budget)
+    if not search.find_attractors(hints, rng):
+        return None
+    lengths = [-(-length // len(hold)) * len(hold) for length in _PULSES]
+    populations = {length: _simple_pulses(hold, low, high, length, rng) for length in lengths}
+    elites: dict[int, Array] = {}
+    # Plain pulses of every length come first: they are the easiest to understand and to replay.
+    for _, length in itertools.product(range(_GENERATIONS), lengths):
+        if search.work < length * _POPULATION or budget.expired:
+            continue
+        if length * _POPULATION * net.input_size > 2**23:
+            continue
+        pulses = next(populations[length])
+        if length in elites:
+            mutants = _mutated(elites[length], low, high, rng)
+            pulses = np.concatenate([mutants, pulses[:, : _POPULATION // 4]], axis=1)
+        pulses = _in_single_precision(pulses, low, high)
+        trigger, elites[length] = search.try_pulses(pulses)
+        if trigger is not None:
+            return trigger
+    return None
+
+
+class _Search:
+    def __init__(self, net: Network, hold: Array, budget: Budget) -> None:
+        self.net, self.hold, self.budget = net, hold, budget
+        self.work = budget.steps(net)
+        self.settling_steps = 0
+
+    def run(self, x: Array, feed: Feed, start: int, stop: int) -> Stretch:
+        self.work -= (stop - start) * len(x)
+        return follow(self.net, x, feed, start, stop, self.budget)
+
+    def held(self, x: Array, steps: int) -> Iterator[tuple[Stretch, NDArray[np.bool_]]]:
+        """Stretches of runs under the hold, and whether each run has repeated its last stretch."""
+        period, before = len(self.hold), None
+        for start, stop in stages(steps // period, first=-(-32 // period), growth=1.5):
+            last = self.run(x, repeating(self.hold), start * period, stop * period)
+            if self.budget.expired or stop == steps // period:  # a short stretch would look steady
+                return
+            if before is not None:
+                slack = 1e-2 * last.width + 1e-6 * np.maximum(1.0, np.abs(x).max(axis=1))
+                yield last, _distance(before, last) <= slack
+            x, before = last.last, last
+
+    def is_elsewhere(self, ends: Stretch) -> NDArray[np.bool_]:
+        """Whether each run fills another box than the home run does, whatever its phase."""
+        slack = 0.1 * np.maximum(ends.width, self.home.width) + 1e-4
+        return _distance(ends, self.home) > slack
+
+    def find_attractors(self, hints: Array, rng: np.random.Generator) -> bool:
+        """Whether the home run and some run from beside a hint settle in different places."""
+        # A hint may be a saddle, which has a basin on each side.
+        nudge = rng.choice([-1e-3, 1e-3], hints.shape)
+        starts = np.concatenate([self.net.reset_state[None], hints + nudge, hints - nudge])
+        for ends, steady in self.held(starts, self.work // (2 * len(starts))):
+            self.home = _row(ends, 0)
+            found = steady & self.is_elsewhere(ends)
+            if steady[0] and found.any():
+                self.targets, self.settling_steps = ends.last[found], ends.stop
+                return True
+            if steady.all():
+                break
+        return False
+
+    def try_pulses(self, pulses: Array) -> tuple[Trigger | None, Array]:
+        """The first of the most promising pulses that works, and those pulses."""
+        starts = np.tile(self.net.reset_state, (pulses.shape[1], 1))
+        after = self.run(starts, playing(pulses), 0, len(pulses)).last
+        # The fast part of the transient would hide the slow part, which decides the outcome.
+        glimpse = len(self.hold) * max(1, self.settling_steps // len(self.hold) // 32)
+        x = self.run(after, repeating(self.hold), 0, glimpse).last
+        to_target = np.linalg.norm(x[:, None] - self.targets, axis=2).min(axis=1)
+        scores = to_target / (to_target + np.linalg.norm(x - self.home.last, axis=1))
+        # Among pulses that all look sure to work, the simplest, which come first, are kept.
+        best = np.argsort(np.maximum(scores, 0.25), kind="stable")[:_FINALISTS]
+        for ends, steady in self.held(after[best], 4 * self.settling_steps):
+            elsewhere = self.is_elsewhere(ends)
+            if not elsewhere.any():
+                break
+            if ends.stop >= self.settling_steps and (steady & elsewhere).any():
+                row = int((steady & elsewhere).argmax())
+                pulse, other = pulses[:, best[row]].copy(), _row(ends, row)
+                return Trigger(pulse, self.hold, ends.stop, self.home, other), pulses[:, best]
+        return None, pulses[:, best]
+
+
+def _row(batch: Stretch, row: int) -> Stretch:
+    return Stretch(batch.start, batch.stop, *(part[row] for part in batch[2:]))
+
+
+def _distance(a: Stretch, b: Stretch) -> Array:
+    distance: Array = np.maximum(np.abs(a.low - b.low), np.abs(a.high - b.high)).max(axis=-1)
+    return distance
+
+
+def _simple_pulses(
+    hold: Array, low: Array, high: Array, length: int, rng: np.random.Generator
+) -> Iterator[Array]:
+    """Populations (length, pulses, inputs) of constants, square waves and held noise.
+
+    Those that move a single channel come first, since the other channels may be knobs.
+    """
+    channels, times = len(low), np.arange(length)
+    while True:
+        pulses = np.repeat(repeating(hold)(0, length)[:, None], _POPULATION, axis=1)
+        for k in range(_POPULATION):
+            one_channel = k < _POPULATION // 2
+            moved = [k // 6 % channels] if one_channel else list(range(channels))
+            dwell = length if k % 6 < 3 else max(1, int(length ** rng.random() / 2))
+            shares = rng.random((-(-length // dwell), len(moved)))
+            if k % 6 < 2:
+                shares = np.full_like(shares, k % 2) if one_channel else shares.round()
+            elif k % 6 == 3:
+                shares = (shares[0].round() + np.arange(len(shares))[:, None]) % 2
+            pulses[:, k, moved] = mix(low[moved], high[moved], shares[times // dwell])
+        yield pulses
+
+
+def _mutated(elites: Array, low: Array, high: Array, rng: np.random.Generator) -> Array:
+    """The elites, then copies with one span moved; spans near the end matter most."""
+    length = len(elites)
+    pulses = np.tile(elites, (1, 3 * _POPULATION // 4 // _FINALISTS, 1))
+    for k in range(_FINALISTS, pulses.shape[1]):
+        start = length - int((length + 1) ** rng.random())
+        stop = start + int((length - start + 1) ** rng.random())
+        step = (high / 2 - low / 2) * rng.standard_normal(len(low)) * 2 ** rng.uniform(-2, 1)
+        pulses[start:stop, k] += step
+    return pulses
+
+
+def _in_single_precision(pulses: Array, low: Array, high: Array) -> Array:
+    """What is tested is what a float32 file will hold, unless that would leave the box."""
+    return np.clip(pulses.astype(np.float32).astype(np.float64), low, high)

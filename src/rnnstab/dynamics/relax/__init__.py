@@ -1,0 +1,1 @@
+"""Relax large batches of inputs to their equilibria."""

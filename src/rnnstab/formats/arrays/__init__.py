@@ -1,0 +1,1 @@
+"""Models held as plain arrays: NumPy, MATLAB, pyrenn and reservoirpy."""

@@ -1,0 +1,20 @@
+"""A file of named arrays is a torch state dict if its names say so, and else bare matrices."""
+
+from collections.abc import Callable, Mapping
+from typing import IO, Any
+
+from rnnstab.formats.arrays import bare
+from rnnstab.formats.common.blocks import Model
+from rnnstab.formats.common.options import Options
+from rnnstab.formats.torch import state_dict
+
+
+def read(
+    origin: str,
+    tensors: Mapping[str, Any],
+    options: Options,
+    dump: Callable[[IO[bytes]], object] | None = None,
+) -> Model:
+    if options.weights is None and (blocks := state_dict.blocks(tensors, options)):
+        return Model(origin, blocks, dump, named_readout=True)
+    return Model(origin, [bare.block(tensors, options)], dump, named_arrays=True)

@@ -1,0 +1,1 @@
+"""The JSON files of amplifier and effect plug-ins."""

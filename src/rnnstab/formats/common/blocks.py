@@ -1,0 +1,129 @@
+"""What every reader hands back: a model made of blocks, each a chain of layers."""
+
+import itertools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import IO, Any
+
+from rnnstab.errors import InputError
+from rnnstab.formats.common.cells import Cell
+from rnnstab.formats.common.files import listing, one_line
+from rnnstab.networks import Network, Readout, Stack
+
+UNKNOWN_WIRING = (
+    "The code around this block is not known. If it feeds the block's output back to its input, "
+    "the verdict does not cover that loop."
+)
+OUTER_LOOP = (
+    "This block's output is fed back to its input from outside it. "
+    "The verdict does not cover that loop."
+)
+BACKWARDS = "This block reads its sequence backwards, from the last sample to the first."
+APPROXIMATE = (
+    "The verdict is for exact tanh and sigmoid; the C++ runtime can be built with approximations."
+)
+
+
+@dataclass
+class Layer:
+    """`open` runs only if the layer is asked for, so that one we refuse blocks no other.
+
+    `link` is what lies between this layer and the next of its block.
+    """
+
+    name: str
+    open: Callable[[], Cell | Network]
+    link: Readout | None = None
+
+    @classmethod
+    def of(cls, name: str, cell: Cell | Network) -> "Layer":
+        return cls(name, lambda: cell)
+
+    def read(self) -> Network:
+        try:
+            cell = self.open()
+            network = cell.read() if isinstance(cell, Cell) else cell
+            return network if self.link is None else network.replace(readout=self.link)
+        except InputError as error:
+            raise InputError(f"{self.name}: {error}" if self.name else str(error)) from None
+
+
+@dataclass
+class Block:
+    """Layers that feed each other. `copies` are other places in the file with the same weights."""
+
+    name: str
+    layers: list[Layer]
+    notes: list[str] = field(default_factory=list)
+    readout: Readout | None = None
+    sample_rate: float | None = None
+    copies: list["Block"] = field(default_factory=list)
+
+    def read(self, origin: str) -> Network:
+        layers = [layer.read() for layer in self.layers]
+        network = layers[0] if len(layers) == 1 else Stack(layers)
+        if not origin:
+            return network
+        names = listing(layer.name for layer in self.layers if layer.name)
+        read = f"Read from {origin}: {names}." if names else f"Read from {origin}."
+        notes = [read, *(note for layer in layers for note in layer.notes), *self.notes]
+        changes: dict[str, Any] = {"notes": tuple(dict.fromkeys(map(one_line, notes)))}
+        if self.readout is not None:
+            changes["readout"] = self.readout
+        return network.replace(sample_rate=self.sample_rate, **changes)
+
+
+@dataclass
+class Model:
+    """`origin` names the format for the notes; it is empty for a network that has its own.
+
+    `dump` writes the file again, with whatever its cells have been given. The last two fields
+    tell whether the options that name arrays, and that which names a readout, were taken up.
+    """
+
+    origin: str
+    blocks: list[Block]
+    dump: Callable[[IO[bytes]], object] | None = None
+    named_arrays: bool = False
+    named_readout: bool = False
+
+    def __post_init__(self) -> None:
+        taken: set[str] = set()
+        for block in self.blocks:
+            name = one_line(block.name)
+            numbered = (f"{name}#{number}" for number in itertools.count(len(taken) + 1))
+            block.name = next(n for n in itertools.chain([name], numbered) if n not in taken)
+            taken.add(block.name)
+
+    def select(self, name: str | None) -> list[Block]:
+        """Every block, or the block or single layer of that name."""
+        if name is None:
+            return self.blocks
+        choices = {block.name: block for block in self.blocks}
+        for block in self.blocks:
+            for index, layer in enumerate(block.layers if len(block.layers) > 1 else ()):
+                choices.setdefault(layer.name, _alone(block, index))
+        matches = [name] if name in choices else [n for n in choices if n.lower() == name.lower()]
+        if len(matches) != 1:
+            raise InputError(f"there is no layer {name!r:.80}. Choose from {listing(choices, 40)}.")
+        return [choices[matches[0]]]
+
+
+def _alone(block: Block, index: int) -> Block:
+    layer = block.layers[index]
+    note = f"This is layer {index + 1} of the {len(block.layers)} in {block.name}, taken alone."
+    lasting = [note for note in block.notes if note in (UNKNOWN_WIRING, OUTER_LOOP, APPROXIMATE)]
+    copies = [_alone(copy, index) for copy in block.copies]
+    layers = [Layer(layer.name, layer.open)]
+    return Block(layer.name, layers, [note, *lasting], None, block.sample_rate, copies)
+
+
+def left_out(names: Iterable[str], where: str = "") -> list[str]:
+    """A note on the parts of a model that a block does not cover, if there are any."""
+    unique = list(dict.fromkeys(names))
+    return [f"Left out{where}: {listing(unique, 8)}."] if unique else []
+
+
+def in_front(names: Iterable[str]) -> list[str]:
+    box = " The input box is on what reaches the recurrent block, not on the model's own input."
+    return [note + box for note in left_out(names, ", in front of the block")]

@@ -1,0 +1,166 @@
+"""From a model's graph of layers to blocks: which layers are chained, and what reads them out."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+
+from rnnstab.errors import InputError
+from rnnstab.formats.common.blocks import BACKWARDS, Block, Layer, in_front, left_out
+from rnnstab.formats.common.cells import exact
+from rnnstab.formats.common.files import Tensor
+from rnnstab.networks import Activation, Dense, Linear, Readout
+
+Step: TypeAlias = Dense | Activation
+
+WIDEST_DIAGONAL = 4096  # a wider scaling, held as a dense matrix, would outweigh the model
+SOFTMAX = "The output is taken before the final softmax."
+FOLDED = "Batch normalisation was multiplied out in float64."
+
+
+@dataclass
+class Part:
+    """A layer of the model, fed by `sources`.
+
+    It is recurrent if it has `blocks`. Otherwise `steps` is what it does to each sample, or None
+    if we do not model it. A recurrent part is `chainable` if it puts out one block's every step.
+    """
+
+    name: str
+    sources: list[str]
+    steps: list[Step] | None = None
+    blocks: list[Block] = field(default_factory=list)
+    chainable: bool = True
+    softmax: bool = False
+    notes: list[str] = field(default_factory=list)
+
+
+def readout_of(steps: Sequence[Step], size: int | None = None) -> Readout | None:
+    """The steps as a readout; None if they do nothing. `size` is how many values they take."""
+    first: Activation = Linear()
+    layers: list[Dense] = []
+    for step in steps:
+        if isinstance(step, Dense):
+            layers.append(step)
+        elif step == Linear():
+            continue
+        elif layers and layers[-1].activation == Linear():
+            layers[-1] = dataclasses.replace(layers[-1], activation=step)
+        elif not layers and first == Linear():
+            first = step
+        else:
+            width = len(layers[-1].b) if layers else size or 0
+            layers.append(Dense(np.eye(width), None, step))
+    if not layers and first == Linear():
+        return None
+    return Readout(layers or [Dense(np.eye(size or 0))], activation=first)
+
+
+def dense_layer(kernel: Tensor, bias: Tensor | None = None) -> Dense:
+    """A layer that computes `x @ kernel + bias`."""
+    return Dense(exact(kernel, "A kernel").T, None if bias is None else exact(bias, "A bias"))
+
+
+def batch_norm(
+    scale: Tensor | None, shift: Tensor | None, mean: Tensor, variance: Tensor, epsilon: float
+) -> list[Step] | None:
+    if mean.size > WIDEST_DIAGONAL:
+        return None
+    gain = 1.0 if scale is None else exact(scale, "A scale")
+    gain = gain / np.sqrt(exact(variance, "A variance") + epsilon)
+    offset = 0.0 if shift is None else exact(shift, "A shift")
+    return [Dense(np.diag(gain), offset - gain * exact(mean, "A mean"))]
+
+
+def blocks_of(parts: Sequence[Part], outputs: Iterable[str]) -> list[Block]:
+    """`parts` come after their sources, and `outputs` are those that the model returns."""
+    graph = _Graph(parts, outputs)
+    blocks: list[Block] = []
+    ends: dict[str, Block] = {}  # each chain, by its last recurrent part
+    for part in parts:
+        before, between = graph.feeder(part)
+        for block in part.blocks:
+            if before in ends and len(part.blocks) == 1 and BACKWARDS not in block.notes:
+                chain = ends.pop(before)
+                chain.layers[-1].link = _readout(between, chain.layers[-1])
+                chain.layers += block.layers
+                chain.notes += [*block.notes, *(note for p in between for note in p.notes)]
+                block = chain
+            else:
+                block.notes += in_front(p.name for p in graph.reach(part, graph.sources))
+                blocks.append(block)
+            graph.last_of[id(block)] = part
+            if part.chainable and len(part.blocks) == 1:
+                ends[part.name] = block
+    for block in blocks:
+        last = graph.last_of[id(block)]
+        head = graph.head(last) if len(last.blocks) == 1 else None
+        if head is None:
+            after = graph.reach(last, graph.readers)
+            block.notes += left_out((part.name for part in after), ", after the block")
+        else:
+            block.readout = _readout(head, block.layers[-1])
+            block.notes += [note for part in head for note in part.notes]
+            block.notes += [SOFTMAX] * any(part.softmax for part in head)
+    return blocks
+
+
+def _readout(parts: list[Part], layer: Layer) -> Readout | None:
+    steps = [step for part in parts for step in part.steps or ()]
+    if not steps:
+        return None
+    try:
+        size = layer.read().hidden_size
+    except InputError:
+        return None  # the same error stops any block that holds this layer
+    return readout_of(steps, size)
+
+
+class _Graph:
+    def __init__(self, parts: Sequence[Part], outputs: Iterable[str]) -> None:
+        self.parts = {part.name: part for part in parts}
+        self.outputs = set(outputs)
+        self.sources = {part.name: part.sources for part in parts}
+        self.readers: dict[str, list[str]] = {}
+        self.last_of: dict[int, Part] = {}
+        for part in parts:
+            for source in part.sources:
+                self.readers.setdefault(source, []).append(part.name)
+
+    def feeder(self, part: Part) -> tuple[str, list[Part]]:
+        """The recurrent part that feeds `part` sample by sample, or "", and the parts between."""
+        between: list[Part] = []
+        while part.blocks or between:
+            source = self.parts.get(part.sources[0]) if len(part.sources) == 1 else None
+            if source is not None and source.blocks:
+                return source.name, between[::-1]
+            if source is None or source.steps is None or source.softmax:
+                break
+            if len(between) > len(self.parts):
+                raise ValueError("the layers form a cycle")
+            between.append(part := source)
+        return "", []
+
+    def head(self, part: Part) -> list[Part] | None:
+        """The parts from `part` to an output of the model, if we model them all."""
+        head: list[Part] = []
+        while part.name not in self.outputs:
+            readers = self.readers.get(part.name, [])
+            if len(readers) != 1 or part.softmax or len(head) > len(self.parts):
+                return None
+            head.append(part := self.parts[readers[0]])
+            if part.steps is None or len(part.sources) != 1:
+                return None
+        return head
+
+    def reach(self, start: Part, edges: dict[str, list[str]]) -> list[Part]:
+        """The parts that do something, before or after `start`, in the model's order."""
+        seen: set[str] = set()
+        waiting = list(edges.get(start.name, ()))
+        while waiting:
+            if (name := waiting.pop()) not in seen:
+                seen.add(name)
+                waiting += edges.get(name, ())
+        return [part for name, part in self.parts.items() if name in seen and part.steps != []]

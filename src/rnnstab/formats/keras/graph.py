@@ -1,0 +1,117 @@
+"""The graph of a Sequential or functional Keras model, from its config."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
+
+from rnnstab.errors import InputError
+from rnnstab.formats.common import files, wiring
+from rnnstab.formats.common.blocks import Block
+from rnnstab.formats.keras.layers import Entry, Reader, class_of, is_recurrent, is_softmax
+
+MASKED = "Steps that a mask skips leave the state as it is; the verdict is about the others."
+
+
+class Place(NamedTuple):
+    """A layer, and how many of its class come before it in the same model."""
+
+    entry: Entry
+    number: int
+
+    @property
+    def name(self) -> str:
+        return str(self.entry.get("name") or self.entry["config"]["name"])
+
+
+# The arrays of the layer at the end of a path through nested models.
+Weights: TypeAlias = Callable[[list[Place]], list[files.Tensor]]
+
+
+def has_graph(entry: Any) -> bool:
+    stock = class_of(entry) in ("Sequential", "Functional", "Model")
+    return stock and (isinstance(entry["config"], list) or "layers" in entry["config"])
+
+
+def places(entries: list[Entry]) -> Iterator[Place]:
+    seen: Counter[str] = Counter()
+    for entry in entries:
+        yield Place(entry, seen[entry["class_name"]])
+        seen[entry["class_name"]] += 1
+
+
+def blocks(model: Entry, weights: Weights, reader: Reader) -> list[Block]:
+    graph = _Graph(weights, reader)
+    outputs = graph.add(model, [], [])
+    found = wiring.blocks_of(graph.parts, outputs)
+    for block in found if graph.masked else ():
+        block.notes.append(MASKED)
+    return found
+
+
+class _Graph:
+    def __init__(self, weights: Weights, reader: Reader) -> None:
+        self.weights, self.reader = weights, reader
+        self.parts: list[wiring.Part] = []
+        self.masked = False
+
+    def add(self, model: Entry, path: list[Place], inputs: list[str]) -> list[str]:
+        """Add the layers of a model that `inputs` feed, and return the names of its outputs."""
+        if len(path) > files.MAX_DEPTH:
+            raise InputError(f"its models are nested past the limit of {files.MAX_DEPTH} levels.")
+        config = model["config"]
+        entries = config if isinstance(config, list) else config["layers"]
+        prefix = "".join(f"{place.name}." for place in path)
+        sequential = class_of(model) == "Sequential"
+        latest = inputs
+        for place in places(entries):
+            name = prefix + place.name
+            if sequential or class_of(place.entry) == "InputLayer":
+                sources = latest if sequential else inputs
+            else:
+                sources = _sources(place.entry, prefix)
+            if has_graph(place.entry):
+                outputs = self.add(place.entry, [*path, place], sources)
+                self.parts.append(wiring.Part(name, outputs, []))
+            else:
+                self.parts.append(self._part(name, [*path, place], sources))
+            latest = [name]
+        return latest if sequential else list(_references(config["output_layers"], prefix))
+
+    def _part(self, name: str, path: list[Place], sources: list[str]) -> wiring.Part:
+        entry, part = path[-1].entry, wiring.Part(name, sources)
+        arrays = partial(self.weights, path)
+        if is_recurrent(entry):
+            part.blocks = self.reader.blocks(name, entry, arrays())
+            part.chainable = bool(entry["config"].get("return_sequences"))
+            # Neither runs along the axis that the layer before it does.
+            if class_of(entry) == "TimeDistributed" or entry["config"].get("time_major"):
+                part.sources, part.chainable = [*sources, ""], False
+        else:
+            part.steps, part.softmax = self.reader.steps(entry, arrays), is_softmax(entry)
+            if part.steps and "BatchNormalization" in str(entry):
+                part.notes = [wiring.FOLDED]
+        self.masked |= class_of(entry) == "Masking" or bool(entry["config"].get("mask_zero"))
+        return part
+
+
+def _sources(entry: Entry, prefix: str) -> list[str]:
+    """What feeds a layer. One that is called twice has two sources, so it joins no chain."""
+    sources = []
+    for call in entry.get("inbound_nodes", ()):
+        found = list(
+            _references(call.get("args") or call if isinstance(call, dict) else call, prefix)
+        )
+        # After its sequence, a recurrent layer takes initial states.
+        sources += found[:1] if is_recurrent(entry) else found
+    return sources
+
+
+def _references(node: Any, prefix: str) -> Iterator[str]:
+    """The layers named in `[name, call, output]` triples. Later outputs get names of their own."""
+    match node:
+        case [str(name), int(), int(output), *_]:
+            yield prefix + name + (f"[{output}]" if output else "")
+        case dict() | list() | tuple():
+            for item in node.values() if isinstance(node, dict) else node:
+                yield from _references(item, prefix)

@@ -1,0 +1,161 @@
+"""An ONNX RNN, GRU or LSTM node as cells, one for each direction."""
+
+import math
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from rnnstab.errors import InputError
+from rnnstab.formats.common import files
+from rnnstab.formats.common.cells import Cell, exact, gate_count
+from rnnstab.formats.onnx.graph import TYPES, Node, Unknown, schema
+from rnnstab.formats.onnx.values import ACTIVATIONS, Evaluator
+from rnnstab.networks import GRU, LSTM, Activation, Elman, HardSigmoid, Network
+
+# The kind, its order of gates, and the constructor's name and the default of each activation.
+OPERATORS: dict[str, tuple[type[Network], str | None, dict[str, bytes]]] = {
+    "RNN": (Elman, None, {"activation": b"Tanh"}),
+    "GRU": (GRU, "zrn", {"gate_activation": b"Sigmoid", "activation": b"Tanh"}),
+    "LSTM": (
+        LSTM,
+        "iofg",
+        {"gate_activation": b"Sigmoid", "activation": b"Tanh", "cell_activation": b"Tanh"},
+    ),
+}
+ATTRIBUTES = {
+    *("activations", "activation_alpha", "activation_beta", "clip", "direction", "hidden_size"),
+    *("layout", "linear_before_reset", "input_forget", "output_sequence"),
+}
+DIRECTIONS = {b"forward": (False,), b"reverse": (True,), b"bidirectional": (False, True)}
+WEIGHTS = {"W": 1, "R": 2, "B": 3, "P": 7}
+INITIAL_H, INITIAL_C = 5, 6
+
+
+class Recurrent:
+    """`backwards` has an entry for each direction."""
+
+    def __init__(self, node: Node, name: str, constants: Evaluator) -> None:
+        self.node, self.name, self.constants = node, name, constants
+        self.backwards = DIRECTIONS[node.attribute("direction", b"forward").lower()]
+        self.batch_first = bool(node.attribute("layout", 0))
+
+    @cached_property
+    def stored(self) -> dict[str, files.Tensor]:
+        found = {}
+        for letter, position in WEIGHTS.items():
+            if (value := self.node.input(position)) is not None:
+                try:
+                    found[letter] = self.constants.value(value)
+                except Unknown as error:
+                    raise InputError(
+                        f"its weights {letter} are not constants that can be worked out: "
+                        f"{error!s:.120}. Export with constant folding, or fold with onnxsim."
+                    ) from None
+        return found
+
+    def cell(self, direction: int) -> Cell | Network:
+        node, count = self.node, len(self.backwards)
+        kind, gates, roles = OPERATORS[node.op]
+        if unknown := [a.name for a in node.proto.attribute if a.name not in ATTRIBUTES]:
+            raise InputError(f"its attribute {files.listing(unknown)} is not modelled.")
+        if not self.stored.keys() >= {"W", "R"}:
+            raise InputError("it has no weights W and R. Export it again.")
+        units = node.attribute("hidden_size", self.stored["R"].shape[-1])
+        rows = gate_count(kind) * units
+        shapes = {"W": (rows, *self.stored["W"].shape[2:3]), "R": (rows, units)}
+        shapes |= {"B": (2 * rows,), "P": (3 * units,)}
+        for letter, array in self.stored.items():
+            if array.shape != (count, *shapes[letter]):
+                raise InputError(
+                    f"{letter} has shape {array.shape}, not {(count, *shapes[letter])}."
+                )
+        own = {letter: np.array(array) for letter, array in self.stored.items()}
+        chosen = self._activations()[direction * len(roles) :]
+        settings: dict[str, Any] = dict(zip(roles, chosen, strict=False))
+        settings["reset_state"] = self._reset_state(direction, units)
+        clip = node.attribute("clip", math.inf)
+        if clip < np.finfo(np.float32).max:
+            settings["clip"] = clip
+        if kind is GRU:
+            settings["reset_after"] = bool(node.attribute("linear_before_reset", 0))
+        if kind is LSTM:
+            settings["coupled"] = bool(node.attribute("input_forget", 0))
+        biases = tuple(own["B"][direction].reshape(2, rows)) if "B" in own else ()
+        peepholes = own["P"][direction].reshape(3, units) if "P" in own else None
+        W, U, commit = own["R"][direction], own["W"][direction], partial(self._commit, own)
+        cell = Cell(kind, W, U, biases, gates, settings, peepholes=peepholes, commit=commit)
+        return _clipped_rnn(cell) if kind is Elman and "clip" in settings else cell
+
+    def _activations(self) -> list[Activation]:
+        node = self.node
+        defaults = list(OPERATORS[node.op][2].values()) * len(self.backwards)
+        names = [name.decode() for name in node.attribute("activations") or defaults]
+        if len(names) < len(defaults):
+            raise InputError(f"it lists {len(names)} activations, but needs {len(defaults)}.")
+        # Alphas and betas are used up in order, only by the activations that take them.
+        queues = [iter(node.attribute(f"activation_{name}", [])) for name in ("alpha", "beta")]
+        found = []
+        for name in names[: len(defaults)]:
+            if name.lower() not in ACTIVATIONS:
+                raise InputError(
+                    f"the activation {name:.40} is not modelled: the proofs need a continuous, "
+                    f"nondecreasing one ({', '.join(ACTIVATIONS)})."
+                )
+            build, usual = ACTIVATIONS[name.lower()]
+            values = list(map(next, queues, usual))
+            if None in values:
+                raise InputError(f"{name} needs activation_alpha and activation_beta.")
+            found.append(build(*values))
+        return found
+
+    def _reset_state(self, direction: int, units: int) -> Any:
+        """The stored initial state, if it is the same for the whole batch."""
+        parts = []
+        for position in (INITIAL_H, INITIAL_C)[: 1 + (self.node.op == "LSTM")]:
+            value = self.node.input(position)
+            start = self.constants.get(value)
+            if start is None and value and value.node and value.node.op in ("Expand", "Tile"):
+                start = self.constants.get(value.node.input(0))
+            parts.append(np.zeros(units))
+            if start is not None and start.ndim == 3 and start.shape[2] == units and start.size:
+                start = exact(start.swapaxes(0, 1) if self.batch_first else start, "The state")
+                rows = start[min(direction, len(start) - 1)]
+                parts[-1] = rows[0] if (rows == rows[0]).all() else parts[-1]
+        return np.concatenate(parts)
+
+    def _commit(self, arrays: dict[str, files.Tensor]) -> None:
+        """Store what changed in its own tensor, or in a new one if that is shared or computed."""
+        for letter, array in arrays.items():
+            value = self.node.input(WEIGHTS[letter])
+            if value is None or np.array_equal(array, self.stored[letter]):
+                continue
+            tensor = value.tensor
+            if value.node is not None and value.node.op == "Constant":
+                tensor = value.node.attribute("value")
+            if tensor is None or len(value.readers) > 1 or value.returned:
+                taken = {known.name for known in self.constants.graph.values}
+                name = f"{value.name}_{self.name}_{letter}"
+                while name in taken:
+                    name += "_"
+                self.node.graph.node.insert(
+                    0, schema().NodeProto(op_type="Constant", output=[name])
+                )
+                tensor = self.node.graph.node[0].attribute.add(name="value", type="TENSOR").t
+                self.node.proto.input[WEIGHTS[letter]] = name
+            code = next(code for code, (kind, _) in TYPES.items() if kind == array.dtype.name)
+            for stale in (TYPES[code][1], "external_data", "data_location", "dims"):
+                tensor.ClearField(stale)
+            tensor.dims.extend(array.shape)
+            tensor.data_type, tensor.raw_data = code, array.tobytes()
+
+
+def _clipped_rnn(cell: Cell) -> Network:
+    """An Elman network has no clip, but a GRU with r = 1 and z = 0 is the same network."""
+    clip = cell.settings.pop("clip")
+    plain: Any = cell.read()
+    ones = np.ones(plain.state_size)
+    W, U = (np.vstack([0 * matrix, 0 * matrix, matrix]) for matrix in (plain.W, plain.U))
+    note = "An RNN with clip is held as a GRU whose gates are fixed, which has the same equations."
+    b, gate = np.concatenate([clip * ones, -clip * ones, plain.b]), HardSigmoid(1 / (clip or 1))
+    return GRU(W, U, b, plain.activation, gate, clip, reset_state=plain.reset_state, notes=(note,))

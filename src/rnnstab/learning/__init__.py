@@ -1,1 +1,0 @@
-"""Predictors, mending and constrained training."""

@@ -1,0 +1,85 @@
+"""What a network does, measured: its outputs, and whether it holds a state without input."""
+
+from typing import Any
+
+import numpy as np
+
+from rnnstab.errors import InputError
+from rnnstab.intervals import Array
+from rnnstab.intervals.rounding import quiet
+from rnnstab.networks import Network
+from rnnstab.program.evaluation import step
+from rnnstab.proofs import Box
+from rnnstab.running.long_runs import Budget, chunks, follow, mix, playing, repeating, stages
+
+RECORDS, RECORD_STEPS = 8, 128
+PROBES, PATIENCE = 16, 3000
+NOTICEABLE = 0.01  # of the outputs' variation
+
+
+def as_records(net: Network, data: Any) -> Array:
+    """The caller's inputs, as (steps, records, channels)."""
+    signal = net.as_signal(data)
+    if len(signal) < 2 or 0 in signal.shape[1:-1]:
+        raise InputError("data needs at least two steps of input. Give a longer signal.")
+    return signal.reshape(len(signal), int(np.prod(signal.shape[1:-1])), net.input_size)
+
+
+def noise_records(box: Box, rng: np.random.Generator) -> Array:
+    """Uniform noise in the box, each record holding its samples twice as long as the last."""
+    rest = box.nearest_zero
+    low = np.where(np.isfinite(box.low), box.low, rest - 1)
+    high = np.where(np.isfinite(box.high), box.high, rest + 1)
+    samples = mix(low, high, rng.random((RECORD_STEPS, RECORDS, len(rest))))
+    records = np.arange(RECORDS)
+    held: Array = samples[np.arange(RECORD_STEPS)[:, None] >> records % 5, records]
+    return held
+
+
+@quiet
+def respond(net: Network, records: Array) -> tuple[Array, Array]:
+    """The outputs at every step, and the states at some steps spread over the records."""
+    steps, count, _ = records.shape
+    outputs, kept, done = np.empty((steps, count, net.output_size)), [], 0
+    marks = np.linspace(steps - 1, 0, -(-PROBES // count), endpoint=False).astype(int)
+    x = np.broadcast_to(net.reset_state, (count, net.state_size))
+    for inputs, states in chunks(net, x, playing(records), 0, steps, net.output_size):
+        outputs[done : done + len(states)] = step(net.output_program, states, inputs)
+        kept += [states[mark - done] for mark in marks if done <= mark < done + len(states)]
+        done += len(states)
+    return outputs, np.concatenate(kept)[:PROBES]
+
+
+@quiet
+def difference(outputs: Array, reference: Array) -> float:
+    """The root mean square, which is infinite if either overflowed."""
+    return float(np.fmin(np.sqrt(np.mean((outputs - reference) ** 2)), np.inf))
+
+
+def variation(outputs: Array) -> float:
+    """The root mean square of the outputs about their means."""
+    with np.errstate(all="ignore"):
+        return difference(outputs, outputs.mean(axis=(0, 1)))
+
+
+@quiet
+def lasting_behaviour(net: Network, starts: Array, rest: Array, scale: float) -> str | None:
+    """What keeps runs from `starts` apart under the input `rest`, if anything does."""
+    feed, budget, x, gaps = repeating(rest[None]), Budget(0.5), starts, []
+    for start, stop in stages(min(PATIENCE, budget.steps(net, len(x))), first=64, growth=2):
+        x = follow(net, x, feed, start, stop, budget).last
+        outputs = step(net.output_program, x, rest)
+        gaps.append(float(np.ptp(outputs, axis=0).max()))
+        if not NOTICEABLE * scale < gaps[-1] < np.inf:
+            return None
+        later = step(net.output_program, step(net.program, x, rest), rest)
+        motion = np.abs(later - outputs).max() / gaps[-1]
+        if stop >= 512 and motion > 1e-3 and gaps[-1] > 0.95 * gaps[-2]:
+            break
+        if motion < 1e-6 and len(gaps) > 1 and gaps[-1] > 0.9999 * gaps[-2]:
+            apart = np.abs(outputs[:, None] - outputs).max(axis=-1) > NOTICEABLE * gaps[-1]
+            count = sum(row[:number].all() for number, row in enumerate(apart))
+            return f"comes to rest in {count} different states"
+    if len(gaps) < 2 or gaps[-1] < 0.7 * gaps[-2]:
+        return None
+    return f"oscillates or holds its state for all of {stop:,} steps"

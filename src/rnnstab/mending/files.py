@@ -1,0 +1,163 @@
+"""Mend a model file: what is proved is what the new file holds, after rounding."""
+
+import os
+import tempfile
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from shutil import copyfile, copyfileobj
+from typing import Any
+
+import numpy as np
+
+from rnnstab.errors import InputError
+from rnnstab.formats import load_all, write_back
+from rnnstab.mending import weights
+from rnnstab.mending.adjoint import with_layers
+from rnnstab.mending.nearest import mend_layers
+from rnnstab.mending.proving import Proved
+from rnnstab.mending.stabilize import FIT_STEPS, Job, Mended
+from rnnstab.networks import Network
+from rnnstab.storage import PathLike, atomic_write
+
+# What to take off the rate when rounding has undone a proof, as shares of the room that there is.
+RETREATS = (0.002, 0.01, 0.04, 0.15, 0.4)
+_SAME_FORMAT = ({".pt", ".pth", ".ckpt", ".bin"}, {".h5", ".hdf5"})
+
+
+def stabilize_file(
+    source: PathLike,
+    destination: PathLike,
+    *,
+    rate: float = 0.99,
+    input_range: Any = (-1, 1),
+    data: Any = None,
+    steps: int = FIT_STEPS,
+    time_limit: float = 30,
+    seed: int = 0,
+    progress: Callable[[str], None] | None = None,
+    overwrite_source: bool = False,
+    **options: Any,
+) -> dict[str, Mended]:
+    """Stabilize each recurrent block of a model file, and write a copy that holds the new weights.
+
+    The result, by block, is about the networks as written. `destination` appears whole or not at
+    all. It has the source's format, except that any one block can be saved as `.npz`.
+    The settings are those of `stabilize`, and the other keywords those of `load`.
+    """
+    blocks = load_all(source, **options)
+    as_npz = _check_destination(Path(source), Path(destination), overwrite_source)
+    if len(blocks) > 1 and (as_npz or data is not None):
+        reason = "an .npz holds one" if as_npz else "each takes its own data"
+        raise InputError(
+            f"{source} has {len(blocks)} recurrent blocks, and {reason}. "
+            f"Choose one with --layer: {', '.join(blocks):.200}."
+        )
+    settings = rate, input_range, data, steps, time_limit, seed, progress
+    jobs = {name: Job(net, *settings) for name, net in blocks.items()}
+    results = {}
+    with tempfile.TemporaryDirectory() as folder:
+        current = Path(source)
+        for number, (name, job) in enumerate(jobs.items()):
+            draft = Path(folder, f"{number}{current.suffix}")
+            chosen = options | ({"layer": name} if len(jobs) > 1 else {})
+            write = _writer(None if as_npz else current, draft, chosen)
+            if as_npz:
+                write(job.net)  # the result, if nothing changes
+            else:
+                _rehearse(job, write)
+            results[name] = _written(job, write)
+            current = draft if as_npz or results[name].changed else current
+        if current == Path(source) and not _opens_alone(current, Path(folder), options):
+            write(job.net)  # which takes in the data that the source keeps in other files
+            current = draft
+        if not as_npz:
+            _check_holds(load_all(current, **options), results)
+        with current.open("rb") as content, atomic_write(destination) as stream:
+            copyfileobj(content, stream)
+    return results
+
+
+def _check_destination(source: Path, destination: Path, overwrite_source: bool) -> bool:
+    """Refuse a name that would lose the source or mislead. True if it asks for a saved network."""
+    if destination.exists() and os.path.samefile(source, destination) and not overwrite_source:
+        raise InputError(
+            f"{destination} is the source model. Give another name, or allow it with --overwrite."
+        )
+    old, new = source.suffix.lower(), destination.suffix.lower()
+    if old == new or any({old, new} <= family for family in _SAME_FORMAT):
+        return False
+    if new != ".npz":
+        raise InputError(
+            f"Weights go back in the format they came in. Name the output *{old}, or *.npz."
+        )
+    return True
+
+
+def _writer(
+    source: Path | None, draft: Path, options: Mapping[str, Any]
+) -> Callable[[Network], Network]:
+    def write(network: Network) -> Network:
+        if source is not None:
+            return write_back(source, network, draft, **options)
+        network.save(draft)
+        return network
+
+    return write
+
+
+def _rehearse(job: Job, write: Callable[[Network], Network]) -> None:
+    """Fail now, and not after the work, if the file needs new feedback weights and takes none."""
+    halved = [
+        weights.rebuild(layer, weights.flatten(layer) / (1 + weights.feeds_back(layer)))
+        for layer in job.net.layers
+    ]
+    try:
+        write(with_layers(job.net, halved))
+    except InputError:
+        if job.goal.search(job.net) is None:
+            raise
+
+
+def _written(job: Job, write: Callable[[Network], Network]) -> Mended:
+    parts = job.solve()
+    if job.assembled(parts) is job.net:
+        return job.account(parts)
+    slowest = max(1 - float(np.min(getattr(part.layer, "leak", 1.0))) for part in parts)
+    for retreat in (0.0, *RETREATS):
+        if retreat:
+            goal = replace(job.goal, rate=job.goal.rate - retreat * (job.goal.rate - slowest))
+            parts = mend_layers(job.assembled(parts), goal, [None] * len(parts), job.progress)
+        job.progress("Proving the weights as they are written")
+        written = write(job.assembled(parts))
+        if proved := _proved(job, written, parts):
+            return job.account(proved, written)
+    raise InputError("The file rounds the mended weights too coarsely. Name the output *.npz.")
+
+
+def _proved(job: Job, written: Network, unrounded: list[Proved]) -> list[Proved] | None:
+    parts: list[Proved] = []
+    for layer, before in zip(written.layers, unrounded, strict=True):
+        goal = replace(job.goal, inputs=parts[-1].outputs) if parts else job.goal
+        found = goal.from_scales(layer, before.scales) or goal.search(layer)
+        if found is None:
+            return None
+        parts.append(found)
+    return parts
+
+
+def _opens_alone(source: Path, folder: Path, options: Mapping[str, Any]) -> bool:
+    try:
+        load_all(copyfile(source, folder / f"copy{source.suffix}"), **options)
+    except InputError:
+        return False
+    return True
+
+
+def _check_holds(final: Mapping[str, Network], results: Mapping[str, Mended]) -> None:
+    for net, (name, result) in zip(final.values(), results.items(), strict=True):
+        if net.fingerprint != result.network.fingerprint:
+            raise InputError(
+                f"The file does not keep the proved weights of block {name}, which it may share "
+                "with another. Mend one block, with --layer, or name the output *.npz."
+            )

@@ -1,0 +1,121 @@
+"""Prove mended layers one at a time, with what their construction knows, and join the proofs."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from rnnstab.errors import InvalidProof
+from rnnstab.intervals import Array, Interval
+from rnnstab.intervals.rounding import quiet
+from rnnstab.mending.parametrisations import inner_rate
+from rnnstab.networks import Network
+from rnnstab.program.operations import Activate
+from rnnstab.proofs import Box, Certificate, Claim, verify
+from rnnstab.proofs.stable.certificate import Contraction
+from rnnstab.proofs.stable.quadratic import Quadratic, open_loop
+from rnnstab.proofs.stable.regions import Region, region_after
+from rnnstab.search import Verdict
+from rnnstab.search.certify import certified
+from rnnstab.search.prove.prover import Attempt, Prover, named_region
+from rnnstab.solvers.riccati import BoundedReal, System
+
+ROUNDS = 6  # of nested boxes, for a proof from known scales
+
+
+class Proved(NamedTuple):
+    """A layer, its certificate, the claim that `verify` accepted, and any scales known."""
+
+    layer: Network
+    certificate: Certificate
+    claim: Claim
+    scales: Array | None = None
+
+    @property
+    def outputs(self) -> Interval:
+        return next(self.certificate.regions(self.layer)).outputs
+
+
+@dataclass(frozen=True, eq=False)
+class Goal:
+    """To contract faster than `rate` on `inputs`, as shown by a search of `time_limit` seconds."""
+
+    inputs: Interval
+    rate: float
+    time_limit: float
+
+    @property
+    def box(self) -> Box:
+        return Box(self.inputs.low, self.inputs.high)
+
+    def search(self, layer: Network, *, thorough: bool = True) -> Proved | None:
+        # The room below the rate lets a stack of such layers claim the rate itself.
+        prover = Prover(layer, self.box, self.rate * (1 - 2.0**-30), tighten=False)
+        found = prover.attempt(time.monotonic() + self.time_limit, thorough=thorough)
+        if found.certificate is None or found.claim is None:
+            return None
+        return Proved(layer, found.certificate, found.claim)
+
+    def from_scales(self, layer: Network, scales: Array | None) -> Proved | None:
+        """A nearest network lies too close to the edge of the test for a search to find these."""
+        if scales is None:
+            return None
+        region = region_after(layer, self.inputs, ROUNDS)
+        rate = self.rate - 0.1 * (self.rate - inner_rate(self.rate))
+        try:
+            metric = _quadratic(region, scales, rate)
+            if metric is None:
+                return None
+            proofs = (Contraction(ROUNDS, rate, metric),)
+            found = Certificate(
+                layer.fingerprint, self.box, named_region(region.states), rate, proofs
+            )
+            return Proved(layer, found, verify(layer, found), scales)
+        except InvalidProof:
+            return None
+
+
+def slope_ranges(region: Region) -> tuple[Interval, float | Array]:
+    """The slopes of a layer's one activation in the region, and their bound everywhere."""
+    (operation,) = (op for op in region.program.operations if isinstance(op, Activate))
+    slopes = operation.activation.enclose_slope(operation.argument.read(region.registers))
+    return slopes, operation.activation.slope_bound
+
+
+@quiet
+def _quadratic(region: Region, scales: Array, rate: float) -> Quadratic | None:
+    """Solve for P. The scales are for slopes in [0, L], and the region's lie in some [l, h]."""
+    slopes, steepest = slope_ranges(region)
+    low, high = slopes.low, slopes.high
+    # By the S-lemma, this multiple of the narrow sector's inequality implies the wide one's.
+    overlap = steepest * (low + high) - 2 * low * high
+    s = scales * np.sqrt(np.maximum(overlap, 1e-8 * overlap.max()))
+    loop, size = open_loop(region), region.program.state_size
+    if loop.channels.shape[0] != len(s) or not s.min() > 0:
+        return None
+    s /= np.exp(np.log(s).mean())
+    (A, B), (C, D) = (np.hsplit(ball.middle, [size]) for ball in loop)
+    equation = BoundedReal(System(A, B / s, s[:, None] * C, s[:, None] * D / s))
+    unit = float(np.mean((s[:, None] * C) ** 2)) * size
+    solutions = (equation.solve(rate, slack * unit) for slack in (1e-6, 1e-9))
+    P = next((P for P in solutions if P is not None), None)
+    return None if P is None else Quadratic(P, s * s)
+
+
+def verdict_on(net: Network, parts: Sequence[Proved]) -> Verdict:
+    """The verdict on the network whose layers are `parts`, from one verified certificate."""
+    proofs = [part.certificate for part in parts]
+    rate = max(proof.rate for proof in proofs)
+    states = Interval.concatenate([proof.region.interval for proof in proofs])
+    whole = replace(
+        proofs[0],
+        network=net.fingerprint,
+        region=Box(states.low, states.high),
+        rate=math.nextafter(rate, 1.0) if len(parts) > 1 else rate,
+        layers=tuple(proof.layers[0] for proof in proofs),
+    )
+    claim = parts[0].claim if net is parts[0].layer else verify(net, whole)
+    return certified(whole.box, Attempt(whole, whole.rate, whole.method, claim))

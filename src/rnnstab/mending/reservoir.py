@@ -1,0 +1,120 @@
+"""The largest multiple of a reservoir's recurrent matrix that is proved stable."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rnnstab import arrays
+from rnnstab.errors import InputError
+from rnnstab.intervals import Interval
+from rnnstab.intervals.rounding import above
+from rnnstab.mending.nearest import refuse_hopeless
+from rnnstab.mending.parametrisations import checked_rate
+from rnnstab.mending.proving import Goal, Proved, verdict_on
+from rnnstab.networks import Elman, Network, RateRNN
+from rnnstab.program.evaluation import enclose_step
+from rnnstab.proofs import Certificate, input_box
+from rnnstab.search import Verdict
+from rnnstab.search.certify import checked_time_limit
+
+SEARCH_RANGE = 1e6  # times the scale that a norm bound proves
+MOST_ENTRY_STEPS = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Scaled:
+    """`network` has the matrix `scale * W`, and `verdict` proves it stable.
+
+    `unproved` is the next larger scale that was tried; it may well be stable too. It is infinite if
+    every scale tried was proved.
+    """
+
+    scale: float
+    unproved: float
+    network: Elman | RateRNN
+    verdict: Verdict
+
+    @cached_property
+    def spectral_radius(self) -> float:
+        """That of the scaled matrix, measured: the setting that reservoir libraries ask for."""
+        return float(np.abs(np.linalg.eigvals(arrays.dense(self.network.W))).max())
+
+    def washout(self, tol: float = 1e-6) -> int | None:
+        """A proved number of steps after which the start changes no state by more than `tol`.
+
+        It holds for every input sequence in the range, and all starts with entries in [-1, 1].
+        None means that the proof gives no such number. Ask `largest_scale` for a `rate`.
+        """
+        if not (tol := arrays.number(tol, "tol")) > 0:
+            raise InputError(f"tol must be above 0, not {tol:g}.")
+        proof, ones = self.verdict.proof, np.ones(self.network.state_size)
+        assert isinstance(proof, Certificate)
+        (layer,), (region,) = proof.layers, proof.regions(self.network)
+        if layer.rate >= 1 or not hasattr(layer.metric, "length"):
+            return None
+        runs = Interval(-ones, ones)
+        for entry in range(MOST_ENTRY_STEPS):
+            if runs.within(region.states).all():
+                gap = layer.metric.length(above(runs.high - runs.low, 1)) * layer.metric.reach()
+                excess = math.log(max(gap.max(), tol)) - math.log(tol)
+                steps = excess / -math.log(max(layer.rate, 1e-300))
+                # The extra step covers the rounding of this line.
+                return entry + math.ceil(steps * (1 + 1e-9)) + 1 if steps < math.inf else None
+            runs = enclose_step(region.program, runs, region.inputs)
+        return None
+
+    def __str__(self) -> str:
+        return f"W times {self.scale!r} is proved {self.verdict}."
+
+
+def largest_scale(
+    net: Network,
+    *,
+    leak: Any = None,
+    input_range: Any = (-1, 1),
+    rate: float | None = None,
+    tol: float = 0.01,
+    time_limit: float = 30,
+) -> Scaled:
+    """The largest s, to a share `tol`, for which `net` with the matrix `s * W` is proved stable.
+
+    `leak` replaces the network's own. By default any rate below 1 will do, which is the echo state
+    property on `input_range`. `time_limit` is for each search for a proof.
+    """
+    box = input_box(net, None, input_range)
+    if not isinstance(net, Elman | RateRNN):
+        raise InputError(f"A reservoir is an Elman or rate network, not {net!r}. Use stabilize.")
+    reservoir = net if leak is None else net.replace(leak=leak)
+    if not 1e-6 <= (tol := arrays.number(tol, "tol")) < 1:
+        raise InputError(f"tol must be at least 1e-6 and below 1, not {tol:g}.")
+    target = 1.0 if rate is None else checked_rate(rate)
+    goal = Goal(box.interval, target, checked_time_limit(time_limit))
+    refuse_hopeless(reservoir, goal)
+    sizes = abs(reservoir.W)
+    norm = math.sqrt(sizes.sum(axis=0).max() * sizes.sum(axis=1).max())
+    if not norm:
+        raise InputError("W is all zeros, so every scale gives the same stable network.")
+    safe = 0.5 / (norm * float(np.max(reservoir.activation.slope_bound)))
+
+    def at(scale: float, thorough: bool) -> Proved | None:
+        return goal.search(reservoir.replace(W=reservoir.W * scale), thorough=thorough)
+
+    low = safe
+    while (best := at(low, False)) is None:
+        if (low := low / 4) < safe / SEARCH_RANGE:
+            raise InputError(
+                "No scale could be proved. Try a rate nearer 1 or a longer time limit."
+            )
+    # The quick tests come within a few percent, so the slow search only has that far to go.
+    for thorough, growth in ((False, 2.0), (True, 1 + 3 * tol)):
+        high = math.inf
+        while high > low * (1 + tol) and low < safe * SEARCH_RANGE:
+            scale = min(low * growth, math.sqrt(low * high))
+            found = at(scale, thorough)
+            low, high, best = (scale, high, found) if found else (low, scale, best)
+            growth = min(growth**1.5, 4.0)
+    assert isinstance(best.layer, Elman | RateRNN)
+    return Scaled(low, high, best.layer, verdict_on(best.layer, [best]))

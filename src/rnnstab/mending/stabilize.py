@@ -1,0 +1,221 @@
+"""`stabilize`: the nearest network that is proved stable, and an account of what changed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rnnstab.errors import InputError
+from rnnstab.intervals import Array, Interval
+from rnnstab.mending import behaviour, weights
+from rnnstab.mending.adjoint import with_layers
+from rnnstab.mending.fitting import fit
+from rnnstab.mending.nearest import mend_layers
+from rnnstab.mending.parametrisations import Chart, OpenChart, chart_for, checked_rate
+from rnnstab.mending.proving import Goal, Proved, verdict_on
+from rnnstab.networks import GRU, LSTM, NARMA, Elman, Network, WilliamsZipser
+from rnnstab.program import evaluation
+from rnnstab.proofs import input_box
+from rnnstab.running.long_runs import random_starts
+from rnnstab.search import Verdict
+from rnnstab.search.certify import checked_time_limit
+
+FIT_STEPS = 400
+LARGE_CHANGE = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class Mended:
+    """A network with a `stable` verdict, and how far it is from the original.
+
+    `weight_change` is the Frobenius norm of the change in the recurrent layers' weights.
+    `output_change` is the measured root mean square difference of the outputs, on the data or else
+    on noise in the input range. The relative figures divide these by the norm of the original's
+    weights and by the standard deviation of its outputs. Read the `warnings`.
+    """
+
+    network: Network
+    verdict: Verdict
+    weight_change: float
+    relative_weight_change: float
+    output_change: float
+    relative_output_change: float
+    measured_on: str
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def changed(self) -> bool:
+        return self.weight_change > 0
+
+    def __str__(self) -> str:
+        moves = [
+            f"Weights moved by {self.weight_change:.3g} ({self.relative_weight_change:.1%}).",
+            f"Outputs moved by {self.output_change:.3g} RMS ({self.relative_output_change:.1%} of "
+            f"their variation), measured on {self.measured_on}.",
+        ]
+        return "\n".join(
+            [
+                f"Proved {self.verdict}.",
+                *(moves if self.changed else ["It was so already, and no weight has changed."]),
+                *(f"Warning: {warning}" for warning in self.warnings),
+            ]
+        )
+
+
+def stabilize(
+    net: Network,
+    *,
+    rate: float = 0.99,
+    input_range: Any = (-1, 1),
+    data: Any = None,
+    steps: int = FIT_STEPS,
+    time_limit: float = 30,
+    seed: int = 0,
+    progress: Callable[[str], None] | None = None,
+) -> Mended:
+    """The nearest network of the same kind that is proved to contract at `rate` on `input_range`.
+
+    A network that is already proved to comes back as it is. With `data`, inputs of shape
+    (T, input_size) or (T, records, input_size), the result is fitted to the original's outputs on
+    them, in `steps` gradient steps. Readouts never change. `time_limit` is for each search for a
+    proof, and `progress` is called with short sentences.
+    """
+    job = Job(net, rate, input_range, data, steps, time_limit, seed, progress)
+    return job.account(job.solve())
+
+
+class Job:
+    """One network to mend: the checked settings, and the original's behaviour."""
+
+    def __init__(
+        self,
+        net: Network,
+        rate: float,
+        input_range: Any,
+        data: Any,
+        steps: int,
+        time_limit: float,
+        seed: int,
+        progress: Callable[[str], None] | None,
+    ) -> None:
+        self.net, self.box = net, input_box(net, None, input_range)
+        self.goal = Goal(self.box.interval, checked_rate(rate), checked_time_limit(time_limit))
+        for name, value in (("steps", steps), ("seed", seed)):
+            if not isinstance(value, int | np.integer) or value < 0:
+                raise InputError(f"{name} must be a whole number from 0, not {value!r:.40}.")
+        self.steps, self.progress = steps, progress or (lambda _: None)
+        self.has_data, self._rng = data is not None, np.random.default_rng(seed)
+        if self.has_data:
+            self.records = behaviour.as_records(net, data)
+        else:
+            self.records = behaviour.noise_records(self.box, self._rng)
+
+    @cached_property
+    def _response(self) -> tuple[Array, Array]:
+        return behaviour.respond(self.net, self.records)
+
+    def assembled(self, parts: Sequence[Proved]) -> Network:
+        if all(part.layer is layer for part, layer in zip(parts, self.net.layers, strict=True)):
+            return self.net
+        return with_layers(self.net, [part.layer for part in parts])
+
+    def solve(self) -> list[Proved]:
+        parts = mend_layers(self.net, self.goal, [None] * len(self.net.layers), self.progress)
+        if self.assembled(parts) is self.net or not (self.has_data and self.steps):
+            return parts
+        # A network that overflows on the data has no behaviour there to imitate.
+        if not np.isfinite(behaviour.variation(self._response[0])):
+            return parts
+        return min(parts, self._fitted(parts), key=lambda p: self._error(self.assembled(p)))
+
+    def _error(self, other: Network) -> float:
+        return behaviour.difference(behaviour.respond(other, self.records)[0], self._response[0])
+
+    def _fitted(self, parts: Sequence[Proved]) -> list[Proved]:
+        charts: list[Chart] = []
+        inputs = self.goal.inputs
+        for layer, part in zip(self.net.layers, parts, strict=True):
+            charts.append(chart_for(layer, inputs, self.goal.rate) or OpenChart(part.layer))
+            inputs = _widest_outputs(part, inputs)
+        starts, targets = [chart.nearest() for chart in charts], self._response[0]
+        found = fit(
+            self.net,
+            charts,
+            starts,
+            self.records,
+            targets,
+            steps=self.steps,
+            progress=self.progress,
+        )
+        fitted = with_layers(self.net, [c.build(p) for c, p in zip(charts, found, strict=True)])
+        hints = [chart.scales(p) for chart, p in zip(charts, found, strict=True)]
+        return mend_layers(fitted, self.goal, hints, self.progress)
+
+    def account(self, parts: Sequence[Proved], network: Network | None = None) -> Mended:
+        """The result for these layers, which make up `network` if that is given."""
+        network = network or self.assembled(parts)
+        verdict = verdict_on(network, parts)
+        change, size = weights.distance(self.net, network)
+        source = "the data" if self.has_data else "noise in the input range"
+        warnings = []
+        if self.has_data and not self.box.holds(self.records):
+            warnings.append(
+                f"The data runs from {self.records.min():g} to {self.records.max():g}, and leaves "
+                "the input range. The proof does not cover it: widen the range."
+            )
+        if not change:
+            return Mended(network, verdict, 0.0, 0.0, 0.0, 0.0, source, tuple(warnings))
+        self.progress("Measuring how far the outputs moved")
+        error, variation = self._error(network), behaviour.variation(self._response[0])
+        share = error / variation if 0 < variation < np.inf else (np.inf if error else 0.0)
+        warnings += self._losses(share, variation)
+        relative = change / size if size else np.inf
+        return Mended(network, verdict, change, relative, error, share, source, tuple(warnings))
+
+    def _losses(self, share: float, variation: float) -> Iterator[str]:
+        """Plain words on what the mended network no longer does."""
+        if not np.isfinite(variation):
+            yield "The original's outputs overflow, so there is nothing to compare with or fit to."
+            return
+        visited, rest = self._response[1], self.box.nearest_zero
+        lasting = behaviour.lasting_behaviour(self.net, visited, rest, variation)
+        if lasting and self.has_data:
+            yield (
+                f"This model needs its several attractors. Once the data stops, it {lasting}, "
+                "depending on what came before (measured). A stable network forgets, and has one "
+                "rest state, so mending ruins that memory."
+            )
+        else:
+            others = random_starts(self.net, len(visited), self.net.reset_state, self._rng)
+            starts = np.concatenate([visited, others])
+            if lasting := lasting or behaviour.lasting_behaviour(self.net, starts, rest, variation):
+                yield (
+                    f"The original has several attractors or an oscillation: left at rest, it "
+                    f"{lasting} (measured). A stable network has one rest state, so if the model "
+                    "uses these as memory, mending ruins it."
+                )
+        if share > LARGE_CHANGE:
+            cure = (
+                "Fit for more steps, or train again under rnnstab.torch.constrain."
+                if self.has_data
+                else "Give data (--data) to fit it to the original's behaviour."
+            )
+            yield f"The mended network behaves very differently from the original. {cure}"
+
+
+def _widest_outputs(part: Proved, inputs: Interval) -> Interval:
+    """What the layer may put out once its weights have been fitted, as far as that is known."""
+    layer = part.layer
+    if not isinstance(layer, Elman | NARMA | WilliamsZipser | GRU | LSTM):
+        return part.outputs
+    low, high = (layer.cell_activation if isinstance(layer, LSTM) else layer.activation).range
+    if not np.isfinite([low, high]).all():
+        return part.outputs
+    reach = np.full(layer.state_size, max(-low, high))
+    if isinstance(layer, LSTM) and layer.projection is not None:
+        reach[: layer.hidden_size] *= abs(layer.projection).sum(axis=1)
+    return evaluation.enclose_step(layer.output_program, Interval(-reach, reach), inputs)

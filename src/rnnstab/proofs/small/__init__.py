@@ -1,0 +1,1 @@
+"""Proofs for networks that are small, or exactly on the edge."""

@@ -1,0 +1,1 @@
+"""Proofs that any two runs converge."""

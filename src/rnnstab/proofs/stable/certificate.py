@@ -1,0 +1,95 @@
+"""Proofs of stability."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rnnstab.intervals import Interval
+from rnnstab.networks import Network
+from rnnstab.proofs.box import Box
+from rnnstab.proofs.fields import floats, number, require
+from rnnstab.proofs.proof import Claim, Proof, Status
+from rnnstab.proofs.small.grid import Grids
+from rnnstab.proofs.small.marginal import Marginal
+from rnnstab.proofs.small.scalar import Cuts
+from rnnstab.proofs.stable.gain import Gains, MaxNorm
+from rnnstab.proofs.stable.quadratic import Quadratic
+from rnnstab.proofs.stable.regions import MAX_ROUNDS, Region, region_after
+
+# Each has a `method`, and a `check(region, rate)` that raises unless two runs in the region
+# close in at that rate. Those that are norms also have `length` and `reach`.
+METRICS: tuple[type, ...] = (MaxNorm, Quadratic, Cuts, Grids, Marginal)
+
+
+@dataclass(frozen=True, eq=False)
+class Contraction:
+    """After `rounds` of nested boxes, one layer contracts by `rate` in `metric`."""
+
+    rounds: int
+    rate: float
+    metric: Any
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Certificate(Proof):
+    """For inputs in `box`, every run enters `region`, and two runs close in as `C * rate**k`."""
+
+    box: Box
+    region: Box
+    rate: float
+    layers: tuple[Contraction, ...]
+
+    @property
+    def method(self) -> str:
+        return ", ".join(dict.fromkeys(layer.metric.method for layer in self.layers))
+
+    def check(self, net: Network) -> Claim:
+        require(isinstance(self.layers, tuple | list), "it has no list of layers")
+        require(len(self.layers) == len(net.layers), "it has the wrong number of layers")
+        rate, stacked = number(self.rate, "rate", 0.0, 1.0), len(net.layers) > 1
+        states: list[Interval] = []
+        for proof, region in zip(self.layers, self.regions(net), strict=True):
+            own = number(proof.rate, "layer's rate", 0.0, rate)
+            require(type(proof.metric) in METRICS, "its metric is of no known kind")
+            proof.metric.check(region, own)
+            # A cascade of contractions has every rate above theirs, if its links have bounded gain.
+            slower = own < rate or rate == 1 or not stacked
+            require(slower, "a stack's rate must be above each layer's")
+            require(not states or _has_bounded_input_gain(region), "a link's gain has no bound")
+            states.append(region.states)
+        named = _checked(self.region, "region", net.state_size)
+        require(Interval.concatenate(states).within(named).all(), "runs may stay out of its region")
+        meaning = (
+            f"any two runs close in as C·{rate!r}^k"
+            if rate < 1
+            else "any two runs converge, at no geometric rate"
+        )
+        return Claim(Status.STABLE, "contraction", rate, f"stable for {self.box}: {meaning}")
+
+    def regions(self, net: Network) -> Iterator[Region]:
+        """Each layer's last nested box, for the outputs of the one before."""
+        region = None
+        for layer, proof in zip(net.layers, self.layers, strict=True):
+            require(type(proof) is Contraction, "a layer's proof is of no known kind")
+            rounds = int(number(proof.rounds, "number of rounds", 1, MAX_ROUNDS))
+            inputs = region.outputs if region else _checked(self.box, "box", net.input_size)
+            region = region_after(layer, inputs, rounds)
+            yield region
+
+    def __repr__(self) -> str:
+        return f"Certificate({self.box}, rate={self.rate:.6g}, {self.method})"
+
+
+def _checked(box: Box, name: str, size: int) -> Interval:
+    require(type(box) is Box, f"its {name} is not a Box")
+    low, high = floats(box.low, name, size), floats(box.high, name, size)
+    require(((low <= high) & (low < np.inf) & (high > -np.inf)).all(), f"its {name} is empty")
+    return Interval(low, high)
+
+
+def _has_bounded_input_gain(region: Region) -> bool:
+    layer = region.layer
+    spread = Gains(region)(np.zeros((1, layer.state_size)), np.ones((1, layer.input_size)))
+    return bool(np.isfinite(spread).all())

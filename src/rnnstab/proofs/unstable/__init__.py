@@ -1,0 +1,1 @@
+"""Proofs that some runs do not converge."""

@@ -1,0 +1,234 @@
+"""The figures of a report's page, as SVG. They hold no text of the user's."""
+
+import io
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import matplotlib.style
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from rnnstab.checking.result import Report
+from rnnstab.intervals import Array
+from rnnstab.networks import Network
+from rnnstab.program.evaluation import step
+from rnnstab.proofs import Witness
+from rnnstab.report.records.states import unit_name
+from rnnstab.report.text.wording import under
+from rnnstab.running.long_runs import Budget, Feed, chunks, playing, repeating
+
+BLUE, ORANGE, GREY, PALE = "#1f6fb2", "#d9640d", "#7a828c", "#c4c9cf"
+_STYLE = {
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "font.size": 9,
+    "legend.frameon": False,
+    "lines.linewidth": 1.3,
+    "svg.hashsalt": "rnnstab",
+}
+_POINTS, _MOST_STEPS, _LARGEST = 1200, 2**18, 1e100
+
+
+class Picture(NamedTuple):
+    title: str
+    caption: str
+    svg: bytes
+
+
+def pictures(report: Report) -> list[Picture]:
+    """Every figure that the report has material for."""
+    drawings = (_witness, _trigger, _warmup, _merging, _eigenvalues)
+    with matplotlib.style.context(["default", _STYLE]), np.errstate(all="ignore"):
+        return [picture for draw in drawings for picture in draw(report)]
+
+
+def _axes(xlabel: str, ylabel: str) -> Axes:
+    axes = Figure(figsize=(4.8, 2.9)).add_axes((0.17, 0.16, 0.79, 0.79))
+    axes.set(xlabel=xlabel, ylabel=ylabel)
+    axes.locator_params("x", nbins=5)
+    return axes
+
+
+def _picture(axes: Axes, title: str, caption: str) -> Picture:
+    if axes.get_legend_handles_labels()[0]:
+        axes.legend()
+    stream = io.BytesIO()
+    axes.figure.savefig(stream, format="svg", metadata={"Date": None})  # type: ignore[union-attr]
+    return Picture(title, caption, stream.getvalue())
+
+
+def _plot(axes: Axes, series: Array, color: str, label: str | None = None) -> None:
+    """A long series is thinned to each bin's extremes, which keeps its envelope."""
+    series = np.where(np.abs(series) < _LARGEST, series, np.nan)
+    steps = np.arange(1, len(series) + 1)
+    if len(series) > _POINTS:
+        space = np.geomspace if axes.get_xscale() == "log" else np.linspace
+        edges = np.unique(space(1, len(series), _POINTS // 2).astype(int)) - 1
+        ends = np.fmin.reduceat(series, edges), np.fmax.reduceat(series, edges)
+        steps, series = np.repeat(edges + 1, 2), np.column_stack(ends).ravel()
+    axes.plot(steps, series, color=color, label=label)
+
+
+class _Probe(NamedTuple):
+    """The one number to plot: the model's output if it has just one, else an entry of the state."""
+
+    net: Network
+    entry: int | None
+
+    @classmethod
+    def telling_apart(cls, net: Network, a: Array, b: Array, u: Array) -> "_Probe":
+        if net.has_readout and net.output_size == 1:
+            gap = step(net.output_program, a, u) - step(net.output_program, b, u)
+            if abs(gap[0]) > 1e-9:
+                return cls(net, None)
+        return cls(net, int(np.nan_to_num(np.abs(a - b)).argmax()))
+
+    @property
+    def name(self) -> str:
+        return "output" if self.entry is None else unit_name(self.net, self.entry)
+
+    def along(self, x: Array, feed: Feed, steps: int) -> Array:
+        return np.concatenate(
+            [
+                step(self.net.output_program, states, inputs)[:, 0]
+                if self.entry is None
+                else states[:, self.entry].copy()
+                for inputs, states in _run(self.net, x, feed, steps)
+            ]
+        )
+
+
+def _run(net: Network, x: Array, feed: Feed, steps: int) -> Iterator[tuple[Array, Array]]:
+    """As many of the steps as a figure can afford."""
+    return chunks(net, x, feed, 0, min(steps, _MOST_STEPS, Budget(0.5).steps(net)))
+
+
+def _witness(report: Report) -> Iterator[Picture]:
+    net, proof = report.network, report.verdict.proof
+    if not isinstance(proof, Witness):
+        return
+    feed, first, held = repeating(proof.inputs), proof.states[0], under(proof.inputs)
+    if proof.kind == "two_orbits":
+        probe = _Probe.telling_apart(net, first, proof.states[1], proof.inputs[-1])
+        axes = _axes("step", probe.name)
+        # Replayed from the proof, since rounding would in time push a run off a repelling orbit.
+        times = np.arange(1, 4 * proof.period + 37)
+        if proof.period == 1:
+            times = np.arange(1, min(max(40, (report.warmup_steps or 0) // 2), 5000) + 1)
+            for share in np.linspace(0, 1, 8)[1:-1]:
+                between = first + share * (proof.states[1] - first)
+                _plot(axes, probe.along(between, feed, len(times)), PALE)
+        for orbit, color, label in zip(proof.orbits, (BLUE, ORANGE), "AB", strict=True):
+            period = probe.along(orbit[0], feed, proof.period)
+            _plot(axes, period[(times - 1) % len(period)], color, f"from start {label}")
+        others = " Grey runs start between them." if proof.period == 1 else ""
+        yield _picture(axes, "The witness", f"Two runs{held} that never meet.{others}")
+    elif proof.kind == "repelling":
+        axes = _axes("step", "distance from the orbit")
+        axes.set_yscale("log")
+        _plot(axes, _departure(net, proof), ORANGE)
+        yield _picture(axes, "The witness", f"A run{held} leaves the orbit that it started beside.")
+    else:
+        axes = _axes("step", "largest entry of the state")
+        axes.set_yscale("symlog")
+        runs = _run(net, first, feed, 200)
+        _plot(axes, np.concatenate([np.abs(states).max(axis=1) for _, states in runs]), ORANGE)
+        yield _picture(axes, "The witness", f"A run{held} that grows without bound.")
+    if proof.period > 1 and net.input_size:
+        axes = _axes("step", "input")
+        for channel in proof.inputs.T[:6]:
+            axes.stairs(np.tile(channel, 2), baseline=None)
+        yield _picture(
+            axes,
+            "The witness's input",
+            "Two periods." if net.input_size <= 6 else "Two periods of 6 channels.",
+        )
+
+
+def _departure(net: Network, proof: Witness) -> Array:
+    """The distance from the orbit of a run that starts 1e-9 from it, until well after it leaves."""
+    orbit, gaps = proof.orbits[0], np.zeros(0)
+    x = orbit[0] + 1e-9 * np.random.default_rng(0).standard_normal(net.state_size)
+    for _, states in _run(net, x, repeating(proof.inputs), _MOST_STEPS):
+        on_orbit = repeating(orbit)(len(gaps) + 1, len(gaps) + len(states) + 1)
+        gaps = np.concatenate([gaps, np.abs(states - on_orbit).max(axis=1)])
+        if (left := np.flatnonzero(gaps > 1e-3)).size and len(gaps) > 2 * left[0] + 20:
+            return gaps[: 2 * left[0] + 20]
+    return gaps
+
+
+def _trigger(report: Report) -> Iterator[Picture]:
+    net, trigger = report.network, report.trigger
+    if trigger is None:
+        return
+    probe = _Probe.telling_apart(net, trigger.home.last, trigger.other.last, trigger.hold[-1])
+    axes, signal = _axes("step", probe.name), trigger.signal
+    axes.axvspan(0, len(trigger.pulse), color=GREY, alpha=0.15, linewidth=0)
+    runs = [
+        probe.along(net.reset_state, feed, len(signal))
+        for feed in (repeating(trigger.hold), playing(signal))
+    ]
+    for series, color, label in zip(runs, (BLUE, ORANGE), ("without", "with"), strict=True):
+        _plot(axes, series, color, f"{label} the pulse")
+    # The pulse may be far larger than the lasting difference, which is the point.
+    tails = np.concatenate([series[-max(1, len(series) // 3) :] for series in runs])
+    if 0 < (span := np.ptp(tails)) < np.ptp(np.concatenate(runs)) / 5:
+        axes.set_ylim(tails.min() - 2 * span, tails.max() + 2 * span)
+    caption = "From the reset state. The pulse (shaded) changes where the run ends."
+    yield _picture(axes, "The trigger", caption)
+
+
+def _warmup(report: Report) -> Iterator[Picture]:
+    net, u, last = report.network, report.rest_input, report.settling.last
+    warmup, drift = report.settling.warmup_steps, report.settling.drift
+    if warmup == 0:
+        return
+    probe = _Probe.telling_apart(net, net.reset_state, last.last, u)
+    probe = probe if drift is None else _Probe(net, int(drift.units[0]))
+    steps = last.stop if drift else 2000 if warmup is None else warmup + warmup // 5 + 2
+    axes = _axes("step", probe.name)
+    series = probe.along(net.reset_state, repeating(u[None]), steps)
+    if warmup is None:  # a few dozen swings of an oscillation can be seen; thousands are a blot
+        turns = np.flatnonzero(np.diff(np.diff(series) > 0))
+        series = series[: turns[60]] if drift is None and len(turns) > 60 else series
+    if len(series) > 200 and warmup is not None:
+        axes.set_xscale("log")
+    _plot(axes, series, BLUE)
+    if warmup is not None and warmup <= len(series):
+        axes.axvline(warmup, color=GREY, linestyle=":", label="warmed up")
+    yield _picture(axes, "After a reset", f"The run from the reset state{under(u[None])}.")
+
+
+def _merging(report: Report) -> Iterator[Picture]:
+    merging = report.driven.merging
+    axes = _axes("step", "distance from the reset run")
+    axes.set_yscale("log")
+    gaps = np.clip(merging.gaps, 1e-5 * report.tol, _LARGEST)
+    for gap, met in zip(gaps.T, gaps[-1] <= report.tol, strict=True):
+        axes.plot(merging.times, gap, color=BLUE if met else ORANGE, alpha=0.6, linewidth=1)
+    axes.axhline(report.tol, color=GREY, linestyle=":", label="tolerance")
+    drive = "the same input" if report.driven.samples is None else "your data"
+    title = "Runs stay apart" if merging.apart else "Runs merge"
+    yield _picture(axes, title, f"Runs from random starts, all under {drive}.")
+
+
+def _eigenvalues(report: Report) -> Iterator[Picture]:
+    net, proof = report.network, report.at_rest.proof
+    eigenvalues, where = report.eigenvalues, "the rest state"
+    wanted = eigenvalues is None and Budget(0.5).affords_eigenvalues(net.state_size)
+    if wanted and isinstance(proof, Witness) and proof.kind != "escape" and proof.period == 1:
+        eigenvalues = np.linalg.eigvals(net.jacobian(proof.states[0], proof.inputs[0]))
+        where = "the witness's equilibrium"
+    if eigenvalues is None:
+        return
+    axes, circle = _axes("real part", "imaginary part"), np.exp(2j * np.pi * np.linspace(0, 1, 181))
+    axes.plot(circle.real, circle.imag, color=GREY, linewidth=0.8)
+    outside = np.abs(eigenvalues) >= 1
+    for chosen, color in ((~outside, BLUE), (outside, ORANGE)):
+        points = eigenvalues[chosen]
+        axes.plot(points.real, points.imag, ".", color=color)
+    axes.set_aspect("equal", adjustable="datalim")
+    caption = f"Of the Jacobian at {where}. Near the unit circle is slow; outside it repels."
+    yield _picture(axes, "Eigenvalues at rest", caption)

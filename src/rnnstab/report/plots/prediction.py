@@ -1,0 +1,62 @@
+"""The picture of a predictor's trial: the end of the series, and the errors all along it."""
+
+from pathlib import Path
+
+import matplotlib.style
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from rnnstab.errors import InputError
+from rnnstab.report.plots.figures import BLUE, GREY, ORANGE, PALE
+from rnnstab.report.prediction import LABELS, Trial
+from rnnstab.storage import atomic_write
+
+_FORMATS = ("png", "svg", "pdf")
+_LAST_SAMPLES, _MOST_FORECAST, _BINS, _SMALLEST_BIN = 200, 2000, 100, 10
+
+
+def plot_format(path: Path) -> str:
+    suffix = path.suffix.lower().removeprefix(".")
+    if suffix not in _FORMATS:
+        raise InputError(f"Cannot write {path}: a plot's name must end in .png, .svg or .pdf.")
+    return suffix
+
+
+def write_plot(trial: Trial, path: Path) -> None:
+    with matplotlib.style.context("default"), atomic_write(path) as stream:
+        figure = Figure(figsize=(9, 6), layout="constrained")
+        for axes, draw in zip(figure.subplots(2), (_ending, _errors), strict=True):
+            draw(axes, trial)
+            axes.spines[["top", "right"]].set_visible(False)
+            axes.ticklabel_format(axis="x", style="plain", useOffset=False)
+            axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False)
+        figure.savefig(stream, format=plot_format(path), dpi=120)
+
+
+def _ending(axes: Axes, trial: Trial) -> None:
+    count, forecast = len(trial.series), trial.forecast[:_MOST_FORECAST]
+    shown = np.arange(max(count - _LAST_SAMPLES, trial.scored_from), count)
+    axes.plot(shown + 1, trial.series[shown], ".", color=GREY, label="Series")
+    predicted = trial.predictions["predictor"][shown]
+    axes.plot(shown + 1, predicted, color=BLUE, linewidth=1, label="One step ahead")
+    if len(forecast):
+        ahead = count + 1 + np.arange(len(forecast))
+        axes.plot(ahead, forecast, ".-", color=ORANGE, linewidth=1, label="Forecast")
+    axes.set(xlabel="sample", ylabel="value")
+
+
+def _errors(axes: Axes, trial: Trial) -> None:
+    count, first = len(trial.series), trial.scored_from
+    bins = np.clip((count - first) // _SMALLEST_BIN, 1, _BINS)
+    edges = np.linspace(first, count, bins, endpoint=False).astype(int)
+    present, gains = np.add.reduceat(~np.isnan(trial.series), edges), trial.gains()
+    for name, color in zip(reversed(LABELS), (PALE, GREY, BLUE), strict=True):
+        squares = np.nan_to_num((trial.series - trial.predictions[name]) ** 2, copy=False)
+        sizes = np.sqrt(np.add.reduceat(squares, edges) / np.maximum(present, 1))
+        label = LABELS[name] + (f" ({gains[name]:.1f} dB)" if np.isfinite(gains[name]) else "")
+        sizes[sizes == 0] = np.nan  # silences and gaps have no place on a logarithmic scale
+        axes.plot(edges + 1, sizes, ".-", color=color, linewidth=1, markersize=2, label=label)
+        if np.isfinite(sizes).any():
+            axes.set_yscale("log")
+    axes.set(xlabel="sample", ylabel="RMS error")

@@ -1,0 +1,66 @@
+"""Fixed points and sweeps as CSV."""
+
+import csv
+import io
+from collections.abc import Iterator
+from typing import Any
+
+from rnnstab.dynamics.fixed_points.result import FixedPoints
+from rnnstab.dynamics.sweep import Sweep
+from rnnstab.errors import InputError
+from rnnstab.report.records.states import unit_name
+from rnnstab.storage import PathLike, atomic_write
+
+_FIGURES = ("point", "kind", "verified", "unstable_modes", "spectral_radius", "time_constant")
+
+
+def write_csv(result: FixedPoints | Sweep, path: PathLike) -> None:
+    """Write a row for each fixed point. A value of a sweep that has none gets a row too."""
+    if not isinstance(result, FixedPoints | Sweep):
+        raise InputError("write_csv takes the result of fixed_points or of sweep.")
+    net = result.network
+    header = [
+        *_FIGURES,
+        "residual",
+        *(f"output[{k}]" for k in range(net.output_size * net.has_readout)),
+    ]
+    header += [unit_name(net, entry) for entry in range(net.state_size)]
+    if isinstance(result, Sweep):
+        header = [result.name.replace(" ", "_"), "verdict", "rate", "complete", *header]
+    with atomic_write(path) as stream:
+        text = io.TextIOWrapper(stream, encoding="utf-8", newline="", write_through=True)
+        writer = csv.writer(text, lineterminator="\n")
+        writer.writerow(header)
+        rows = _sweep_rows(result) if isinstance(result, Sweep) else _point_rows(result)
+        writer.writerows(row + [None] * (len(header) - len(row)) for row in rows)
+        text.detach()
+
+
+def _point_rows(found: FixedPoints) -> Iterator[list[Any]]:
+    net, radii = found.network, abs(found.eigenvalues[:, 0])
+    columns = (
+        found.verified,
+        found.unstable_modes,
+        radii,
+        found.time_constants[:, 0],
+        found.residuals,
+    )
+    for k, state in enumerate(found.states):
+        output = net.output(state, found.input).tolist() if net.has_readout else []
+        yield [
+            k,
+            found.kinds[k],
+            *(column[k].item() for column in columns),
+            *output,
+            *state.tolist(),
+        ]
+
+
+def _sweep_rows(result: Sweep) -> Iterator[list[Any]]:
+    for station in result:
+        lead: list[Any] = [station.value, station.status]
+        rows = []
+        if station.points is not None and station.verdict is not None:
+            lead += [station.verdict.rate, station.points.complete]
+            rows = list(_point_rows(station.points))
+        yield from (lead + row for row in rows or [[]])

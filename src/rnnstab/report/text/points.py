@@ -1,0 +1,224 @@
+"""Fixed points and sweeps for the terminal, and as records."""
+
+import itertools
+import math
+import textwrap
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rnnstab.dynamics.fixed_points.domains import Domains
+from rnnstab.dynamics.fixed_points.result import FixedPoints, Kind
+from rnnstab.dynamics.sweep import Station, Sweep
+from rnnstab.intervals import Array
+from rnnstab.networks import Network
+from rnnstab.proofs import Box
+from rnnstab.report.text.plain import printable
+from rnnstab.report.text.wording import counted, under, values
+
+_WIDTH, _MOST_ROWS, _MOST_SLOW = 100, 40, 5
+_PLURALS = {Kind.MARGINAL: "marginal", Kind.CONTINUUM: "continua", Kind.KINK: "on kinks"}
+_SINGULARS = {Kind.KINK: "on a kink"}
+_PROOFS = {"certificate": "a stability certificate", "subdivision": "subdivision"}
+
+
+def census(kinds: Counter[Kind]) -> str:
+    """Such as `2 attractors, 1 saddle`."""
+    parts = [
+        f"{count:,} {_SINGULARS.get(kind, kind) if count == 1 else _PLURALS.get(kind, f'{kind}s')}"
+        for kind in Kind
+        if (count := kinds[kind])
+    ]
+    return ", ".join(parts) or "none"
+
+
+def points_text(name: str, found: FixedPoints, domains: Domains) -> str:
+    net, kinds = found.network, found.kinds
+    title = "fixed points" if Kind.CONTINUUM in kinds else counted(len(found), "fixed point")
+    title += under(found.input[None]) + (f": {census(Counter(kinds))}" if len(found) else "")
+    lines = [f"{printable(name)}: {title}", *_wrap(_proved(found))]
+    order = sorted(
+        range(len(found)), key=lambda k: (list(Kind).index(kinds[k]), -domains.shares[k])
+    )
+    header = [
+        "#",
+        "kind",
+        "unstable modes",
+        "max |λ|",
+        "time constant",
+        "period",
+        "runs",
+        _place(net),
+    ]
+    rows = [_row(found, k, domains.shares[k]) for k in order[:_MOST_ROWS]]
+    if rows:
+        lines += ["", *_table([header, *rows])]
+    if len(found) > len(rows):
+        lines.append(f"  … and {len(found) - len(rows):,} more; --csv and --json list them all.")
+    notes = [_legend(found, domains), *_cautions(found, domains), _slow(found)]
+    return "\n".join([*lines, "", *(line for note in notes for line in _wrap(note))])
+
+
+def _proved(found: FixedPoints) -> str:
+    verified, count = int(found.verified.sum()), len(found)
+    if not count:
+        return (
+            "It is proved that there is none."
+            if found.complete
+            else "None was found, but there may be some."
+        )
+    every = "It is" if count == 1 else "Each is"
+    first = f"{every} proved to exist." if verified == count else f"{verified:,} proved to exist."
+    first = first if verified else f"{every} measured, not verified."
+    if found.proof:
+        return f"{first} There are no others: proved by {_PROOFS[found.proof]}."
+    return f"{first} There may be others: the list is not proved complete."
+
+
+def _place(net: Network) -> str:
+    return "output" if net.has_readout else "state" if net.state_size <= 4 else "norm of the state"
+
+
+def _located(found: FixedPoints, state: Array) -> str:
+    net = found.network
+    if net.has_readout:
+        state = net.output(state, found.input)
+    elif net.state_size > 4:
+        state = np.array([np.linalg.norm(state)])
+    return values(np.round(state, 10), 3)
+
+
+def _row(found: FixedPoints, k: int, share: float) -> list[str]:
+    kind, leading = found.kinds[k], found.eigenvalues[k, 0]
+    constant, angle = float(found.time_constants[k, 0]), abs(float(np.angle(leading)))
+    constant = constant if abs(constant) < 1e11 else math.inf
+    figures = [
+        str(found.unstable_modes[k]),
+        f"{abs(leading):.{6 if abs(constant) > 500 else 4}f}",
+        f"{constant:,.0f}" if 100 <= abs(constant) < 1e9 else f"{constant:.3g}",
+        f"{2 * np.pi / angle:,.1f}" if angle * min(abs(constant), 1e6) > 0.3 else "",
+    ]
+    return [
+        str(k),
+        kind + ("" if found.verified[k] else " (unverified)"),
+        *([""] * 4 if found.on_kink[k] else figures),
+        f"{share:.1%}" if share or found.attracting[k] else "",
+        _located(found, found.states[k]),
+    ]
+
+
+def _legend(found: FixedPoints, domains: Domains) -> str:
+    if not len(found):
+        return ""
+    return (
+        "Measured: the time constant and period, in steps, of the mode with the largest |λ| "
+        f"(negative if it grows), and the share of {len(domains.ends):,} runs from random states "
+        "that end at each point."
+    )
+
+
+def _cautions(found: FixedPoints, domains: Domains) -> list[str]:
+    notes = []
+    if domains.moving:
+        notes.append(
+            f"{domains.moving:.1%} of the runs had not settled after {domains.steps:,} steps: they "
+            "may oscillate, be chaotic, grow or be slow."
+        )
+    if domains.forwarded:
+        notes.append(f"{counted(domains.forwarded, 'slow run')} had to be finished by long steps.")
+    if domains.elsewhere:
+        notes.append(f"{domains.elsewhere:.1%} of the runs stopped at a state that is not listed.")
+    for k, members in enumerate(found.continua):
+        if members is not None:
+            notes.append(
+                f"#{k} is a continuum, such as a line attractor: {counted(len(members), 'point')} "
+                f"found on it, up to {np.ptp(members, axis=0).max():.3g} apart. Its row shows one."
+            )
+    if found.on_kink.any():
+        notes.append("At a kink of the activation each side has its own eigenvalues.")
+    return notes
+
+
+def _slow(found: FixedPoints) -> str:
+    speeds = np.sort(found.slow_residuals)
+    if not len(speeds):
+        return "No slow points found."
+    listed = ", ".join(f"{speed:.2g}" for speed in speeds[:_MOST_SLOW])
+    return (
+        f"{counted(len(speeds), 'slow point')} (not fixed, but slower than all around), moving by "
+        f"{listed}{', …' if len(speeds) > _MOST_SLOW else ''} a step."
+    )
+
+
+def points_record(found: FixedPoints) -> dict[str, Any]:
+    net, constants, unstable = found.network, found.time_constants, found.unstable_modes
+    points = [
+        {
+            "kind": found.kinds[k],
+            "verified": found.verified[k],
+            "attracting": found.attracting[k],
+            "unstable_modes": unstable[k],
+            "residual": found.residuals[k],
+            "radius": found.radii[k].max(),
+            "state": state,
+            "output": net.output(state, found.input) if net.has_readout else None,
+            "eigenvalues": found.eigenvalues[k],
+            "time_constants": constants[k],
+            "continuum": found.continua[k],
+        }
+        for k, state in enumerate(found.states)
+    ]
+    return {
+        "input": found.input,
+        "complete": found.complete,
+        "proof": found.proof,
+        "points": points,
+    }
+
+
+def sweep_text(name: str, result: Sweep) -> str:
+    def summary(station: Station) -> tuple[str, str, str]:
+        if station.points is None:
+            return station.status, printable(repr(station.error))[:60], ""
+        return station.status, census(station.census), "yes" if station.points.complete else "no"
+
+    rows = [[result.name, "verdict", "fixed points", "proved complete"]]
+    for cells, group in itertools.groupby(result, summary):
+        first, *rest = (f"{station.value:.12g}" for station in group)
+        rows.append([f"{first} to {rest[-1]}" if rest else first, *cells])
+    title = f"{printable(name)}: {result.name} at {counted(len(result), 'value')}"
+    note = f"Each row holds for the values tried, not for those between them. {_scope(result)}"
+    return "\n".join([title, "", *_table(rows), "", *_wrap(note)])
+
+
+def _scope(result: Sweep) -> str:
+    box = next((station.verdict.box for station in result if station.verdict is not None), None)
+    if box is None or not result.network.input_size:
+        return ""
+    if result.channel is None:
+        return f"Verdicts are for {box}."
+    others = Box(*(np.delete(side, result.channel) for side in (box.low, box.high)))
+    rest = f", and {others} on the rest" if len(others.low) else ""
+    return f"Verdicts are for {result.name} held at the value{rest}."
+
+
+def station_record(result: Sweep, station: Station) -> dict[str, Any]:
+    record = {"parameter": result.parameter, "channel": result.channel, "value": station.value}
+    if station.points is None or station.verdict is None:
+        return record | {"status": station.status, "error": repr(station.error)}
+    verdict = station.verdict
+    box = {"low": verdict.box.low, "high": verdict.box.high}
+    decided = {"status": station.status, "rate": verdict.rate, "reason": verdict.reason}
+    return {**record, **decided, "input_range": box, **points_record(station.points)}
+
+
+def _table(rows: Sequence[Sequence[str]]) -> list[str]:
+    columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
+    padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
+    return [("  " + "  ".join(row)).rstrip() for row in zip(*padded, strict=True)]
+
+
+def _wrap(sentences: str) -> list[str]:
+    return textwrap.wrap(sentences, _WIDTH)

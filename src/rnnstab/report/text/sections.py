@@ -1,0 +1,230 @@
+"""A report in words. The terminal and the page both lay out these sections."""
+
+import math
+from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+import numpy as np
+
+from rnnstab.checking.result import Report
+from rnnstab.dynamics.measure.settling import Ending
+from rnnstab.intervals import Array
+from rnnstab.proofs import Certificate, Witness
+from rnnstab.report.records.states import unit_name
+from rnnstab.report.text.advice import next_steps, warnings
+from rnnstab.report.text.wording import (
+    architecture,
+    at_least,
+    at_most,
+    counted,
+    duration,
+    measured_under,
+    under,
+    values,
+)
+from rnnstab.search import Verdict
+
+if TYPE_CHECKING:
+    from rnnstab.dynamics.measure.basins import Basin
+    from rnnstab.dynamics.measure.trigger import Trigger
+
+Row: TypeAlias = tuple[str, str]  # a label, which may be empty, and its sentences
+
+_LONG_WARMUP = 1000
+
+
+class Findings(NamedTuple):
+    """`scope` follows the status in the headline. The first section has no title."""
+
+    status: str
+    scope: str
+    meaning: str
+    sections: list[tuple[str, list[Row]]]
+
+
+def findings(report: Report, saved: Collection[str] = ()) -> Findings:
+    """`saved` is as for `next_steps`."""
+    read = [f"{architecture(report.network)}.", *report.notes]
+    sections = [
+        ("", [*_answers(report), *(("Warning", warning) for warning in warnings(report))]),
+        ("Evidence", list(_evidence(report))),
+        ("What next", [("", step) for step in next_steps(report, saved)]),
+        ("What was read", [("", note) for note in read]),
+    ]
+    present = [(title, rows) for title, rows in sections if rows]
+    return Findings(str(report.verdict.status), _scope(report), _meaning(report), present)
+
+
+def _scope(report: Report) -> str:
+    box = report.verdict.box
+    return f"for {box} to the recurrent block" if report.network.input_size else "with no inputs"
+
+
+def _meaning(report: Report) -> str:
+    proof = report.verdict.proof
+    if isinstance(proof, Certificate):
+        inputs = "" if report.verdict.box.is_point else ", whatever the input does in that range"
+        return f"Proved: the network forgets where it started{inputs}."
+    if not isinstance(proof, Witness):
+        return (
+            "Neither stability nor instability was proved. This does not mean that it is unstable."
+        )
+    if proof.kind == "escape":
+        return f"Proved:{under(proof.inputs)} a run grows without bound."
+    thing = "equilibrium" if proof.period == 1 else "periodic orbit"
+    if proof.kind == "repelling":
+        return (
+            f"Proved:{under(proof.inputs)} it has a repelling {thing}, so runs that start almost "
+            "together move apart."
+        )
+    things = "equilibria" if proof.period == 1 else "periodic orbits"
+    pair = _two_outputs(report, proof.states, proof.inputs[-1])
+    outputs = "" if pair is None else f" (with outputs {pair[0]} and {pair[1]})"
+    return (
+        f"Proved:{under(proof.inputs)} it has two {things}{outputs}, so what it does can depend "
+        "forever on what came before."
+    )
+
+
+def _two_outputs(report: Report, states: Array, u: Array) -> list[str] | None:
+    """The outputs at two states, if the model has one output and it tells them apart."""
+    if not report.network.has_readout or report.network.output_size > 1:
+        return None
+    pair = [values(output) for output in report.network.output(states, u)]
+    return None if pair[0] == pair[1] else pair
+
+
+def _answers(report: Report) -> Iterator[Row]:
+    yield "DC offset", _offset(report)
+    yield "Warm-up", _warmup(report)
+    yield "Memory", _memory(report)
+
+
+def _offset(report: Report) -> str:
+    net, last, held = report.network, report.settling.last, under(report.rest_input[None])
+    ending, span = report.settling.ending, report.output_span
+    if report.rest_output is not None:
+        return f"{values(report.rest_output)} at rest{held} (measured)."
+    if report.rest_state is not None:
+        hidden = values(net.output(report.rest_state, report.rest_input))
+        return f"No readout is known. At rest{held} the block puts out {hidden} (measured)."
+    run = f"the run from the reset state{held}"
+    after = f"after {duration(last.stop, report.sample_rate)}"
+    if ending == Ending.OVERFLOWS:
+        return f"None: {run} overflows (measured)."
+    if ending == Ending.OSCILLATES:
+        ends = "" if span is None else f" between {values(span[0])} and {values(span[1])}"
+        output = ends and f", with the output{ends}"
+        return f"None found: {run} was still oscillating {after}{output} (measured)."
+    doing = "drifting" if ending == Ending.DRIFTS else "settling when the time ran out,"
+    output = values(net.output(last.last, report.rest_input))
+    now = f", with the output at {output}" if net.has_readout else ""
+    return f"Unknown: {run} was still {doing} {after}{now} (measured)."
+
+
+def _warmup(report: Report) -> str:
+    steps, rate, peak = report.warmup_steps, report.sample_rate, report.reset_peak
+    if steps is None:
+        doubt = "" if report.rest_state is not None else ", if it ever ends"
+        return f"More than {duration(report.settling.last.stop, rate)}{doubt} (measured)."
+    how = "proved" if report.warmup_is_proved else "measured"
+    if not steps:
+        return f"None: the reset state is within {report.tol:g} of rest and stays so ({how})."
+    click = f" Until then the output is off by up to {peak:.3g} (measured)." if peak else ""
+    return (
+        f"{duration(steps, rate)} from the reset state to within {report.tol:g} of rest ({how})."
+        f"{click}"
+    )
+
+
+def _memory(report: Report) -> str:
+    merging, rate = report.driven.merging, report.sample_rate
+    if merging.memory_steps is not None:
+        found = f"{duration(merging.memory_steps, rate)} until random starts are forgotten"
+    else:
+        doing = "closing in on" if merging.closing else "apart from"
+        found = (
+            f"More than {duration(merging.steps, rate)}: {merging.apart} of "
+            f"{merging.gaps.shape[1]} runs from random starts were still {doing} the reset one"
+        )
+    return f"{found} (measured{measured_under(report)})."
+
+
+def _evidence(report: Report) -> Iterator[Row]:
+    verdict, at_rest = report.verdict, report.at_rest
+    yield "Verdict", _proof(verdict)
+    if not (verdict.box.is_point and verdict.box == at_rest.box):
+        status = f"{str(at_rest.status).capitalize()}{under(report.rest_input[None])}"
+        same = at_rest.proof is verdict.proof and verdict.proof is not None
+        yield "At rest", f"{status}, by the same proof." if same else f"{status}. {_proof(at_rest)}"
+    if sentences := _rest_state(report):
+        yield "Rest state", sentences
+    if report.basin is not None:
+        yield "Other starts", _other_starts(report.basin)
+    elif report.rest_state is not None and not isinstance(at_rest.proof, Certificate):
+        yield "Other starts", "Not tried: they would take longer than the time limit allows."
+    if report.trigger is not None:
+        yield "Trigger", _trigger(report, report.trigger)
+    elif report.network.input_size and getattr(verdict.proof, "kind", None) == "two_orbits":
+        yield "Trigger", "No input was found that leads from reset to a second attractor."
+    if (exponent := report.lyapunov_exponent) is not None:
+        shown = "-inf: gaps vanish outright" if exponent == -math.inf else f"{exponent:+.2g} a step"
+        yield "Exponent", f"Largest Lyapunov exponent {shown} (measured{measured_under(report)})."
+
+
+def _proof(verdict: Verdict) -> str:
+    proof, reason = verdict.proof, f"{verdict.reason[:1].upper()}{verdict.reason[1:]}"
+    if proof is None:
+        return f"{reason}."
+    if not isinstance(proof, Witness):
+        return f"{reason} ({verdict.method}, verified with rounding included)."
+    if proof.kind == "two_orbits":
+        things = "equilibria" if proof.period == 1 else "orbits"
+        reason = f"Two {things}, about {np.abs(proof.orbits[0] - proof.orbits[1]).max():.3g} apart"
+    elif proof.growth is not None and proof.growth > 1:
+        grows, each = ("A run", "period") if proof.kind == "escape" else ("A small gap", "step")
+        reason = f"{grows} grows by a factor of at least {at_least(proof.growth, 3)} a {each}"
+    return f"{reason} (verified with rounding included)."
+
+
+def _rest_state(report: Report) -> str:
+    sentences = []
+    if (local := report.local) is not None:
+        sentences.append(
+            f"Proved to attract every start within {at_least(local.radius)} of it, at a rate of at "
+            f"most {at_most(local.rate)} a step."
+        )
+    if report.eigenvalues is not None:
+        sentences.append(f"Spectral radius {np.abs(report.eigenvalues).max():.6g} (measured).")
+    slowest = report.settling.slowest_unit
+    if slowest is not None and (report.warmup_steps or 0) >= _LONG_WARMUP:
+        sentences.append(f"The last to settle is {unit_name(report.network, slowest)}.")
+    return " ".join(sentences)
+
+
+def _other_starts(basin: "Basin") -> str:
+    bound = f": at least {at_least(100 * basin.lower_bound, 3)}% with 95% confidence"
+    sentences = [
+        f"{basin.reached} of {basin.starts} random starts reach the rest state"
+        f"{bound if basin.reached else ''} (measured)."
+    ]
+    if basin.stopped:
+        sentences.append(f"{basin.stopped} came to rest elsewhere.")
+    if moving := basin.starts - basin.reached - basin.stopped:
+        sentences.append(f"{moving} had not settled in {counted(basin.steps, 'step')}.")
+    return " ".join(sentences)
+
+
+def _trigger(report: Report, trigger: "Trigger") -> str:
+    moved, where = trigger.channels, ""
+    if len(moved) == 1 < report.network.input_size:
+        where = f" on input {moved[0]}"
+    ends = np.array([trigger.home.last, trigger.other.last])
+    steady = max(trigger.home.width, trigger.other.width) < 1e-4
+    pair = _two_outputs(report, ends, trigger.hold[-1]) if steady else None
+    outcome = "somewhere else" if pair is None else f"at the output {pair[1]}, not {pair[0]}"
+    return (
+        f"A pulse{where} of {duration(len(trigger.pulse), report.sample_rate)} with peak "
+        f"{np.abs(trigger.pulse[:, moved]).max(initial=0):.3g}, played after a reset, makes the run"
+        f"{under(trigger.hold)} end {outcome} (measured)."
+    )

@@ -1,0 +1,87 @@
+"""Quantities as a report words them."""
+
+import math
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+
+import numpy as np
+
+from rnnstab.checking.result import Report
+from rnnstab.intervals import Array
+from rnnstab.networks import LSTM, Network
+
+_LISTED = 4
+
+
+def values(vector: Array, digits: int = 4) -> str:
+    """One number, a few in brackets, or the range of many."""
+    if len(vector) > _LISTED:
+        low, high = vector.min() + 0.0, vector.max() + 0.0
+        span = f"{low:.{digits}g}" if low == high else f"from {low:.{digits}g} to {high:.{digits}g}"
+        return f"({len(vector)} values{', all' if low == high else ''} {span})"
+    listed = ", ".join(f"{value + 0.0:.{digits}g}" for value in vector)
+    return listed if len(vector) == 1 else f"({listed})"
+
+
+def at_most(value: float, digits: int = 4) -> str:
+    """An upper bound, rounded up."""
+    return _directed(value, digits, ROUND_CEILING)
+
+
+def at_least(value: float, digits: int = 2) -> str:
+    """A lower bound, rounded down."""
+    return _directed(value, digits, ROUND_FLOOR)
+
+
+def _directed(value: float, digits: int, rounding: str) -> str:
+    if 0 < abs(1 - value) < 0.1:  # a rate near 1 gets the digits that tell it from 1
+        digits = max(digits, 1 + (value > 1) - math.floor(math.log10(abs(1 - value))))
+    rounded = Context(digits, rounding).plus(Decimal(repr(float(value))))
+    return repr(float(rounded)).removesuffix(".0")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def duration(steps: int, sample_rate: float | None) -> str:
+    """Steps, and the time that they take if the sample rate is known."""
+    if sample_rate is None or not steps:
+        return counted(steps, "step")
+    seconds = steps / sample_rate
+    shown = f"{seconds:,.0f} s" if seconds >= 100 else f"{seconds:.3g} s"
+    return f"{counted(steps, 'step')} ({f'{1e3 * seconds:.3g} ms' if seconds < 0.999 else shown})"
+
+
+def under(inputs: Array) -> str:
+    """A periodic input, (period, input_size), as a phrase with a space before it."""
+    if not inputs.shape[1]:
+        return ""
+    if not inputs.any():
+        return " under zero input"
+    if len(inputs) == 1:
+        # A claim about a rounded input is another claim, and may be false.
+        if all(float(f"{value:.9g}") == value for value in inputs[0]):
+            return f" under the constant input {values(inputs[0], 9)}"
+        return f" under a constant input near {values(inputs[0])}"
+    return f" under an input of period {len(inputs)} and peak {np.abs(inputs).max():.3g}"
+
+
+def architecture(net: Network) -> str:
+    """Such as `1 input, then GRU (8 units), then LSTM (4 units, 8 states)`."""
+    layers = ", then ".join(f"{type(layer).__name__} ({_size(layer)})" for layer in net.layers)
+    outputs = f", then {counted(net.output_size, 'output')}" if net.has_readout else ""
+    return f"{counted(net.input_size, 'input')}, then {layers}{outputs}"
+
+
+def _size(layer: Network) -> str:
+    states = counted(layer.state_size, "state")
+    if isinstance(layer, LSTM):
+        return f"{counted(layer.state_size - layer.hidden_size, 'unit')}, {states}"
+    return counted(layer.state_size, "unit") if layer.state_size == layer.hidden_size else states
+
+
+def measured_under(report: Report) -> str:
+    """What drove the measurements of memory and exponent, with a space before it."""
+    if report.driven.samples is not None:
+        return " under your data"
+    return "" if report.driven.span.is_point else " under noise"

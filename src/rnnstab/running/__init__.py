@@ -1,0 +1,112 @@
+"""Run a program over a sequence of inputs, in NumPy or in the compiled kernel.
+
+The two agree to rounding, not bit for bit.
+"""
+
+import math
+import sys
+import weakref
+from collections.abc import Callable
+
+import numpy as np
+
+from rnnstab.intervals import Array
+from rnnstab.intervals.rounding import quiet
+from rnnstab.program.evaluation import step
+from rnnstab.program.operations import Activate, Affine, Program
+from rnnstab.running.lowering import LANES, Lowered, lower
+from rnnstab.running.perceptron import Perceptron, as_perceptron
+
+# From a state and a chunk of inputs, writes the states that follow.
+_Fill = Callable[[Array, Array, Array], None]
+
+# Loading Numba and the cached kernel takes about this many seconds. NumPy is used until it has
+# cost as much, which is never more than twice the better choice.
+_LOADING_SECONDS = 0.4
+_seconds_lost = 0.0
+_lowered: weakref.WeakKeyDictionary[Program, Lowered | Perceptron] = weakref.WeakKeyDictionary()
+
+
+def run(program: Program, x0: Array, inputs: Array) -> Array:
+    """The states that follow `x0`, one for each input. After an overflow they are inf or NaN."""
+    global _seconds_lost
+    saving = _seconds_saved(program, len(inputs), math.prod(x0.shape[:-1]))
+    _seconds_lost += max(saving, 0.0)
+    if saving > 0 and ("numba" in sys.modules or _seconds_lost > _LOADING_SECONDS):
+        return run_compiled(program, x0, inputs)
+    return run_in_numpy(program, x0, inputs)
+
+
+def _seconds_saved(program: Program, steps: int, streams: int) -> float:
+    """Roughly what the kernel saves. It takes streams one by one, where NumPy batches them."""
+    operations = len(program.operations) + len(program.outputs)
+    units = weights = 0
+    for operation in program.operations:
+        units += operation.size * (3 if isinstance(operation, Activate) else 1)
+        if isinstance(operation, Affine):
+            weights += sum(matrix.size for matrix, _ in operation.terms)
+    # In nanoseconds. Weights that outgrow the cache are slow to fetch, and BLAS may use threads.
+    fetch = 0.1 if weights < 2**17 else 0.2
+    in_numpy = 2500 * operations + 0.15 * weights + streams * (units + 0.03 * weights)
+    in_kernel = streams * (8 * operations + units / LANES + fetch * weights)
+    setup = 4000 * streams + (0 if program in _lowered else 30_000 * operations + 2 * weights)
+    return 1e-9 * (steps * (in_numpy - in_kernel) - setup)
+
+
+@quiet
+def run_in_numpy(program: Program, x0: Array, inputs: Array) -> Array:
+    """`run`, with no compiled code."""
+    states = np.empty((len(inputs), *x0.shape))
+    x = x0
+    for k, u in enumerate(inputs):
+        states[k] = x = step(program, x, u)
+    return states
+
+
+@quiet
+def run_compiled(program: Program, x0: Array, inputs: Array) -> Array:
+    """`run`, compiled. It works in short chunks, so Ctrl-C is seen and memory stays small."""
+    if program not in _lowered:
+        _lowered[program] = as_perceptron(program) or lower(program)
+    lowered, batch = _lowered[program], x0.shape[:-1]
+    fill = _perceptron_loop(lowered) if isinstance(lowered, Perceptron) else _general_loop(lowered)
+    states = np.empty((len(inputs), *x0.shape))
+    if batch:
+        inputs = np.expand_dims(inputs, tuple(range(1, 1 + states.ndim - inputs.ndim)))
+        inputs = np.broadcast_to(inputs, (len(inputs), *batch, program.input_size))
+    for stream in np.ndindex(batch):
+        x = x0[stream]
+        for start in range(0, len(inputs), lowered.chunk):
+            chunk = (slice(start, start + lowered.chunk), *stream)
+            fill(x, inputs[chunk], states[chunk])
+            x = states[chunk][-1]
+    return states
+
+
+def _general_loop(lowered: Lowered) -> _Fill:
+    from rnnstab.running.kernel import advance
+
+    memory, feed, rows = lowered.workspace()
+
+    def fill(x: Array, samples: Array, states: Array) -> None:
+        count, width = samples.shape
+        rows[0], feed[:count, :width] = x, samples
+        if lowered.feed_matrix is not None:
+            np.matmul(samples, lowered.feed_matrix, out=feed[:count, width:])
+        advance(lowered.code, lowered.weights, lowered.indices, memory, count)
+        states[:] = rows[1 : count + 1]
+
+    return fill
+
+
+def _perceptron_loop(perceptron: Perceptron) -> _Fill:
+    from rnnstab.running.kernel import advance_perceptron
+
+    def fill(x: Array, samples: Array, states: Array) -> None:
+        # Fresh copies all have one layout, so Numba compiles one version.
+        rows = states if states.flags.c_contiguous else np.empty(states.shape)
+        advance_perceptron(*perceptron, x.copy(), samples.copy(), rows)
+        if rows is not states:
+            states[:] = rows
+
+    return fill

@@ -1,0 +1,170 @@
+"""Long runs in constant memory, within a budget of work."""
+
+import math
+import sys
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from rnnstab import running
+from rnnstab.intervals import Array
+from rnnstab.networks import Network
+from rnnstab.program.operations import Affine, Program
+
+# The inputs of the steps from `start` up to `stop`.
+Feed: TypeAlias = Callable[[int, int], Array]
+
+_CHUNK_NUMBERS, _CHUNK_SECONDS = 2**18, 0.01
+_LOADING_SECONDS, _UNCOMPILED_STEPS = 1.0, 128
+
+
+@dataclass(frozen=True)
+class Budget:
+    """`seconds` of work on a nominal machine, cut short when `time.monotonic()` passes `deadline`.
+
+    Work is counted in steps, so a measurement repeats exactly unless it meets the deadline. A
+    part of a budget remembers the deadline of the `whole`.
+    """
+
+    seconds: float = 3.0
+    deadline: float = math.inf
+    whole: float | None = None
+
+    def steps(self, net: Network, streams: int = 1) -> int:
+        operations = net.program.operations
+        weights = sum(m.size for op in operations if isinstance(op, Affine) for m, _ in op.terms)
+        nanoseconds = 150 + 0.2 * weights + 2 * sum(op.size for op in operations)
+        return max(1, int(1e9 * self.seconds / (nanoseconds * streams)))
+
+    def affords_eigenvalues(self, size: int, times: float = 1.0) -> bool:
+        """Whether there is time for `times` as much dense algebra, which cannot be interrupted."""
+        needed = times * (2e-9 * size**3 + 1e-6 * size**2)
+        return needed < max(0.01, min(self.seconds, self.remaining))
+
+    def part(self, share: float, work: float = 1.0) -> "Budget":
+        """A budget that ends after `share` of the remaining time, with `work` times the work."""
+        deadline = time.monotonic() + share * self.remaining
+        return Budget(work * self.seconds, deadline, self.whole or self.deadline)
+
+    @property
+    def affords_compiling(self) -> bool:
+        """Whether the compiled loop is loaded, or there is time to load it."""
+        left = (self.whole or self.deadline) - time.monotonic()
+        return "numba" in sys.modules or left > _LOADING_SECONDS
+
+    def run(self, program: Program, x: Array, inputs: Array) -> Array:
+        run = running.run if self.affords_compiling else running.run_in_numpy
+        return run(program, x, inputs)
+
+    @property
+    def remaining(self) -> float:
+        return self.deadline - time.monotonic()
+
+    @property
+    def expired(self) -> bool:
+        return self.remaining < 0
+
+
+_UNLIMITED = Budget()
+
+
+def repeating(cycle: Array) -> Feed:
+    """The rows of `cycle`, over and over."""
+    return lambda start, stop: cycle[np.arange(start, stop) % len(cycle)]
+
+
+def playing(signal: Array) -> Feed:
+    """The rows of `signal`, once."""
+    return lambda start, stop: signal[start:stop]
+
+
+def noise(low: Array, high: Array, rng: np.random.Generator, batch: tuple[int, ...] = ()) -> Feed:
+    """Uniform white noise in a bounded box."""
+    return lambda start, stop: mix(low, high, rng.random((stop - start, *batch, len(low))))
+
+
+def mix(low: Array, high: Array, share: Array) -> Array:
+    """The point at `share` of the way from `low` to `high`, whose difference may overflow."""
+    return np.clip((1 - share) * low + share * high, low, high)
+
+
+def random_starts(net: Network, count: int, around: Array, rng: np.random.Generator) -> Array:
+    """Uniform states in the network's domain, each entry within ±max(1, |around|, |reset|)."""
+    reach = np.maximum(1.0, np.maximum(np.abs(around), np.abs(net.reset_state)))
+    low, high = np.maximum(-reach, net.domain.low), np.minimum(reach, net.domain.high)
+    return mix(low, high, rng.random((count, net.state_size)))
+
+
+def chunks(
+    net: Network,
+    x: Array,
+    feed: Feed,
+    start: int,
+    stop: int,
+    width: int = 0,
+    *,
+    budget: Budget = _UNLIMITED,
+) -> Iterator[tuple[Array, Array]]:
+    """The inputs and states of the run from `x`, a few megabytes and milliseconds at a time.
+
+    `width` is how many more numbers the caller will derive from each state.
+    """
+    streams = math.prod(x.shape[:-1])
+    fits = _CHUNK_NUMBERS // (streams * (net.state_size + net.input_size + width))
+    size = max(1, min(fits, Budget(_CHUNK_SECONDS).steps(net, streams)))
+    while start < stop:
+        count = size if budget.affords_compiling else min(size, _UNCOMPILED_STEPS)
+        inputs = feed(start, min(start + count, stop))
+        states = budget.run(net.program, x, inputs)
+        x, start = states[-1], start + len(states)
+        yield inputs, states
+
+
+def stages(limit: int, first: int = 16, growth: float = 1.3) -> Iterator[tuple[int, int]]:
+    """Spans of steps up to `limit`, each a fixed share of all that went before."""
+    start = 0
+    while start < limit:
+        stop = min(limit, max(start + first, int(start * growth)))
+        yield start, stop
+        start = stop
+
+
+class Stretch(NamedTuple):
+    """Part of a run, or of a batch of runs: where it began and ended, and the box it filled."""
+
+    start: int
+    stop: int
+    first: Array
+    last: Array
+    low: Array
+    high: Array
+
+    @property
+    def width(self) -> Array:
+        """The most that any entry moved. It is not finite if the run overflowed."""
+        width: Array = (self.high - self.low).max(axis=-1)
+        return width
+
+    @property
+    def velocity(self) -> Array:
+        return (self.last - self.first) / (self.stop - self.start)
+
+    def reach(self, target: Array) -> Array:
+        """The farthest that the run was from `target`, in the max norm."""
+        reach: Array = np.maximum(self.high - target, target - self.low).max(axis=-1)
+        return reach
+
+
+def follow(net: Network, x: Array, feed: Feed, start: int, stop: int, budget: Budget) -> Stretch:
+    """Run from `x`, the state at step `start`, until step `stop` or the deadline."""
+    last = low = high = x
+    reached = start
+    for _, states in chunks(net, x, feed, start, stop, budget=budget):
+        low, high = np.minimum(low, states.min(axis=0)), np.maximum(high, states.max(axis=0))
+        last, reached = states[-1].copy(), reached + len(states)
+        if budget.expired:
+            break
+    return Stretch(start, reached, x, last, low, high)

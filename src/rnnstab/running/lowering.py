@@ -1,0 +1,240 @@
+"""Turn a `Program` into the instructions that the compiled kernel interprets.
+
+The kernel works in one array: constants and registers, then a row of inputs for each step of a
+chunk, then a row of state for each. It reads and writes whole vectors of `LANES` numbers, so every
+region is padded, and what lies past the end of an operand never reaches a result.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rnnstab.intervals import Array, Matrix
+from rnnstab.program.operations import INPUT, Activate, Affine, Blend, Operation, Program, Value
+
+LANES = 8
+PANEL = 4 * LANES  # rows of a dense matrix that are summed side by side
+COPY, PRODUCT, BLEND, DENSE, SPARSE, TANH, LOGISTIC, RAMP, CLIP, ELU, SOFTSIGN, SOFTPLUS = range(12)
+CURVE_CODES = {
+    "identity": COPY,
+    "tanh": TANH,
+    "logistic": LOGISTIC,
+    "ramp": RAMP,
+    "unit_clip": CLIP,
+    "clip": CLIP,
+    "elu": ELU,
+    "softsign": SOFTSIGN,
+    "softplus": SOFTPLUS,
+}
+# An instruction is: code, size, columns, where its weights and its indices start, and then the
+# offset and stride of the target and of three operands.
+FIELDS = 13
+# From this many inputs on, their products are taken for a whole chunk at once, in BLAS.
+_HOISTED_WIDTH = 8
+_CHUNK_NUMBERS, _CHUNK_PRODUCTS = 2**15, 2**26
+
+
+class Place(NamedTuple):
+    """At step t of a chunk an operand starts at `offset + t * stride`, within its region."""
+
+    offset: int
+    region: int = 0
+
+
+_FIXED, _FEED, _STATES = range(3)
+
+
+@dataclass(frozen=True, eq=False)
+class Lowered:
+    """What the kernel needs. A row of the feed is the input, then `input @ feed_matrix`."""
+
+    code: NDArray[np.int64]
+    weights: Array
+    indices: NDArray[np.int64]
+    constants: Array
+    feed_matrix: Array | None
+    feed_size: int
+    state_size: int
+    chunk: int
+
+    def workspace(self) -> tuple[Array, Array, Array]:
+        """Fresh memory for the kernel, and views of its feed and its states."""
+        _, feed, states, end = _starts(
+            len(self.constants), self.chunk, self.feed_size, self.state_size
+        )
+        memory = _aligned(end + LANES)
+        memory[:feed] = self.constants
+        return (
+            memory,
+            memory[feed : feed + self.chunk * self.feed_size].reshape(self.chunk, self.feed_size),
+            memory[states:end].reshape(self.chunk + 1, self.state_size),
+        )
+
+
+def _starts(fixed: int, chunk: int, feed_size: int, state_size: int) -> tuple[int, int, int, int]:
+    states = fixed + _padded(chunk * feed_size)
+    return 0, fixed, states, states + (chunk + 1) * state_size
+
+
+def _padded(size: int) -> int:
+    return -(-size // LANES) * LANES
+
+
+def _aligned(size: int) -> Array:
+    """Zeros that start on a cache line."""
+    spare = np.zeros(size + LANES)
+    skip = -(spare.ctypes.data // spare.itemsize) % LANES
+    return spare[skip : skip + size]
+
+
+def _panels(matrix: Array) -> list[Array]:
+    """Blocks of PANEL rows, then of LANES rows, each stored column by column."""
+    rows, columns = matrix.shape
+    padded = np.concatenate([matrix, np.zeros((_padded(rows) - rows, columns))])
+    wide = len(padded) // PANEL * PANEL
+    parts = padded[:wide].reshape(-1, PANEL, columns), padded[wide:].reshape(-1, LANES, columns)
+    return [part.transpose(0, 2, 1) for part in parts]
+
+
+class _Pool:
+    """Arrays laid end to end, each padded to whole vectors."""
+
+    def __init__(self) -> None:
+        self.parts: list[tuple[int, Array]] = []
+        self.size = 0
+
+    def add(self, *arrays: Array) -> int:
+        start = self.size
+        for array in arrays:
+            self.parts.append((self.size, array))
+            self.size += _padded(array.size)
+        return start
+
+    def joined(self) -> Array:
+        whole = _aligned(self.size)
+        for start, array in self.parts:
+            whole[start : start + array.size].reshape(array.shape)[...] = array
+        return whole
+
+
+class _Assembler:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.fixed, self.weights, self.indices = _Pool(), _Pool(), _Pool()
+        self.instructions: list[tuple[list[int], list[Place]]] = []
+        self.registers = [Place(0, _STATES), Place(0, _FEED)]
+        self.hoisted: list[Array] = []
+        self.feed_size = program.input_size
+        self.zeros = self.constant(0.0, max((op.size for op in program.operations), default=1))
+
+    def constant(self, values: Array | float, size: int) -> Place:
+        return Place(self.fixed.add(np.broadcast_to(values, size)))
+
+    def place(self, value: Value | None) -> Place:
+        if value is None:
+            return self.zeros
+        offset, region = self.registers[value.register]
+        return Place(offset + value.start, region)
+
+    def emit(
+        self, code: int, size: int, *operands: Place, matrix: tuple[int, int, int] = (0, 0, 0)
+    ) -> Place:
+        target = self.constant(0.0, size)
+        self.instructions.append(([code, size, *matrix], [target, *operands]))
+        return target
+
+    def operation(self, operation: Operation) -> Place:
+        if isinstance(operation, Activate):
+            return self.activate(operation)
+        return self.affine(operation) if isinstance(operation, Affine) else self.blend(operation)
+
+    def affine(self, operation: Affine) -> Place:
+        size, bias = operation.size, operation.bias
+        total = self.zeros if bias is None else self.constant(bias, size)
+        # The terms that were computed last go last, so that the others need not wait for them.
+        for matrix, value in sorted(operation.terms, key=_readiness):
+            total = self.term(matrix, value, size, total)
+        return total
+
+    def term(self, matrix: Matrix, value: Value, size: int, total: Place) -> Place:
+        x = self.place(value)
+        if matrix.ndim == 1:
+            return self.emit(PRODUCT, size, self.constant(matrix, size), x, total)
+        if not isinstance(matrix, np.ndarray):
+            rows = matrix.tocsr()
+            where = (0, self.weights.add(rows.data), self.indices.add(rows.indptr))
+            self.indices.add(rows.indices)
+            return self.emit(SPARSE, size, x, total, matrix=where)
+        if value.register == INPUT and len(value) >= _HOISTED_WIDTH:
+            return self.add(size, self.hoist(matrix, value), total)
+        where = (len(value), self.weights.add(*_panels(matrix)), 0)
+        return self.emit(DENSE, size, x, total, matrix=where)
+
+    def hoist(self, matrix: Array, value: Value) -> Place:
+        block = np.zeros((self.program.input_size, len(matrix)))
+        block[value.start : value.stop] = matrix.T
+        self.hoisted.append(block)
+        self.feed_size += len(matrix)
+        return Place(self.feed_size - len(matrix), _FEED)
+
+    def add(self, size: int, a: Place, b: Place) -> Place:
+        return self.emit(PRODUCT, size, self.constant(1.0, size), a, b)
+
+    def rescale(self, size: int, x: Place, factor: Array | float, added: float) -> Place:
+        if np.all(factor == 1) and not added:
+            return x
+        return self.emit(PRODUCT, size, self.constant(factor, size), x, self.constant(added, size))
+
+    def activate(self, operation: Activate) -> Place:
+        size, shape = operation.size, operation.activation.shape
+        x = self.rescale(size, self.place(operation.argument), shape.slope, shape.shift)
+        limits = (0.0, 1.0) if shape.curve == "unit_clip" else (-shape.parameter, shape.parameter)
+        y = self.emit(CURVE_CODES[shape.curve], size, x, self.constant(np.array(limits), 2))
+        return self.rescale(size, y, shape.gain, shape.offset)
+
+    def blend(self, operation: Blend) -> Place:
+        size, added = operation.size, self.place(operation.added)
+        gate, a = self.place(operation.gate), self.place(operation.a)
+        if operation.b is None:
+            return self.emit(PRODUCT, size, gate, a, added)
+        mixed = self.emit(BLEND, size, gate, a, self.place(operation.b))
+        return mixed if operation.added is None else self.add(size, mixed, added)
+
+
+def _readiness(term: tuple[Matrix, Value]) -> int:
+    return -1 if term[1].register == INPUT else term[1].register
+
+
+def lower(program: Program) -> Lowered:
+    """The instructions for one step of `program`."""
+    assembler = _Assembler(program)
+    for operation in program.operations:
+        assembler.registers.append(assembler.operation(operation))
+    state_size = filled = program.state_size
+    # Each copy may spill past its end, where the next one then writes.
+    for output in program.outputs:
+        places = [Place(filled, _STATES), assembler.place(output)]
+        assembler.instructions.append(([COPY, len(output), 0, 0, 0], places))
+        filled += len(output)
+
+    fixed, feed_size = assembler.fixed.size, assembler.feed_size
+    fits = _CHUNK_NUMBERS // (state_size + feed_size)
+    chunk = max(1, min(max(fits, 64), _CHUNK_PRODUCTS // (assembler.weights.size + fixed)))
+    starts, strides = _starts(fixed, chunk, feed_size, state_size), (0, feed_size, state_size)
+    code = np.zeros((len(assembler.instructions), FIELDS), np.int64)
+    for row, (fields, places) in zip(code, assembler.instructions, strict=True):
+        for offset, region in places:
+            fields += [starts[region] + offset, strides[region]]
+        row[: len(fields)] = fields
+    return Lowered(
+        code,
+        assembler.weights.joined(),
+        assembler.indices.joined().astype(np.int64),
+        assembler.fixed.joined(),
+        np.hstack(assembler.hoisted) if assembler.hoisted else None,
+        feed_size,
+        state_size,
+        chunk,
+    )

@@ -1,0 +1,181 @@
+"""`certify`: provers and refuters in turn, the cheap ones first."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from numbers import Integral
+from typing import Any
+
+from rnnstab import arrays
+from rnnstab.errors import InputError, InvalidProof
+from rnnstab.networks import Network
+from rnnstab.proofs import Box, Status, input_box
+from rnnstab.search.line import refute_on_line
+from rnnstab.search.prove.prover import Attempt, Prover
+from rnnstab.search.refute.constants import refute_at, refute_constant
+from rnnstab.search.refute.cycles import refute_cycle
+from rnnstab.search.refute.neutral import refute_neutral
+from rnnstab.search.refute.periodic import refute_periodic
+from rnnstab.search.refute.search_space import Arena
+from rnnstab.search.refute.witnesses import Refutation
+from rnnstab.search.verdict import Verdict
+
+MAX_REFUTED_STATES = 4_000  # a witness needs dense Jacobians
+_ROUNDS_PER_SECOND = 0.4  # of the time limit; the count, not the clock, ends a small search
+_MOST_ROUNDS = 2_000
+_METHODS = {"two_orbits": "two orbits", "repelling": "repelling orbit", "escape": "escaping run"}
+
+
+def certify(
+    net: Network,
+    *,
+    input: Any = None,
+    input_range: Any = (-1, 1),
+    tighten: bool = False,
+    time_limit: float = 30,
+    seed: int = 0,
+    progress: Callable[[str], None] | None = None,
+) -> Verdict:
+    """Decide whether `net` forgets its start, for every input sequence in a box.
+
+    `input` is one constant vector, and takes the place of `input_range`: (low, high), scalars or
+    one for each channel and possibly infinite, or a `Box`. The first proof found is returned;
+    `tighten` goes on to the smallest rate. A longer `time_limit`, in seconds, also makes the
+    search for a witness wider. `progress` is told of each stage.
+    """
+    box, seconds = input_box(net, input, input_range), checked_time_limit(time_limit)
+    if not isinstance(seed, Integral) or seed < 0:
+        raise InputError(f"seed must be a whole number from 0, not {seed!r:.40}.")
+    deadline, tell = time.monotonic() + seconds, progress or (lambda _: None)
+    prover = Prover(net, box, 1.0, tighten=False)
+    tell("Trying the quick stability tests")
+    attempt = prover.attempt(deadline, thorough=False)
+    if attempt.certificate is None:
+        refuter = Refuter(net, box, int(seed), tell)
+        if found := refuter.quickly(_share(deadline, 0.6)):
+            return refuted(box, found)
+        tell("Optimising a quadratic certificate")
+        attempt = prover.attempt(_share(deadline, 0.6), thorough=True)
+        if attempt.certificate is None:
+            rounds = math.ceil(min(seconds * _ROUNDS_PER_SECOND, _MOST_ROUNDS))
+            if found := refuter.thoroughly(rounds, deadline):
+                return refuted(box, found)
+            return _undecided(net, box, attempt, out_of_time=time.monotonic() > deadline)
+    if tighten:
+        tell("Tightening the rate")
+        tighter = Prover(net, box, 1.0, tighten=True).attempt(deadline, thorough=True)
+        attempt = tighter if tighter.certificate and tighter.nearest < attempt.nearest else attempt
+    return certified(box, attempt)
+
+
+def checked_time_limit(time_limit: Any) -> float:
+    seconds = arrays.numbers(time_limit, "time_limit", infinite=True)
+    if seconds.ndim or not seconds > 0:
+        raise InputError(
+            f"time_limit must be a positive number of seconds, not {time_limit!r:.40}."
+        )
+    return min(float(seconds), 1e9)
+
+
+def _share(deadline: float, share: float) -> float:
+    now = time.monotonic()
+    return now + share * (deadline - now)
+
+
+class Refuter:
+    """Looks for the witness that matters most: at rest, then constant, then of short period."""
+
+    def __init__(self, net: Network, box: Box, seed: int, tell: Callable[[str], None]) -> None:
+        self._arena, self._tell = Arena(net, box, seed), tell
+
+    def quickly(self, deadline: float) -> Refutation | None:
+        return self._first(self._constants(deadline), deadline)
+
+    def thoroughly(self, rounds: int, deadline: float) -> Refutation | None:
+        return self._first(self._others(rounds, deadline), deadline)
+
+    def _first(self, outcomes: Iterator[Refutation | None], deadline: float) -> Refutation | None:
+        if self._arena.net.state_size > MAX_REFUTED_STATES or time.monotonic() > deadline:
+            return None
+        for found in outcomes:
+            if found or time.monotonic() > deadline:
+                return found
+        return None
+
+    def _constants(self, deadline: float) -> Iterator[Refutation | None]:
+        self._tell("Looking for a second or a repelling equilibrium at rest")
+        yield refute_at(self._arena, self._arena.rest, deadline)
+        yield refute_on_line(self._arena.net, self._arena.rest, deadline)
+        yield refute_neutral(self._arena, deadline, at_rest=True)
+        if not self._arena.is_point:
+            self._tell("Looking for a constant input that latches or oscillates")
+            yield refute_constant(self._arena, deadline)
+            yield refute_neutral(self._arena, deadline, at_rest=False)
+
+    def _others(self, rounds: int, deadline: float) -> Iterator[Refutation | None]:
+        yield refute_cycle(self._arena, deadline)
+        if self._arena.is_point:
+            self._tell("Looking for equilibria from more starts")
+            for _ in range(1 + rounds // 16):
+                yield refute_at(self._arena, self._arena.rest, deadline, effort=4)
+            return
+        self._tell("Looking for a periodic input")
+        for number, found in enumerate(refute_periodic(self._arena, rounds, deadline), 1):
+            yield found
+            self._tell(f"Looking for a periodic input ({number} of {rounds} rounds done)")
+
+
+def certified(box: Box, attempt: Attempt) -> Verdict:
+    rate = attempt.nearest
+    reason = (
+        f"any two runs close in at a rate of at most {_rounded_up(rate)} a step"
+        if rate < 1
+        else "any two runs converge, though at no geometric rate"
+    )
+    proof, claim = attempt.certificate, attempt.claim
+    return Verdict(Status.STABLE, box, attempt.method, reason, proof, claim, rate, rate)
+
+
+def _rounded_up(rate: float) -> str:
+    """Enough digits to show the distance from 1."""
+    digits = max(2 - math.floor(math.log10(1.0 - rate)), 3)
+    return f"{math.ceil(rate * 10**digits) / 10**digits:.{digits}f}" if digits < 15 else repr(rate)
+
+
+def refuted(box: Box, found: Refutation) -> Verdict:
+    witness, claim = found
+    if not box.holds(witness.inputs):  # `verify` knows nothing of the box
+        raise InvalidProof(f"The witness does not keep to {box}.")
+    advice = ["If it should forget its start, `rnnstab stabilize` finds the nearest one that does."]
+    if not (witness.inputs == box.nearest_zero).all():
+        advice.insert(0, "If real inputs never look like the witness, check a narrower range.")
+    reason, method = claim.text.removeprefix("unstable: "), _METHODS[witness.kind]
+    return Verdict(Status.UNSTABLE, box, method, reason, witness, claim, advice=tuple(advice))
+
+
+def _undecided(net: Network, box: Box, attempt: Attempt, *, out_of_time: bool) -> Verdict:
+    nearest = attempt.nearest if math.isfinite(attempt.nearest) else None
+    if nearest is None:
+        proving = "no test bounds its gain, since a gate can keep a state's whole value"
+    elif nearest < 1.001:
+        proving = (
+            f"the best test ({attempt.method}) came within 0.001 of the rate 1 that it must beat"
+        )
+    else:
+        proving = (
+            f"the best test ({attempt.method}) gave a rate of {nearest:.4g}, and needs below 1"
+        )
+    if net.state_size > MAX_REFUTED_STATES:
+        refuting = f"witnesses are sought only up to {MAX_REFUTED_STATES:,} states"
+    else:
+        refuting = "no witness of instability was found" + (" in the time" if out_of_time else "")
+    advice = [
+        "Raise the time limit, or change the seed, to search further.",
+        "`rnnstab stabilize` finds the nearest network that can be proved stable.",
+    ]
+    if not box.is_point:
+        advice.insert(0, "Try a narrower input range, or one constant input.")
+    reason = f"{proving}; {refuting}"
+    return Verdict(
+        Status.UNDECIDED, box, attempt.method, reason, nearest=nearest, advice=tuple(advice)
+    )

@@ -1,0 +1,193 @@
+"""Search for a certificate, layer by layer and cheap tests first."""
+
+import math
+import time
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rnnstab.errors import InvalidProof
+from rnnstab.intervals import Interval
+from rnnstab.intervals.rounding import quiet
+from rnnstab.networks import Network
+from rnnstab.program.operations import Activate, Blend
+from rnnstab.proofs import Box, Certificate, Claim, verify
+from rnnstab.proofs.stable.certificate import Contraction
+from rnnstab.proofs.stable.gain import MaxNorm
+from rnnstab.proofs.stable.quadratic import Quadratic, open_loop
+from rnnstab.proofs.stable.regions import Region, nested_regions
+from rnnstab.search.line import line_metric
+from rnnstab.search.prove.circle import CircleSearch
+from rnnstab.search.prove.grid import grid_metric
+from rnnstab.search.prove.marginal import marginal_metric
+from rnnstab.search.prove.max_norm import max_norm_metric
+
+MAX_VARIABLES = 8_000  # states and channels of a quadratic certificate: about 4 GB
+_FIRST_ROUNDS = 6
+_SMALL = 48  # states, up to which a better rate than the first costs next to nothing
+_FLOPS = 2e10  # a low estimate, used only to skip work that cannot end in time
+
+
+class Attempt(NamedTuple):
+    """A verified certificate and its claim, or None; and the best rate that `method` reached."""
+
+    certificate: Certificate | None
+    nearest: float
+    method: str
+    claim: Claim | None = None
+
+
+def prove(
+    net: Network, box: Box, *, rate: float = 1.0, tighten: bool = False, time_limit: float = 30
+) -> Attempt:
+    """Look for a certificate of at most `rate`, without trying to refute."""
+    prover = Prover(net, box, rate, tighten=tighten)
+    return prover.attempt(time.monotonic() + time_limit, thorough=True)
+
+
+class Prover:
+    """A search that can be run quickly first and thoroughly later, keeping what it has found."""
+
+    def __init__(self, net: Network, box: Box, rate: float, *, tighten: bool) -> None:
+        self._net, self._box, self._tighten = net, box, tighten
+        self._target, self._searches = rate, [_LayerSearch(net.layers[0], box.interval)]
+
+    def attempt(self, deadline: float, *, thorough: bool) -> Attempt:
+        layers = self._net.layers
+        target = self._target * (1.0 - 2.0**-30) if len(layers) > 1 else self._target
+        for index, layer in enumerate(layers):
+            if index == len(self._searches):
+                self._searches.append(_LayerSearch(layer, self._searches[-1].region.outputs))
+            search = self._searches[index]
+            if search.proof is None:
+                settle = self._tighten or index + 1 < len(layers)
+                search.run(target, deadline, thorough or self._tighten, self._tighten, settle)
+            if search.proof is None and thorough and self._target >= 1:
+                search.try_marginal(deadline)
+            if search.proof is None:
+                where = f" on layer {index + 1}" if len(layers) > 1 else ""
+                return Attempt(None, search.nearest, search.method + where)
+        return self._verified()
+
+    def _verified(self) -> Attempt:
+        proofs = tuple(search.proof for search in self._searches if search.proof)
+        rate = max(proof.rate for proof in proofs)
+        if len(proofs) > 1:
+            rate = math.nextafter(rate + 1e-6 * (self._target - rate), 1.0)
+        states = Interval.concatenate([search.region.states for search in self._searches])
+        certificate = Certificate(
+            self._net.fingerprint, self._box, named_region(states), rate, proofs
+        )
+        try:
+            return Attempt(certificate, rate, certificate.method, verify(self._net, certificate))
+        except InvalidProof:
+            for search in self._searches:
+                search.distrust()
+            del self._searches[1:]
+            return Attempt(None, rate, certificate.method)
+
+
+@quiet
+def named_region(states: Interval) -> Box:
+    """A little wider than the region, since another machine will round it differently."""
+    ends = np.abs(np.concatenate([states.low, states.high]))
+    slack = 1e-9 * ends[np.isfinite(ends)].max(initial=0.0) + 1e-12
+    return Box(states.low - slack, states.high + slack)
+
+
+class _LayerSearch:
+    def __init__(self, layer: Network, inputs: Interval) -> None:
+        self._regions = nested_regions(layer, inputs)
+        self.region, self._settled = next(self._regions), False
+        self.proof: Contraction | None = None
+        self.nearest, self.method = math.inf, MaxNorm(np.empty(0)).method
+        self._circle: CircleSearch | None = None
+        self._check_candidates = False
+
+    def distrust(self) -> None:
+        """`verify` refused what was found, so from now on try each candidate before keeping it."""
+        self.proof, self._check_candidates = None, True
+
+    def run(
+        self, target: float, deadline: float, thorough: bool, tighten: bool, deep: bool
+    ) -> None:
+        # Nesting may crawl for ever, and must leave time for the other tests.
+        nesting_ends = time.monotonic() + 0.3 * (deadline - time.monotonic())
+        if self._circle is None:
+            self._nest(1024 if tighten else 64 if deep else _FIRST_ROUNDS, nesting_ends)
+            self._try_gains(target, deadline, tighten)
+            while not (self.proof or self._settled):
+                self._nest(4 * self.region.rounds, nesting_ends)
+                self._try_gains(target, deadline, tighten)
+        if tighten or self.proof is None:
+            self._try_circle(target, deadline, thorough, tighten)
+        for subdivide in (line_metric, grid_metric) if thorough else (line_metric,):
+            if self.proof is None and (found := subdivide(self.region, target, deadline)):
+                self._keep(found[0], found[1], target)
+
+    def try_marginal(self, deadline: float) -> None:
+        if metric := marginal_metric(self.region, deadline):
+            self.proof = Contraction(self.region.rounds, 1.0, metric)
+
+    @quiet
+    def _nest(self, rounds: int, deadline: float) -> None:
+        while not self._settled and self.region.rounds < rounds:
+            old, self.region = self.region, next(self._regions, self.region)
+            self._settled = not _shrank(old.states, self.region.states)
+            self._settled |= time.monotonic() > deadline
+
+    def _keep(self, rate: float, metric: Any, target: float) -> None:
+        if rate < self.nearest:
+            self.nearest, self.method = rate, metric.method
+        if rate < target and (self.proof is None or rate < self.proof.rate):
+            try:
+                if self._check_candidates:
+                    metric.check(self.region, rate)
+                self.proof = Contraction(self.region.rounds, rate, metric)
+            except InvalidProof:
+                pass
+
+    def _try_gains(self, target: float, deadline: float, tighten: bool) -> None:
+        rate, metric = max_norm_metric(self.region, target, tighten=tighten, deadline=deadline)
+        self._keep(rate, metric, target)
+
+    def _try_circle(self, target: float, deadline: float, thorough: bool, tighten: bool) -> None:
+        size, variables = self.region.program.state_size, _variables(self.region)
+        work = 60.0 * size**3 + 2.0 * variables**3
+        if variables > MAX_VARIABLES or work > _FLOPS * (deadline - time.monotonic()):
+            return
+        try:
+            circle = self._circle = self._circle or CircleSearch(open_loop(self.region), deadline)
+        except InvalidProof:
+            return
+        circle.deadline = deadline
+        found = circle.first(target)
+        if thorough and (found is None or self._check_candidates):
+            found = circle.optimised(target) or found
+        if found is None:
+            rate = circle.nearest(target, self.nearest) if thorough else math.inf
+            self._keep(rate, Quadratic(np.empty(0), np.empty(0)), 0.0)
+            return
+        self._keep(*found, target)
+        if tighten:
+            self._check_candidates = True
+            self._keep(*circle.tightened(*found), target)
+        elif size <= _SMALL:
+            self._keep(*circle.lowered(*found, 0.1), target)
+
+
+def _shrank(old: Interval, new: Interval) -> bool:
+    """Whether an end became finite, or moved by enough to matter."""
+    width = old.high - old.low
+    scale = np.where(np.isfinite(width), width, new.mignitude)
+    moved = np.fmax(new.low - old.low, old.high - new.high)
+    return bool((moved > 5e-4 * scale + 1e-10 * new.mignitude + 1e-100).any())
+
+
+def _variables(region: Region) -> int:
+    """At least as many as the quadratic certificate would have states and channels."""
+    program = region.program
+    activations = sum(op.size for op in program.operations if isinstance(op, Activate))
+    gates = (op for op in program.operations if isinstance(op, Blend))
+    varying = sum(op.size for op in gates if isinstance(program.source(op.gate), Activate))
+    return program.state_size + activations + varying

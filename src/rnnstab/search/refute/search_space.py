@@ -1,0 +1,90 @@
+"""Where a refuter looks: finite boxes of inputs and of starts."""
+
+from functools import cached_property
+
+import numpy as np
+
+from rnnstab.intervals import Array, Interval
+from rnnstab.intervals.rounding import quiet
+from rnnstab.networks import Network
+from rnnstab.program.evaluation import in_single_precision
+from rnnstab.program.operations import INPUT, Affine, Program
+from rnnstab.proofs import Box
+from rnnstab.proofs.stable.regions import region_after
+
+
+class Arena:
+    """A network, the part of its input box that is searched, and a source of randomness."""
+
+    @quiet
+    def __init__(self, net: Network, box: Box, seed: int) -> None:
+        self.net, self.rng, self.rest = net, np.random.default_rng(seed), box.nearest_zero
+        # Far enough out to saturate most units, where the box itself has no end.
+        reach = 8.0 / _typical_input_weight(net.program)
+        self.low = np.where(box.low < -1e100, self.rest - reach, box.low)
+        self.high = np.where(box.high > 1e100, self.rest + reach, box.high)
+        self.low, self.high = np.clip([self.low, self.high], box.low, box.high)
+        self.is_point = bool((self.low == self.high).all())
+
+    @cached_property
+    def rough_program(self) -> Program:
+        """In single precision, unless the weights need more range than that has."""
+        program = self.net.program
+        sizes = [
+            float(absolute.max())
+            for operation in program.operations
+            if isinstance(operation, Affine)
+            for absolute in operation.absolute
+        ]
+        moderate = all(size == 0 or 1e-10 < size < 1e10 for size in sizes)
+        small_inputs = np.abs([self.low, self.high]).max(initial=0.0) < 1e10
+        return in_single_precision(program) if moderate and small_inputs else program
+
+    def rough(self, values: Array) -> Array:
+        """The values in the precision of `rough_program`."""
+        return values if self.rough_program is self.net.program else values.astype(np.float32)
+
+    @cached_property
+    def _states(self) -> Interval:
+        regions, inputs = [], Interval(self.low, self.high)
+        for layer in self.net.layers:
+            regions.append(region_after(layer, inputs, 2))
+            inputs = regions[-1].outputs
+        return Interval.concatenate([region.states for region in regions])
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether every run is known to end up in a bounded box."""
+        return self._states.is_bounded
+
+    @quiet
+    def starts(self, count: int) -> Array:
+        """The reset state, then random states of many sizes, in pairs of opposite sign."""
+        box, size = self._states, self.net.state_size
+        typical = np.where(box.magnitude < 30.0, box.magnitude, np.clip(box.mignitude, 3.0, None))
+        half = self.rng.uniform(-1, 1, (count, size)) * 10 ** self.rng.uniform(-1, 0.7, (count, 1))
+        half[::4] = np.abs(half[::4])
+        states = np.stack([half, -half], axis=1).reshape(-1, size)[:count] * typical
+        states = np.clip(states, np.fmax(box.low, -1e300), np.fmin(box.high, 1e300))
+        states[0] = np.clip(self.net.reset_state, self.net.domain.low, self.net.domain.high)
+        return states
+
+    def inputs(self, shares: Array) -> Array:
+        """From the rest input (0) towards the box's high (1) or low (-1) end."""
+        room = np.where(shares > 0, self.high - self.rest, self.rest - self.low)
+        return self.clipped(self.rest + shares * room)
+
+    def clipped(self, inputs: Array) -> Array:
+        inside: Array = np.clip(inputs.astype(np.float64), self.low, self.high)
+        return inside
+
+
+def _typical_input_weight(program: Program) -> float:
+    largest = [
+        float(absolute.max())
+        for operation in program.operations
+        if isinstance(operation, Affine)
+        for absolute, (_, value) in zip(operation.absolute, operation.terms, strict=True)
+        if value.register == INPUT
+    ]
+    return max(max(largest, default=0.0), 1e-100) if any(largest) else 1.0
