@@ -14,8 +14,8 @@ import recheck
 import zoo
 
 import rnnstab as rs
+from rnnstab.arguments import input_box
 from rnnstab.arrays import dense
-from rnnstab.proofs import input_box
 from rnnstab.search.certify import Refuter
 from rnnstab.search.prove.prover import Prover
 from rnnstab.search.refute.constants import refute_at

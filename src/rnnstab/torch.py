@@ -15,11 +15,11 @@ from torch import nn
 from torch.nn.utils import parametrize
 
 from rnnstab import arrays
+from rnnstab.arguments import input_box
 from rnnstab.errors import InputError
 from rnnstab.mending.parametrisations import checked_rate, inner_rate
 from rnnstab.mending.torch_constraints import Constraint, layers, plan, refuse_coarse
 from rnnstab.networks import Elman
-from rnnstab.proofs import input_box
 
 __all__ = ["constrain", "release"]
 

@@ -11,7 +11,7 @@ import torch
 import zoo
 
 import rnnstab as rs
-from rnnstab.proofs import input_box
+from rnnstab.arguments import input_box
 from rnnstab.search import prove
 
 ANYTHING = (-np.inf, np.inf)

@@ -7,11 +7,12 @@ import scipy.stats
 import zoo
 
 import rnnstab as rs
+from rnnstab.budget import Budget
 from rnnstab.dynamics.measure.basins import Basin, basin
 from rnnstab.dynamics.measure.exponents import driven_drift, lyapunov_exponent, merging
 from rnnstab.dynamics.measure.settling import settle
 from rnnstab.dynamics.measure.trigger import find_trigger
-from rnnstab.running.long_runs import Budget, playing
+from rnnstab.running.long_runs import playing
 
 NO_INPUT = np.zeros(0)
 QUICK = Budget(0.2)

@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rnnstab import arrays
-from rnnstab.chapter import arguments
+from rnnstab.arguments import whole
+from rnnstab.budget import MAX_DENSE_STATES
 from rnnstab.chapter.bounds import Condition, reciprocal
-from rnnstab.dynamics.arguments import whole
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import above, gamma, quiet
+from rnnstab.solvers.spectra import spectral_radius
 
 _CHUNK_NUMBERS = 2**18
 
@@ -33,8 +34,8 @@ class TimeVaryingAR:
             raise InputError(
                 f"coefficients must be one or more rows of weights, not of shape {rows.shape}."
             )
-        if rows.shape[-1] > arguments.MAX_STATES:
-            raise InputError(f"Order {rows.shape[-1]} is past the limit, {arguments.MAX_STATES:,}.")
+        if rows.shape[-1] > MAX_DENSE_STATES:
+            raise InputError(f"Order {rows.shape[-1]} is past the limit, {MAX_DENSE_STATES:,}.")
         arrays.settle(self, coefficients=arrays.frozen(np.atleast_2d(rows)))
 
     @property
@@ -83,7 +84,7 @@ class TimeVaryingAR:
             if not size:
                 return 0.0
             product, log_size = product / size, log_size + math.log(size)
-        return float(np.exp((log_size + np.log(arguments.spectral_radius(product))) / period))
+        return float(np.exp((log_size + np.log(spectral_radius(product))) / period))
 
     def asymptotic_test(self) -> Condition:
         """`asymptotic_rate() < 1`, which is also necessary for every run to decay."""

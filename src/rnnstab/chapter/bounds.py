@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from rnnstab import arguments
 from rnnstab.arrays import dense
-from rnnstab.chapter import arguments
-from rnnstab.chapter.arguments import spectral_radius
 from rnnstab.chapter.forms import feedback_by_delay, general_form, is_fully_connected
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array
 from rnnstab.networks import NARMA, Network, Pipelined
+from rnnstab.solvers.spectra import spectral_radius
 
 # A margin this small may be rounding.
 _NO_MARGIN = 1e-12

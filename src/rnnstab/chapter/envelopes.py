@@ -5,10 +5,8 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rnnstab import arrays
-from rnnstab.chapter import arguments
-from rnnstab.chapter.arguments import spectral_radius
-from rnnstab.dynamics.arguments import whole
+from rnnstab import arguments, arrays
+from rnnstab.arguments import whole
 from rnnstab.dynamics.fixed_points.finder import fixed_points
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array, Interval
@@ -16,6 +14,7 @@ from rnnstab.intervals.rounding import TINY, above, gamma, quiet
 from rnnstab.networks import Elman, Network
 from rnnstab.program.differentials import enclose_jacobian
 from rnnstab.proofs.unstable.orbits import enclose_equilibria
+from rnnstab.solvers.spectra import spectral_radius
 
 
 @quiet

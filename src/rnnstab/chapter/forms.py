@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rnnstab import arguments
 from rnnstab.arrays import dense
-from rnnstab.chapter import arguments
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array
 from rnnstab.networks import NARMA, Elman, Lure, Network, Pipelined, RateRNN, WilliamsZipser

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from rnnstab import arguments
+from rnnstab.arguments import input_box
 from rnnstab.chapter.bounds import Condition, conditions
 from rnnstab.networks import NARMA, Network, Pipelined, WilliamsZipser
-from rnnstab.proofs import input_box
 from rnnstab.search import prove
-from rnnstab.search.certify import checked_time_limit
 
 _DOUBLINGS = 10
 _PRECISION = 1.005
@@ -26,7 +26,7 @@ def certified_bound(
     proved stable, and lie within 0.5% of one that was not, or 1024 times past the chapter's best.
     `time_limit` is for each search for a proof.
     """
-    box, seconds = input_box(net, input, input_range), checked_time_limit(time_limit)
+    box, seconds = input_box(net, input, input_range), arguments.time_limit(time_limit)
     start = max(condition.largest_scale or 0.0 for condition in conditions(net))
 
     def largest(scaled: Callable[[Any, float], Network]) -> float:

@@ -12,9 +12,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rnnstab import arrays
-from rnnstab.chapter import arguments
-from rnnstab.dynamics.arguments import whole
+from rnnstab import arguments, arrays
+from rnnstab.arguments import whole
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array, Interval
 from rnnstab.intervals.rounding import above, quiet

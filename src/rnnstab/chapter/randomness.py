@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rnnstab import arrays
+from rnnstab.arguments import whole
 from rnnstab.chapter.bounds import Condition, reciprocal
-from rnnstab.dynamics.arguments import whole
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array
 

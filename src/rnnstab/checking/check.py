@@ -11,20 +11,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rnnstab import arrays
+from rnnstab import arguments, arrays
+from rnnstab.arguments import input_box
 from rnnstab.bounds.distances import forgetting_steps
 from rnnstab.bounds.local import LocalProof
+from rnnstab.budget import Budget
 from rnnstab.checking.driving import bounded, drive, read_data
 from rnnstab.checking.result import Report
 from rnnstab.dynamics.measure.settling import Ending, Settling, output_span, settle
-from rnnstab.errors import InputError
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
-from rnnstab.proofs import Box, Certificate, Witness, input_box
-from rnnstab.running.long_runs import Budget
+from rnnstab.proofs import Box, Certificate, Witness
 from rnnstab.search import Verdict, certify, prove_local
-from rnnstab.search.certify import checked_time_limit, refuted
+from rnnstab.search.certify import refuted
 from rnnstab.search.refute.witnesses import refute_with
 
 if TYPE_CHECKING:
@@ -71,10 +71,10 @@ def check(
     began = time.monotonic()
     box = input_box(net, input, input_range)
     u = box.nearest_zero if rest_input is None else input_box(net, rest_input, None).low
-    tol, time_limit = _positive(tol, "tol"), checked_time_limit(time_limit)
+    tol, time_limit = arguments.positive(tol, "tol"), arguments.time_limit(time_limit)
     samples, rate, notes = _data_and_rate(net, box, data, sample_rate)
     deadline = began + time_limit - min(arrays.number(spent, "spent"), time_limit / 2)
-    budget = Budget(min(max(time_limit, _LEAST_PLANNED), _MOST_PLANNED), deadline)
+    budget = Budget(min(max(time_limit, _LEAST_PLANNED), _MOST_PLANNED), deadline, time_limit)
     exam = _Examination(net, u, tol, budget, seed, progress or (lambda sentence: None))
 
     verdict = exam.decide(box, 0.8, tighten=tighten)
@@ -121,18 +121,15 @@ def check(
     )
 
 
-def _positive(value: Any, name: str) -> float:
-    number = arrays.number(value, name)
-    if number <= 0:
-        raise InputError(f"{name} must be positive, not {number:g}.")
-    return number
-
-
 def _data_and_rate(
     net: Network, box: Box, data: Any, sample_rate: float | None
 ) -> tuple[Array | None, float | None, tuple[str, ...]]:
     samples, recorded, notes = (None, None, ()) if data is None else read_data(data, net, box)
-    rate = net.sample_rate if sample_rate is None else _positive(sample_rate, "The sample rate")
+    rate = (
+        net.sample_rate
+        if sample_rate is None
+        else arguments.positive(sample_rate, "The sample rate")
+    )
     if rate and recorded and rate != recorded:
         notes += (f"The data is at {recorded:g} Hz and the model at {rate:g} Hz: not resampled.",)
     return samples, rate or recorded, notes

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from rnnstab import arrays
+from rnnstab.budget import Budget
 from rnnstab.checking.result import Driven
 from rnnstab.dynamics.measure.exponents import driven_drift, lyapunov_exponent, merging
 from rnnstab.errors import InputError
@@ -14,7 +15,7 @@ from rnnstab.intervals import Array
 from rnnstab.networks import Network
 from rnnstab.proofs import Box
 from rnnstab.report.text.wording import counted
-from rnnstab.running.long_runs import Budget, noise, playing, random_starts
+from rnnstab.running.long_runs import affordable_steps, noise, playing, random_starts
 
 _RANDOM_STARTS = 8
 _LONGEST_NOISE, _NOISE_SAMPLES = 2**16, 2**11
@@ -67,7 +68,7 @@ def drive(
     """Memory, the largest Lyapunov exponent and drift. `budget.seconds` limits only the memory."""
     reset = net.reset_state
     starts = np.vstack([reset, random_starts(net, _RANDOM_STARTS, reset, rng)])
-    affordable, first_part = budget.steps(net, len(starts)), budget.part(0.4)
+    affordable, first_part = affordable_steps(net, budget, len(starts)), budget.part(0.4)
     if data is not None:
         span, feed = Box(low=data.min(axis=0), high=data.max(axis=0)), playing(data)
         steps, patience = min(len(data), 8 * affordable), 4 * affordable

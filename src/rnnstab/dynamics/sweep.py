@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rnnstab import arrays
-from rnnstab.dynamics.arguments import start_count, state_rows, whole
+from rnnstab import arguments, arrays
+from rnnstab.arguments import input_box, start_count, state_rows, whole
 from rnnstab.dynamics.fixed_points.finder import check_size, default_count, extended, fixed_points
 from rnnstab.dynamics.fixed_points.result import FixedPoints, Kind
 from rnnstab.dynamics.fixed_points.velocity import Landscape
@@ -19,9 +19,9 @@ from rnnstab.dynamics.variants import with_scale, with_slope
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array
 from rnnstab.networks import Network
-from rnnstab.proofs import Box, input_box
+from rnnstab.proofs import Box
 from rnnstab.search import Verdict, certify
-from rnnstab.search.certify import checked_time_limit, refuted
+from rnnstab.search.certify import refuted
 from rnnstab.search.refute.witnesses import refute_with
 from rnnstab.solvers.parallel import parallel_map
 
@@ -138,7 +138,7 @@ def sweep(
     if starts is None:
         starts = min(default_count(Landscape(net, u)), 256)
     starts = start_count(net, starts) if np.isscalar(starts) else state_rows(net, starts, "starts")
-    seed, seconds = whole(seed, "seed"), checked_time_limit(time_limit)
+    seed, seconds = whole(seed, "seed"), arguments.time_limit(time_limit)
     tasks = [
         _Task(net, vary, v, *_held(u, box, channel, v), starts, seed, seconds)
         for v in grid.tolist()

@@ -4,13 +4,22 @@ from typing import Any
 
 import numpy as np
 
+from rnnstab.budget import Budget
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
 from rnnstab.program.evaluation import step
 from rnnstab.proofs import Box
-from rnnstab.running.long_runs import Budget, chunks, follow, mix, playing, repeating, stages
+from rnnstab.running.long_runs import (
+    affordable_steps,
+    chunks,
+    follow,
+    mix,
+    playing,
+    repeating,
+    stages,
+)
 
 RECORDS, RECORD_STEPS = 8, 128
 PROBES, PATIENCE = 16, 3000
@@ -66,7 +75,9 @@ def variation(outputs: Array) -> float:
 def lasting_behaviour(net: Network, starts: Array, rest: Array, scale: float) -> str | None:
     """What keeps runs from `starts` apart under the input `rest`, if anything does."""
     feed, budget, x, gaps = repeating(rest[None]), Budget(0.5), starts, []
-    for start, stop in stages(min(PATIENCE, budget.steps(net, len(x))), first=64, growth=2):
+    for start, stop in stages(
+        min(PATIENCE, affordable_steps(net, budget, len(x))), first=64, growth=2
+    ):
         x = follow(net, x, feed, start, stop, budget).last
         outputs = step(net.output_program, x, rest)
         gaps.append(float(np.ptp(outputs, axis=0).max()))

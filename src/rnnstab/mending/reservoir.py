@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from rnnstab import arrays
+from rnnstab import arguments, arrays
+from rnnstab.arguments import input_box
 from rnnstab.errors import InputError
 from rnnstab.intervals import Interval
 from rnnstab.intervals.rounding import above
@@ -16,9 +17,8 @@ from rnnstab.mending.parametrisations import checked_rate
 from rnnstab.mending.proving import Goal, Proved, verdict_on
 from rnnstab.networks import Elman, Network, RateRNN
 from rnnstab.program.evaluation import enclose_step
-from rnnstab.proofs import Certificate, input_box
+from rnnstab.proofs import Certificate
 from rnnstab.search import Verdict
-from rnnstab.search.certify import checked_time_limit
 
 SEARCH_RANGE = 1e6  # times the scale that a norm bound proves
 MOST_ENTRY_STEPS = 10_000
@@ -91,7 +91,7 @@ def largest_scale(
     if not 1e-6 <= (tol := arrays.number(tol, "tol")) < 1:
         raise InputError(f"tol must be at least 1e-6 and below 1, not {tol:g}.")
     target = 1.0 if rate is None else checked_rate(rate)
-    goal = Goal(box.interval, target, checked_time_limit(time_limit))
+    goal = Goal(box.interval, target, arguments.time_limit(time_limit))
     refuse_hopeless(reservoir, goal)
     sizes = abs(reservoir.W)
     norm = math.sqrt(sizes.sum(axis=0).max() * sizes.sum(axis=1).max())

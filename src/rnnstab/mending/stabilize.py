@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from rnnstab import arguments
+from rnnstab.arguments import input_box
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array, Interval
 from rnnstab.mending import behaviour, weights
@@ -19,10 +21,8 @@ from rnnstab.mending.parametrisations import Chart, OpenChart, chart_for, checke
 from rnnstab.mending.proving import Goal, Proved, verdict_on
 from rnnstab.networks import GRU, LSTM, NARMA, Elman, Network, WilliamsZipser
 from rnnstab.program import evaluation
-from rnnstab.proofs import input_box
 from rnnstab.running.long_runs import random_starts
 from rnnstab.search import Verdict
-from rnnstab.search.certify import checked_time_limit
 
 FIT_STEPS = 400
 LARGE_CHANGE = 0.25
@@ -103,7 +103,7 @@ class Job:
         progress: Callable[[str], None] | None,
     ) -> None:
         self.net, self.box = net, input_box(net, None, input_range)
-        self.goal = Goal(self.box.interval, checked_rate(rate), checked_time_limit(time_limit))
+        self.goal = Goal(self.box.interval, checked_rate(rate), arguments.time_limit(time_limit))
         for name, value in (("steps", steps), ("seed", seed)):
             if not isinstance(value, int | np.integer) or value < 0:
                 raise InputError(f"{name} must be a whole number from 0, not {value!r:.40}.")

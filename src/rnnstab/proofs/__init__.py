@@ -1,6 +1,6 @@
 """Certificates, witnesses and `verify`: the trusted part. It imports no search."""
 
-from rnnstab.proofs.box import Box, input_box
+from rnnstab.proofs.box import Box
 from rnnstab.proofs.files import load_proof
 from rnnstab.proofs.proof import Claim, Status, verify
 from rnnstab.proofs.stable.certificate import Certificate
@@ -12,7 +12,6 @@ __all__ = [
     "Claim",
     "Status",
     "Witness",
-    "input_box",
     "load_proof",
     "verify",
 ]

@@ -8,7 +8,6 @@ import numpy as np
 from rnnstab import arrays
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array, Interval
-from rnnstab.networks import Network
 
 _CHANNELS_SHOWN = 6
 
@@ -82,41 +81,3 @@ class Box(arrays.Immutable):
 def _digits(value: float) -> str:
     """Every digit that tells the number from its neighbours: a rounded box is another claim."""
     return repr(value + 0.0).removesuffix(".0")
-
-
-def input_box(net: Network, input: Any = None, input_range: Any = (-1, 1)) -> Box:
-    """The box that a caller means, with one entry for each of the network's inputs."""
-    if not isinstance(net, Network):
-        raise InputError(
-            f"Expected a network, not a {type(net).__name__}. Open files and live models with "
-            "rnnstab.load."
-        )
-    if input is not None:
-        point = arrays.numbers(input, "The input")
-        if point.ndim > 1:
-            raise InputError(f"The input must be one vector, but has shape {point.shape}.")
-        point = net.as_inputs(point)
-        return Box(point, point)
-    box = input_range if isinstance(input_range, Box) else _from_pair(input_range)
-    size = net.input_size
-    if box.low.ndim and len(box.low) != size:
-        raise InputError(
-            f"The input range has {len(box.low)} channels, but the network takes {size}."
-        )
-    return Box(np.full(size, box.low), np.full(size, box.high))
-
-
-def _from_pair(pair: Any) -> Box:
-    try:
-        low, high = pair
-    except (TypeError, ValueError):
-        raise InputError(
-            "input_range must be (low, high) or rnnstab.Box(low=..., high=...)."
-        ) from None
-    ends = [arrays.numbers(end, "The input range", infinite=True) for end in (low, high)]
-    if all(end.shape == (2,) for end in ends):
-        raise InputError(
-            "A 2×2 input_range could be (low, high) or a pair for each channel. "
-            "Write rnnstab.Box(low=..., high=...)."
-        )
-    return Box(*ends)

@@ -2,14 +2,13 @@
 
 import math
 import sys
-import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from rnnstab import running
+from rnnstab.budget import UNLIMITED, Budget
 from rnnstab.intervals import Array
 from rnnstab.networks import Network
 from rnnstab.program.operations import Affine, Program
@@ -21,54 +20,21 @@ _CHUNK_NUMBERS, _CHUNK_SECONDS = 2**18, 0.01
 _LOADING_SECONDS, _UNCOMPILED_STEPS = 1.0, 128
 
 
-@dataclass(frozen=True)
-class Budget:
-    """`seconds` of work on a nominal machine, cut short when `time.monotonic()` passes `deadline`.
-
-    Work is counted in steps, so a measurement repeats exactly unless it meets the deadline. A
-    part of a budget remembers the deadline of the `whole`.
-    """
-
-    seconds: float = 3.0
-    deadline: float = math.inf
-    whole: float | None = None
-
-    def steps(self, net: Network, streams: int = 1) -> int:
-        operations = net.program.operations
-        weights = sum(m.size for op in operations if isinstance(op, Affine) for m, _ in op.terms)
-        nanoseconds = 150 + 0.2 * weights + 2 * sum(op.size for op in operations)
-        return max(1, int(1e9 * self.seconds / (nanoseconds * streams)))
-
-    def affords_eigenvalues(self, size: int, times: float = 1.0) -> bool:
-        """Whether there is time for `times` as much dense algebra, which cannot be interrupted."""
-        needed = times * (2e-9 * size**3 + 1e-6 * size**2)
-        return needed < max(0.01, min(self.seconds, self.remaining))
-
-    def part(self, share: float, work: float = 1.0) -> "Budget":
-        """A budget that ends after `share` of the remaining time, with `work` times the work."""
-        deadline = time.monotonic() + share * self.remaining
-        return Budget(work * self.seconds, deadline, self.whole or self.deadline)
-
-    @property
-    def affords_compiling(self) -> bool:
-        """Whether the compiled loop is loaded, or there is time to load it."""
-        left = (self.whole or self.deadline) - time.monotonic()
-        return "numba" in sys.modules or left > _LOADING_SECONDS
-
-    def run(self, program: Program, x: Array, inputs: Array) -> Array:
-        run = running.run if self.affords_compiling else running.run_in_numpy
-        return run(program, x, inputs)
-
-    @property
-    def remaining(self) -> float:
-        return self.deadline - time.monotonic()
-
-    @property
-    def expired(self) -> bool:
-        return self.remaining < 0
+def affordable_steps(net: Network, budget: Budget, streams: int = 1) -> int:
+    """How many steps of `streams` runs the budget's work pays for."""
+    operations = net.program.operations
+    weights = sum(m.size for op in operations if isinstance(op, Affine) for m, _ in op.terms)
+    nanoseconds = 150 + 0.2 * weights + 2 * sum(op.size for op in operations)
+    return max(1, int(min(1e9 * budget.seconds / (nanoseconds * streams), sys.maxsize)))
 
 
-_UNLIMITED = Budget()
+def affords_compiling(budget: Budget) -> bool:
+    return budget.time_limit > _LOADING_SECONDS
+
+
+def run_within(budget: Budget, program: Program, x: Array, inputs: Array) -> Array:
+    run = running.run if affords_compiling(budget) else running.run_in_numpy
+    return run(program, x, inputs)
 
 
 def repeating(cycle: Array) -> Feed:
@@ -106,7 +72,7 @@ def chunks(
     stop: int,
     width: int = 0,
     *,
-    budget: Budget = _UNLIMITED,
+    budget: Budget = UNLIMITED,
 ) -> Iterator[tuple[Array, Array]]:
     """The inputs and states of the run from `x`, a few megabytes and milliseconds at a time.
 
@@ -114,11 +80,11 @@ def chunks(
     """
     streams = math.prod(x.shape[:-1])
     fits = _CHUNK_NUMBERS // (streams * (net.state_size + net.input_size + width))
-    size = max(1, min(fits, Budget(_CHUNK_SECONDS).steps(net, streams)))
+    size = max(1, min(fits, affordable_steps(net, Budget(_CHUNK_SECONDS), streams)))
     while start < stop:
-        count = size if budget.affords_compiling else min(size, _UNCOMPILED_STEPS)
+        count = size if affords_compiling(budget) else min(size, _UNCOMPILED_STEPS)
         inputs = feed(start, min(start + count, stop))
-        states = budget.run(net.program, x, inputs)
+        states = run_within(budget, net.program, x, inputs)
         x, start = states[-1], start + len(states)
         yield inputs, states
 

@@ -3,13 +3,13 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from numbers import Integral
 from typing import Any
 
-from rnnstab import arrays
-from rnnstab.errors import InputError, InvalidProof
+from rnnstab import arguments
+from rnnstab.arguments import input_box
+from rnnstab.errors import InvalidProof
 from rnnstab.networks import Network
-from rnnstab.proofs import Box, Status, input_box
+from rnnstab.proofs import Box, Status
 from rnnstab.search.line import refute_on_line
 from rnnstab.search.prove.prover import Attempt, Prover
 from rnnstab.search.refute.constants import refute_at, refute_constant
@@ -43,15 +43,14 @@ def certify(
     `tighten` goes on to the smallest rate. A longer `time_limit`, in seconds, also makes the
     search for a witness wider. `progress` is told of each stage.
     """
-    box, seconds = input_box(net, input, input_range), checked_time_limit(time_limit)
-    if not isinstance(seed, Integral) or seed < 0:
-        raise InputError(f"seed must be a whole number from 0, not {seed!r:.40}.")
+    box, seconds = input_box(net, input, input_range), arguments.time_limit(time_limit)
+    seed = arguments.seed(seed)
     deadline, tell = time.monotonic() + seconds, progress or (lambda _: None)
     prover = Prover(net, box, 1.0, tighten=False)
     tell("Trying the quick stability tests")
     attempt = prover.attempt(deadline, thorough=False)
     if attempt.certificate is None:
-        refuter = Refuter(net, box, int(seed), tell)
+        refuter = Refuter(net, box, seed, tell)
         if found := refuter.quickly(_share(deadline, 0.6)):
             return refuted(box, found)
         tell("Optimising a quadratic certificate")
@@ -66,15 +65,6 @@ def certify(
         tighter = Prover(net, box, 1.0, tighten=True).attempt(deadline, thorough=True)
         attempt = tighter if tighter.certificate and tighter.nearest < attempt.nearest else attempt
     return certified(box, attempt)
-
-
-def checked_time_limit(time_limit: Any) -> float:
-    seconds = arrays.numbers(time_limit, "time_limit", infinite=True)
-    if seconds.ndim or not seconds > 0:
-        raise InputError(
-            f"time_limit must be a positive number of seconds, not {time_limit!r:.40}."
-        )
-    return min(float(seconds), 1e9)
 
 
 def _share(deadline: float, share: float) -> float:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rnnstab.dynamics.arguments import start_count, state_rows, whole
+from rnnstab.arguments import start_count, state_rows, whole
 from rnnstab.dynamics.fixed_points.continua import lies_on
 from rnnstab.dynamics.fixed_points.starts import typical_size
 from rnnstab.dynamics.fixed_points.velocity import Landscape, magnitude, rms, squared_distances

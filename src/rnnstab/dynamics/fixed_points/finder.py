@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from rnnstab import arguments
+from rnnstab.arguments import input_box, start_count, state_rows, whole
 from rnnstab.bounds.completeness import MAX_DIMENSION, Coordinates, WholeState, cover
 from rnnstab.bounds.distances import error_bounds
 from rnnstab.bounds.gated_reduction import GatedReduced, resting_cell
 from rnnstab.bounds.reduction import Reduced, feedback
-from rnnstab.dynamics.arguments import start_count, state_rows, whole
 from rnnstab.dynamics.fixed_points import continua
 from rnnstab.dynamics.fixed_points.multistart import Hunt
 from rnnstab.dynamics.fixed_points.rank import low_rank_factors
@@ -22,9 +23,8 @@ from rnnstab.errors import InputError
 from rnnstab.intervals import Array, Interval
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
-from rnnstab.proofs import Box, input_box
+from rnnstab.proofs import Box
 from rnnstab.proofs.unstable.orbits import enclose_equilibria
-from rnnstab.search.certify import checked_time_limit
 from rnnstab.search.prove.prover import Prover
 
 MAX_STATES = 4096  # each point needs a dense Jacobian
@@ -50,7 +50,7 @@ def fixed_points(
     it finds. `time_limit`, in seconds, bounds the proof that the list is complete.
     """
     box = input_box(net, 0.0 if input is None else input)
-    seconds, rng = checked_time_limit(time_limit), np.random.default_rng(whole(seed, "seed"))
+    seconds, rng = arguments.time_limit(time_limit), np.random.default_rng(whole(seed, "seed"))
     check_size(net)
     return _search(
         Landscape(net, box.low), starts, data, seconds, rng, progress or (lambda _: None)

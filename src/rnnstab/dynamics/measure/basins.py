@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rnnstab.budget import Budget
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
-from rnnstab.running.long_runs import Budget, follow, random_starts, repeating, stages
+from rnnstab.running.long_runs import affordable_steps, follow, random_starts, repeating, stages
 
 CONFIDENCE = 0.95
 _BATCH, _MOST_STARTS = 20, 300  # with no failure, 300 starts bound the share above 99%
@@ -55,7 +56,7 @@ def basin(
 
     A batch that the deadline cuts off is left out: quick starts end first, so it would be biased.
     """
-    feed, work = repeating(u[None]), budget.steps(net)
+    feed, work = repeating(u[None]), affordable_steps(net, budget)
     fewest = 100 + 3 * warmup  # with less, a start that is merely slow would count as a failure
     if fewest * _BATCH > 10 * work:
         return None

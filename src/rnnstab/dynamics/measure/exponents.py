@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rnnstab.budget import Budget
 from rnnstab.dynamics.measure.settling import Drift
 from rnnstab.intervals import Array, Matrix
 from rnnstab.intervals.interval import join
@@ -15,7 +16,7 @@ from rnnstab.networks import Network
 from rnnstab.program.differentials import Algebra, differentiate
 from rnnstab.program.evaluation import evaluate
 from rnnstab.program.operations import INPUT, STATE, Builder, Program, Value
-from rnnstab.running.long_runs import Budget, Feed, chunks, follow, stages
+from rnnstab.running.long_runs import Feed, chunks, follow, run_within, stages
 
 _LOG_RANGE = 300.0  # a tangent is rescaled before its logarithm leaves ± this
 _SEGMENTS = 8
@@ -68,7 +69,7 @@ class _Tangents:
         self.program = self.program or linearised.program  # compiled once
         gains = join(linearised.gains)
         while len(gains) and np.isfinite(self.growth).all():
-            vectors = budget.run(self.program, self.vectors, gains[: self.stride])
+            vectors = run_within(budget, self.program, self.vectors, gains[: self.stride])
             taken = len(vectors)
             if not _in_range(vectors[-1]).all():
                 fits = _in_range(vectors).reshape(taken, -1).all(axis=1)

@@ -7,12 +7,21 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from rnnstab.budget import Budget
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
 from rnnstab.program.differentials import jacobian
 from rnnstab.program.evaluation import step
-from rnnstab.running.long_runs import Budget, Feed, Stretch, chunks, follow, repeating, stages
+from rnnstab.running.long_runs import (
+    Feed,
+    Stretch,
+    affordable_steps,
+    chunks,
+    follow,
+    repeating,
+    stages,
+)
 from rnnstab.solvers.newton import newton
 
 _ROUNDING = 1e-13  # a relative motion below this is rounding error
@@ -66,7 +75,7 @@ def settle(net: Network, u: Array, *, tol: float, budget: Budget, unique: bool =
     `unique` says that every run is proved to reach one equilibrium, which Newton's method may
     then find before the run does.
     """
-    feed, x, limit = repeating(u[None]), net.reset_state, budget.steps(net)
+    feed, x, limit = repeating(u[None]), net.reset_state, affordable_steps(net, budget)
     patience = max(min(limit // 8, _MOST_PATIENCE), _FEWEST_STEPS)
     history: list[Stretch] = []
     for start, stop in stages(limit):

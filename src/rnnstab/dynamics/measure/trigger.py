@@ -7,10 +7,20 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from rnnstab.budget import Budget
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
-from rnnstab.running.long_runs import Budget, Feed, Stretch, follow, mix, playing, repeating, stages
+from rnnstab.running.long_runs import (
+    Feed,
+    Stretch,
+    affordable_steps,
+    follow,
+    mix,
+    playing,
+    repeating,
+    stages,
+)
 
 _POPULATION, _FINALISTS = 48, 4
 _PULSES = (8, 64, 512, 4096)
@@ -83,7 +93,7 @@ def find_trigger(
 class _Search:
     def __init__(self, net: Network, hold: Array, budget: Budget) -> None:
         self.net, self.hold, self.budget = net, hold, budget
-        self.work = budget.steps(net)
+        self.work = affordable_steps(net, budget)
         self.settling_steps = 0
 
     def run(self, x: Array, feed: Feed, start: int, stop: int) -> Stretch:

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rnnstab import arrays
+from rnnstab.arguments import input_box, whole
 from rnnstab.bounds.distances import error_bounds
-from rnnstab.dynamics.arguments import whole
 from rnnstab.dynamics.fixed_points.linearised import Linearised
 from rnnstab.dynamics.relax.mixed_precision import PILOT_ROWS, Hurry
 from rnnstab.dynamics.relax.plans import step_plan
@@ -20,7 +20,7 @@ from rnnstab.intervals import Array, Interval
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
 from rnnstab.program.evaluation import step
-from rnnstab.proofs import Box, Certificate, input_box, verify
+from rnnstab.proofs import Box, Certificate, verify
 from rnnstab.search.prove.prover import Prover
 from rnnstab.solvers.newton import Rows, damped
 

@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from rnnstab.budget import Budget
 from rnnstab.checking.result import Report
 from rnnstab.intervals import Array
 from rnnstab.networks import Network
@@ -16,7 +17,7 @@ from rnnstab.program.evaluation import step
 from rnnstab.proofs import Witness
 from rnnstab.report.records.states import unit_name
 from rnnstab.report.text.wording import under
-from rnnstab.running.long_runs import Budget, Feed, chunks, playing, repeating
+from rnnstab.running.long_runs import Feed, affordable_steps, chunks, playing, repeating
 
 BLUE, ORANGE, GREY, PALE = "#1f6fb2", "#d9640d", "#7a828c", "#c4c9cf"
 _STYLE = {
@@ -102,7 +103,7 @@ class _Probe(NamedTuple):
 
 def _run(net: Network, x: Array, feed: Feed, steps: int) -> Iterator[tuple[Array, Array]]:
     """As many of the steps as a figure can afford."""
-    return chunks(net, x, feed, 0, min(steps, _MOST_STEPS, Budget(0.5).steps(net)))
+    return chunks(net, x, feed, 0, min(steps, _MOST_STEPS, affordable_steps(net, Budget(0.5))))
 
 
 def _witness(report: Report) -> Iterator[Picture]:

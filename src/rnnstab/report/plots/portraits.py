@@ -8,14 +8,15 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from rnnstab.dynamics.arguments import whole
+from rnnstab.arguments import whole
+from rnnstab.budget import Budget
 from rnnstab.dynamics.fixed_points.domains import ELSEWHERE, MOVING
 from rnnstab.dynamics.fixed_points.result import FixedPoints, Kind
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array
 from rnnstab.report.plots.canvas import MARKS, Frame, drawing, principal_frame
 from rnnstab.report.plots.figures import BLUE, GREY, ORANGE, PALE
-from rnnstab.running.long_runs import Budget, chunks, playing, repeating
+from rnnstab.running.long_runs import affordable_steps, chunks, playing, repeating
 from rnnstab.storage import PathLike
 
 _RUNS, _MOST_STEPS, _MOST_MODES, _NUMBERED = 24, 2000, 64, 30
@@ -107,7 +108,7 @@ def _runs(found: FixedPoints, data: ArrayLike | None) -> Array:
             playing(samples),
             len(samples),
         )
-    steps = min(steps, _MOST_STEPS, max(Budget(1.0).steps(net, len(x)), 50))
+    steps = min(steps, _MOST_STEPS, max(affordable_steps(net, Budget(1.0), len(x)), 50))
     runs = np.concatenate([x[None], *(states for _, states in chunks(net, x, feed, 0, steps))])
     sizes = np.abs(runs).max(axis=2)
     if not (sizes < _LARGEST * np.abs(found.states).max(initial=1.0)).all():

@@ -1,0 +1,165 @@
+"""Every check of a caller's argument. Each returns the clean value or raises `InputError`.
+
+Networks and boxes are imported where they are used, since predictors start faster without them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from rnnstab import arrays
+from rnnstab.budget import MAX_DENSE_STATES, MAX_START_ENTRIES
+from rnnstab.errors import InputError
+from rnnstab.intervals import Array
+
+if TYPE_CHECKING:
+    from rnnstab.networks import Network
+    from rnnstab.proofs.box import Box
+
+T = TypeVar("T")
+
+_FOREVER = 1e9  # seconds; unlike infinity, it can be turned into a count of steps
+_LEAST_START_COST = 64  # entries that one start counts as, however small the state
+
+
+def whole(value: Any, name: str, least: int = 0, most: int | None = None) -> int:
+    is_count = isinstance(value, Integral) and not isinstance(value, bool)
+    if not is_count or not least <= value <= (math.inf if most is None else most):
+        span = f"from {least}" + ("" if most is None else f" to {most:,}")
+        raise InputError(f"{name} must be a whole number {span}, not {value!r:.40}.")
+    return int(value)
+
+
+def seed(value: Any) -> int:
+    return whole(value, "seed")
+
+
+def positive(value: Any, name: str) -> float:
+    number = arrays.number(value, name)
+    if number <= 0:
+        raise InputError(f"{name} must be positive, not {number:g}.")
+    return number
+
+
+def between(value: Any, name: str, least: float, most: float, *, below: bool = False) -> float:
+    """A number from `least` to `most`, which `below` leaves out."""
+    number = arrays.number(value, name)
+    if not least <= number <= most or (below and number == most):
+        top = "below" if below else "at most"
+        raise InputError(f"{name} must be at least {least:g} and {top} {most:g}, not {number:g}.")
+    return number
+
+
+def choice(value: Any, name: str, choices: Mapping[Any, T]) -> T:
+    """What `choices` holds for `value`. Case and outer spaces of a word do not matter."""
+    key = value.strip().lower() if isinstance(value, str) else value
+    if not isinstance(key, str | int | float | np.generic | None) or key not in choices:
+        listed = ", ".join(map(repr, choices))
+        raise InputError(f"{name} must be one of {listed}, not {value!r:.40}.")
+    return choices[key]
+
+
+def rate(value: Any) -> float:
+    """A rate of contraction."""
+    number = arrays.number(value, "rate")
+    if not 0 < number < 1:
+        raise InputError(
+            f"rate must be above 0 and below 1, not {number:g}. It is the factor by which two runs "
+            "close in at each step; 0.99 is usual."
+        )
+    return number
+
+
+def time_limit(value: Any) -> float:
+    seconds = arrays.numbers(value, "time_limit", infinite=True)
+    if seconds.ndim or not seconds > 0:
+        raise InputError(f"time_limit must be a positive number of seconds, not {value!r:.40}.")
+    return min(float(seconds), _FOREVER)
+
+
+def network(net: Any) -> Network:
+    from rnnstab.networks import Network
+
+    if not isinstance(net, Network):
+        raise InputError(
+            f"Expected a network, not a {type(net).__name__}. Open files and live models with "
+            "rnnstab.load."
+        )
+    return net
+
+
+def small_network(net: Any) -> Network:
+    """A network small enough for dense matrices of its whole state."""
+    checked = network(net)
+    if checked.state_size > MAX_DENSE_STATES:
+        raise InputError(
+            f"{checked.state_size:,} states is past the limit here, {MAX_DENSE_STATES:,}."
+        )
+    return checked
+
+
+def start_count(net: Network, value: Any) -> int:
+    most = MAX_START_ENTRIES // max(net.state_size, _LEAST_START_COST)
+    return whole(value, "A number of starts", 1, most)
+
+
+def state_rows(net: Network, states: Any, name: str) -> Array:
+    """One state, or states along the last axis, as rows. A network of one state takes a list."""
+    given = arrays.numbers(states, name)
+    given = given[:, None] if given.ndim == 1 and net.state_size == 1 else given
+    rows = net.as_states(given, name).reshape(-1, net.state_size)
+    if not len(rows):
+        raise InputError(f"{name} is empty. Give at least one state.")
+    return rows
+
+
+def one_state(net: Network, x: Any, name: str) -> Array:
+    state = net.as_states(x, name)
+    if state.ndim != 1:
+        raise InputError(f"{name} must be one state, not an array of shape {state.shape}.")
+    return state
+
+
+def one_input(net: Network, u: Any) -> Array:
+    """A constant input. None means zeros."""
+    point = None if u is None else arrays.numbers(u, "The input")
+    if point is not None and point.ndim > 1:
+        raise InputError(f"The input must be one vector, but has shape {point.shape}.")
+    return net.as_inputs(point)
+
+
+def input_box(net: Network, input: Any = None, input_range: Any = (-1, 1)) -> Box:
+    """The box that a caller means, with one entry for each of the network's inputs."""
+    from rnnstab.proofs.box import Box
+
+    size = network(net).input_size
+    if input is not None:
+        point = one_input(net, input)
+        return Box(point, point)
+    box = input_range if isinstance(input_range, Box) else Box(*_ends(input_range))
+    if box.low.ndim and len(box.low) != size:
+        raise InputError(
+            f"The input range has {len(box.low)} channels, but the network takes {size}."
+        )
+    return Box(np.full(size, box.low), np.full(size, box.high))
+
+
+def _ends(pair: Any) -> list[Array]:
+    try:
+        low, high = pair
+    except (TypeError, ValueError):
+        raise InputError(
+            "input_range must be (low, high) or rnnstab.Box(low=..., high=...)."
+        ) from None
+    ends = [arrays.numbers(end, "The input range", infinite=True) for end in (low, high)]
+    if all(end.shape == (2,) for end in ends):
+        raise InputError(
+            "A 2×2 input_range could be (low, high) or a pair for each channel. "
+            "Write rnnstab.Box(low=..., high=...)."
+        )
+    return ends
