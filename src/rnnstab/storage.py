@@ -9,17 +9,14 @@ import hashlib
 import json
 import math
 import os
-import stat
-import uuid
 import zipfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Mapping
 from typing import IO, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rnnstab.atomic import atomic_write
 from rnnstab.errors import InputError
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -28,28 +25,6 @@ Arrays: TypeAlias = dict[str, NDArray[Any]]
 HEADER = "rnnstab"
 MAX_BYTES = 2**31
 MAX_MEMBERS = 100_000
-
-
-@contextmanager
-def atomic_write(path: PathLike) -> Iterator[IO[bytes]]:
-    """Open a binary file that replaces `path` only once it is whole."""
-    target = Path(os.path.realpath(path))
-    draft = target.with_name(f".{uuid.uuid4().hex}.part")
-    try:
-        if target.exists() and not target.is_file():
-            raise InputError(f"Cannot write {path}: it is not a regular file. Give a file name.")
-        with draft.open("xb+") as stream:
-            yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
-        if target.exists():
-            draft.chmod(stat.S_IMODE(target.stat().st_mode))
-        draft.replace(target)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
-    finally:
-        if os.path.lexists(draft):
-            draft.unlink()
 
 
 def write(path: PathLike, kind: str, version: int, content: object) -> None:

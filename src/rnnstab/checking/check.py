@@ -16,8 +16,9 @@ from rnnstab.arguments import input_box
 from rnnstab.bounds.distances import forgetting_steps
 from rnnstab.bounds.local import LocalProof
 from rnnstab.budget import Budget
-from rnnstab.checking.driving import bounded, drive, read_data
+from rnnstab.checking.driving import bounded, drive
 from rnnstab.checking.result import Report
+from rnnstab.data import read_data
 from rnnstab.dynamics.measure.settling import Ending, Settling, output_span, settle
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
@@ -72,7 +73,14 @@ def check(
     box = input_box(net, input, input_range)
     u = box.nearest_zero if rest_input is None else input_box(net, rest_input, None).low
     tol, time_limit = arguments.positive(tol, "tol"), arguments.time_limit(time_limit)
-    samples, rate, notes = _data_and_rate(net, box, data, sample_rate)
+    rate = net.sample_rate
+    if sample_rate is not None:
+        rate = arguments.positive(sample_rate, "The sample rate")
+    samples, notes = None, net.notes
+    if data is not None:
+        given = read_data(data, net, box)
+        samples, notes = given.samples, (*notes, *given.notes_at(rate))
+        rate = rate or given.sample_rate
     deadline = began + time_limit - min(arrays.number(spent, "spent"), time_limit / 2)
     budget = Budget(min(max(time_limit, _LEAST_PLANNED), _MOST_PLANNED), deadline, time_limit)
     exam = _Examination(net, u, tol, budget, seed, progress or (lambda sentence: None))
@@ -116,23 +124,9 @@ def check(
         driven=driven,
         trigger=trigger,
         sample_rate=rate,
-        notes=(*net.notes, *notes),
+        notes=notes,
         seconds=time.monotonic() - began,
     )
-
-
-def _data_and_rate(
-    net: Network, box: Box, data: Any, sample_rate: float | None
-) -> tuple[Array | None, float | None, tuple[str, ...]]:
-    samples, recorded, notes = (None, None, ()) if data is None else read_data(data, net, box)
-    rate = (
-        net.sample_rate
-        if sample_rate is None
-        else arguments.positive(sample_rate, "The sample rate")
-    )
-    if rate and recorded and rate != recorded:
-        notes += (f"The data is at {recorded:g} Hz and the model at {rate:g} Hz: not resampled.",)
-    return samples, rate or recorded, notes
 
 
 def _carried_to(u: Array, verdict: Verdict) -> Verdict | None:

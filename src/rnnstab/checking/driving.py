@@ -1,59 +1,19 @@
 """Measure a network under the user's data, or under noise in the input box."""
 
 import math
-import os
-from typing import Any
 
 import numpy as np
 
-from rnnstab import arrays
 from rnnstab.budget import Budget
 from rnnstab.checking.result import Driven
 from rnnstab.dynamics.measure.exponents import driven_drift, lyapunov_exponent, merging
-from rnnstab.errors import InputError
 from rnnstab.intervals import Array
 from rnnstab.networks import Network
 from rnnstab.proofs import Box
-from rnnstab.report.text.wording import counted
 from rnnstab.running.long_runs import affordable_steps, noise, playing, random_starts
 
 _RANDOM_STARTS = 8
 _LONGEST_NOISE, _NOISE_SAMPLES = 2**16, 2**11
-
-
-def read_data(data: Any, net: Network, box: Box) -> tuple[Array, float | None, tuple[str, ...]]:
-    """The samples of an array, a `Signal` or a file, with their sample rate and notes on reading.
-
-    Channels that the box holds constant, such as a pedal's knobs, may be left out of the data.
-    """
-    rate, notes = None, ()
-    if isinstance(data, str | os.PathLike):
-        from rnnstab.formats.signals import read_signal
-
-        data = read_signal(data)
-    if hasattr(data, "sample_rate") and hasattr(data, "notes"):
-        data, rate, notes = data.values, data.sample_rate, data.notes
-        if (gaps := np.isnan(data).any(axis=1)).any():
-            raise InputError(f"The data has a gap at sample {gaps.argmax() + 1:,}. Fill it in.")
-    samples = arrays.numbers(data, "The data")
-    samples = samples[:, None] if samples.ndim == 1 else samples
-    if samples.ndim != 2 or not len(samples):
-        raise InputError(f"The data must have shape (steps, channels), not {samples.shape}.")
-    varying = box.low < box.high
-    if samples.shape[1] == varying.sum() < net.input_size:
-        whole = np.tile(box.low, (len(samples), 1))
-        whole[:, varying] = samples
-        note = "The data drives the inputs that the range does not hold constant."
-        return whole, rate, (*notes, note)
-    if samples.shape[1] != net.input_size:
-        cure = (
-            "Choose the inputs with --columns"
-            if samples.shape[1] > net.input_size
-            else "Hold the other inputs, such as knobs, constant, as in --input-range=-1:1,0.5"
-        )
-        found = counted(samples.shape[1], "channel")
-        raise InputError(f"The data has {found}, but the network takes {net.input_size}. {cure}.")
-    return samples, rate, notes
 
 
 def bounded(box: Box) -> Box:

@@ -12,10 +12,11 @@ from rnnstab.checking.check import check
 from rnnstab.checking.result import Report
 from rnnstab.cli import options
 from rnnstab.cli.console import Status, complain, progress, say, say_json, show_crash
+from rnnstab.cli.outputs import PAGE, PROOF, REST_STATE, Output, guard, signal
+from rnnstab.data import Data
 from rnnstab.errors import InputError
 from rnnstab.formats import load_all
 from rnnstab.networks import Network
-from rnnstab.report.records.states import state_suffix
 from rnnstab.report.text.plain import printable
 from rnnstab.report.text.terminal import WIDTH, text
 from rnnstab.solvers.parallel import parallel_map
@@ -41,6 +42,7 @@ class Request(NamedTuple):
 
 class Outputs(NamedTuple):
     as_json: bool
+    overwrite: bool
     page: Path | None
     proof: Path | None
     rest_state: Path | None
@@ -60,14 +62,10 @@ def check_files(
     request: Request, outputs: Outputs, began: float, jobs: int | None, scheduler: str | None
 ) -> Status:
     """Print each block's report as it is ready, save what was asked for, and give the status."""
-    sources = [*request.models, request.data]
-    options.check_destinations(outputs[1:], sources)
-    if outputs.rest_state is not None:
-        state_suffix(outputs.rest_state)
     with progress("Reading"):
         blocks = list(_blocks(request, outputs))
     files = [_numbered(outputs, blocks, number) for number in range(len(blocks))]
-    options.check_destinations([outputs.page, *(p for own in files for p in own[2:])], sources)
+    _guard(request, outputs, files)
 
     tasks = [block.task for block in blocks if not isinstance(block.task, Exception)]
     if len(tasks) == 1:  # the user's clock runs from the start of the command to its end
@@ -105,16 +103,23 @@ def check_files(
     return min(statuses, key=_PRECEDENCE.index)
 
 
+def _guard(request: Request, outputs: Outputs, files: list[Outputs]) -> None:
+    planned = [Output(outputs.page, PAGE)]
+    for own in files:
+        planned += [
+            Output(own.proof, PROOF),
+            Output(own.rest_state, REST_STATE),
+            Output(own.trigger, signal("trigger")),
+        ]
+    guard(planned, [*request.models, request.data], outputs.overwrite)
+
+
 def _check(task: tuple[Network, dict[str, Any]]) -> Report:
     return check(task[0], **task[1])
 
 
 def _blocks(request: Request, outputs: Outputs) -> Iterator[_Block]:
-    signal = None
-    if request.data is not None:
-        from rnnstab.formats.signals import read_signal
-
-        signal = read_signal(request.data, columns=request.columns)
+    data = options.parse_data(request.data, request.columns)
     for file in request.models:
         try:
             networks = load_all(file, **request.loading)
@@ -124,20 +129,22 @@ def _blocks(request: Request, outputs: Outputs) -> Iterator[_Block]:
         for name, net in networks.items():
             label = f"{file} [{name}]" if len(networks) > 1 else str(file)
             try:
-                yield _Block(file, name, label, (net, _keywords(request, outputs, net, signal)))
+                yield _Block(file, name, label, (net, _keywords(request, outputs, net, data)))
             except InputError as error:
                 yield _Block(file, name, label, error)
 
 
-def _keywords(request: Request, outputs: Outputs, net: Network, signal: Any) -> dict[str, Any]:
+def _keywords(
+    request: Request, outputs: Outputs, net: Network, data: Data | None
+) -> dict[str, Any]:
     box = options.parse_box(request.input, request.input_range, net.input_size)
-    rates = (request.settings["sample_rate"], net.sample_rate, signal and signal.sample_rate)
+    rates = (request.settings["sample_rate"], net.sample_rate, data and data.sample_rate)
     if outputs.trigger is not None and outputs.trigger.suffix.lower() == ".wav" and not any(rates):
         raise InputError("A WAV needs a sample rate. Give --sample-rate, or save CSV or .npy.")
     return {
         **({"input_range": box} if request.input is None else {"input": box.low}),
         "rest_input": options.parse_input(request.rest_input, net.input_size, "--rest-input"),
-        "data": signal,
+        "data": data,
         "time_limit": request.time_limit,
         **request.settings,
     }
@@ -150,8 +157,8 @@ def _numbered(outputs: Outputs, blocks: list[_Block], number: int) -> Outputs:
     block = blocks[number]
     name = block.file.stem if block.label == str(block.file) else str(block.name)
     tag = f"{number + 1}-{re.sub(r'[^A-Za-z0-9]+', '_', name).strip('_')[-40:]}"
-    paths = (path and path.with_stem(f"{path.stem}-{tag}") for path in outputs[2:])
-    return Outputs(outputs.as_json, outputs.page, *paths)
+    paths = (path and path.with_stem(f"{path.stem}-{tag}") for path in outputs[3:])
+    return Outputs(outputs.as_json, outputs.overwrite, outputs.page, *paths)
 
 
 def _failure(block: _Block, error: Exception, as_json: bool) -> Status:

@@ -8,6 +8,7 @@ import typer
 
 from rnnstab.cli import options
 from rnnstab.cli.loading import model_options
+from rnnstab.cli.outputs import Overwrite
 
 
 def _file(name: str, text: str) -> Any:
@@ -25,12 +26,8 @@ def command(
             metavar="A,B", help="The input at rest.  [default: the allowed input nearest zero]"
         ),
     ] = None,
-    data: Annotated[
-        Path | None, _file("--data", "Typical inputs (CSV, npy or WAV) to measure memory under.")
-    ] = None,
-    columns: Annotated[
-        str | None, typer.Option(metavar="A,B", help="Columns of --data: names, or numbers from 0.")
-    ] = None,
+    data: options.Data = None,
+    columns: options.Columns = None,
     sample_rate: Annotated[
         float | None, typer.Option(metavar="HZ", help="Steps a second, to give times in seconds.")
     ] = None,
@@ -52,6 +49,7 @@ def command(
         Path | None,
         _file("--save-trigger", "Save an input that leads to another attractor: CSV, npy or WAV."),
     ] = None,
+    overwrite: Overwrite = False,
     jobs: options.Jobs = None,
     scheduler: options.Scheduler = None,
     *,
@@ -64,11 +62,8 @@ def command(
     """
     began = time.monotonic()
     from rnnstab.cli.batch import Outputs, Request, check_files
-    from rnnstab.errors import InputError
 
-    if columns is not None and data is None:
-        raise InputError("--columns chooses from --data, which is not given.")
-    outputs = Outputs(as_json, report, save_proof, save_rest_state, save_trigger)
+    outputs = Outputs(as_json, overwrite, report, save_proof, save_rest_state, save_trigger)
     settings = {"tol": tol, "sample_rate": sample_rate, "tighten": tighten, "seed": seed}
     request = Request(
         models, loading, input, input_range, rest_input, data, columns, time_limit, settings

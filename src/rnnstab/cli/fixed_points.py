@@ -8,6 +8,7 @@ import typer
 from rnnstab.cli import options
 from rnnstab.cli.console import progress, say, say_json
 from rnnstab.cli.loading import model_options
+from rnnstab.cli.outputs import PLOT, POINTS, Output, Overwrite, guard
 from rnnstab.errors import InputError
 from rnnstab.report.text.plain import printable
 
@@ -26,13 +27,8 @@ def command(
             "[default: up to 1024]",
         ),
     ] = None,
-    data: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Task inputs (CSV, npy or WAV): search along their run."),
-    ] = None,
-    columns: Annotated[
-        str | None, typer.Option(metavar="A,B", help="Columns of --data: names, or numbers from 0.")
-    ] = None,
+    data: options.Data = None,
+    columns: options.Columns = None,
     plot: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Plot points, modes and runs: png, svg, pdf."),
@@ -41,6 +37,7 @@ def command(
         Path | None, typer.Option(metavar="FILE", help="Plot the basins: png, svg or pdf.")
     ] = None,
     csv: Csv = None,
+    overwrite: Overwrite = False,
     time_limit: Annotated[
         float, typer.Option(metavar="SECONDS", help="For the proof that the list is complete.")
     ] = 20,
@@ -50,21 +47,24 @@ def command(
     loading: dict[str, Any],
 ) -> None:
     """List the fixed points under a constant input (zero by default), with their stability."""
+    from rnnstab.arguments import input_box
+    from rnnstab.data import read_data
     from rnnstab.dynamics.fixed_points.finder import fixed_points
     from rnnstab.formats import load
     from rnnstab.report.records.points import write_csv
     from rnnstab.report.text.points import points_record, points_text
 
-    if columns is not None and data is None:
-        raise InputError("--columns chooses from --data, which is not given.")
     start_file = None if starts is None or _is_number(starts) else Path(starts)
-    options.check_destinations([plot, basins, csv], [model, data, start_file])
-    check_pictures(plot, basins)
+    outputs = [Output(plot, PLOT), Output(basins, PLOT), Output(csv, POINTS)]
+    guard(outputs, [model, data, start_file], overwrite)
     with progress("Reading") as tell:
         net = load(model, **loading)
         u, notes = options.parse_input(input, net.input_size), list(net.notes)
         given = _starts(starts, start_file, net.state_size, notes)
-        samples = None if data is None else _table(data, columns, net.input_size, "input", notes)
+        samples = None
+        if opened := options.parse_data(data, columns):
+            typical = read_data(opened, net, input_box(net, net.as_inputs(u), None))
+            samples, notes = typical.samples, [*notes, *typical.notes_at(net.sample_rate)]
         found = fixed_points(
             net, u, starts=given, data=samples, seed=seed, time_limit=time_limit, progress=tell
         )
@@ -98,13 +98,6 @@ def command(
                 plot_basins(found, basins)
 
 
-def check_pictures(*paths: Path | None) -> None:
-    for path in filter(None, paths):
-        from rnnstab.report.plots.canvas import picture_format
-
-        picture_format(path)
-
-
 def say_notes(notes: list[str]) -> None:
     for note in notes:
         say(printable(f"Note: {note}"))
@@ -120,7 +113,7 @@ def _starts(text: str | None, file: Path | None, size: int, notes: list[str]) ->
             raise InputError(f"--starts takes a count such as 2000, or a file, not {text!r:.40}.")
         return None if text is None else int(text)
     if file.suffix.lower() != ".npy":
-        return _table(file, None, size, "state", notes)
+        return _states(file, size, notes)
     from rnnstab.formats.arrays.numpy_files import read_npy
     from rnnstab.formats.common.files import reading
 
@@ -128,16 +121,15 @@ def _starts(text: str | None, file: Path | None, size: int, notes: list[str]) ->
         return read_npy(file)
 
 
-def _table(file: Path, columns: str | None, width: int, noun: str, notes: list[str]) -> Any:
+def _states(file: Path, size: int, notes: list[str]) -> Any:
     from rnnstab.formats.signals import read_signal
     from rnnstab.report.text.wording import counted
 
-    signal = read_signal(file, columns=columns)
+    signal = read_signal(file)
     notes += signal.notes
-    if len(signal.names) != width:
-        cure = "Choose them with --columns." if noun == "input" else "Give a state in each row."
+    if len(signal.names) != size:
         raise InputError(
             f"{file} has {counted(len(signal.names), 'column')} ({', '.join(signal.names):.80}), "
-            f"but the network has {counted(width, noun)}. {cure}"
+            f"but the network has {counted(size, 'state')}. Give a state in each row."
         )
     return signal.values

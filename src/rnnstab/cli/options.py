@@ -14,6 +14,7 @@ import typer
 from rnnstab.errors import InputError
 
 if TYPE_CHECKING:
+    from rnnstab import data
     from rnnstab.proofs import Box
 
 Input = Annotated[
@@ -28,6 +29,14 @@ InputRange = Annotated[
         help="The range of the inputs: one for all channels, or one for each, as in -1:1,0:1. "
         "An end may be inf.  [default: -1:1]",
     ),
+]
+Data = Annotated[
+    Path | None,
+    typer.Option("--data", metavar="FILE", help="Typical inputs, as CSV, npy or WAV."),
+]
+Columns = Annotated[
+    str | None,
+    typer.Option("--columns", metavar="A,B", help="Columns of --data: names, or numbers from 0."),
 ]
 TimeLimit = Annotated[
     float, typer.Option("--time-limit", metavar="SECONDS", help="The most time to spend.")
@@ -106,6 +115,17 @@ def parse_box(input: str | None, input_range: str | None, channels: int) -> Box:
         raise InputError("Give --input or --input-range, not both.")
     point = parse_input(input, channels)
     return parse_range(input_range, channels) if point is None else Box(low=point, high=point)
+
+
+def parse_data(path: Path | None, columns: str | None) -> data.Data | None:
+    """What `--data` and `--columns` give, for `read_data` to match to a network."""
+    if path is None:
+        if columns is not None:
+            raise InputError("--columns chooses from --data, which is not given.")
+        return None
+    from rnnstab.data import open_data
+
+    return open_data(path, columns)
 
 
 def check_destinations(outputs: Iterable[Path | None], sources: Iterable[Path | None] = ()) -> None:

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from rnnstab.cli import options
 from rnnstab.cli.console import progress, say, say_json
 from rnnstab.cli.loading import model_options
-from rnnstab.cli.options import InputRange, Json, Seed, TimeLimit, check_destinations, parse_range
+from rnnstab.cli.outputs import MODEL, PROOF, Output, Overwrite, guard
 from rnnstab.errors import InputError
 from rnnstab.report.text.plain import printable
 
 if TYPE_CHECKING:
-    from rnnstab.formats.signals import Signal
     from rnnstab.mending.stabilize import Mended
 
 
@@ -30,52 +30,45 @@ def command(
     rate: Annotated[
         float, typer.Option(metavar="R", help="The factor by which runs must close in each step.")
     ] = 0.99,
-    input_range: InputRange = None,
-    data: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Typical inputs (CSV, npy or WAV) to fit the result on."),
-    ] = None,
-    columns: Annotated[
-        str | None, typer.Option(metavar="A,B", help="Columns of --data: names, or numbers from 0.")
-    ] = None,
+    input_range: options.InputRange = None,
+    data: options.Data = None,
+    columns: options.Columns = None,
     steps: Annotated[int, typer.Option(metavar="N", min=0, help="Steps of the fit.")] = 400,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Allow the output to replace MODEL.")
-    ] = False,
+    overwrite: Overwrite = False,
     save_proof: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the output's certificate here.")
     ] = None,
-    time_limit: TimeLimit = 30,
-    seed: Seed = 0,
-    as_json: Json = False,
+    time_limit: options.TimeLimit = 30,
+    seed: options.Seed = 0,
+    as_json: options.Json = False,
     *,
     loading: dict[str, Any],
 ) -> None:
     """Write the nearest model that is proved stable, and say how far it moved."""
+    from rnnstab.data import read_data
     from rnnstab.formats import load_all
     from rnnstab.mending.files import stabilize_file
     from rnnstab.mending.parametrisations import checked_rate
 
     checked_rate(rate)
-    check_destinations([output, save_proof], [data])
-    check_destinations([save_proof], [model])
-    if columns is not None and data is None:
-        raise InputError("--columns chooses from --data, which is not given.")
+    outputs = [Output(output, MODEL, updates=model), Output(save_proof, PROOF)]
+    guard(outputs, [model, data], overwrite)
     with progress("Reading") as tell:
         blocks = load_all(model, **loading)
         if len(blocks) > 1 and save_proof:
             raise InputError("A proof is about one block. Choose it with --layer.")
-        channels = next(iter(blocks.values())).input_size
-        box = parse_range(input_range, channels)
+        first = next(iter(blocks.values()))
+        box = options.parse_range(input_range, first.input_size)
         # One range for all channels suits blocks of any size.
-        alike = channels and len({*zip(box.low, box.high, strict=True)}) == 1
-        signal = None if data is None else _signal(data, columns, channels)
+        alike = len({*zip(box.low, box.high, strict=True)}) == 1
+        opened = options.parse_data(data, columns)
+        typical = opened and read_data(opened, first, box)
         results = stabilize_file(
             model,
             output,
             rate=rate,
             input_range=(box.low[0], box.high[0]) if alike else box,
-            data=None if signal is None else signal.values,
+            data=typical and typical.samples,
             steps=steps,
             time_limit=time_limit,
             seed=seed,
@@ -84,7 +77,7 @@ def command(
             **loading,
         )
     for name, result in results.items():
-        notes = [*blocks[name].notes, *(signal.notes if signal else ())]
+        notes = [*blocks[name].notes, *(typical.notes_at(first.sample_rate) if typical else ())]
         if save_proof and result.verdict.proof:
             result.verdict.proof.save(save_proof)
         if as_json:
@@ -95,23 +88,6 @@ def command(
             say(f"  {printable(line)}")
     if not as_json:
         say(printable(f"Wrote {output}. The proof is of the weights as that file holds them."))
-
-
-def _signal(path: Path, columns: str | None, channels: int) -> Signal:
-    import numpy as np
-
-    from rnnstab.formats.signals import read_signal
-
-    signal = read_signal(path, columns=columns)
-    if len(signal.names) != channels:
-        raise InputError(
-            f"{path} has {len(signal.names)} column(s) ({', '.join(signal.names):.80}), but the "
-            f"network takes {channels} input(s). Choose them with --columns."
-        )
-    gaps = np.flatnonzero(~np.isfinite(signal.values).all(axis=1))
-    if len(gaps):
-        raise InputError(f"{path} has a gap at sample {gaps[0] + 1}. Fill it, or cut it out.")
-    return signal
 
 
 def _record(result: Mended, notes: list[str]) -> dict[str, Any]:

@@ -8,8 +8,9 @@ import typer
 
 from rnnstab.cli import options
 from rnnstab.cli.console import Status, progress, say, say_json, show_crash
-from rnnstab.cli.fixed_points import Csv, check_pictures, say_notes
+from rnnstab.cli.fixed_points import Csv, say_notes
 from rnnstab.cli.loading import model_options
+from rnnstab.cli.outputs import PLOT, SWEEP, Output, Overwrite, guard
 from rnnstab.errors import InputError
 
 _DEFAULT_VALUES = {"slope": "0.1:4.1", "scale": "0:2", "input": "-1:1"}
@@ -54,6 +55,7 @@ def command(
         Path | None, typer.Option(metavar="FILE", help="The bifurcation diagram: png, svg or pdf.")
     ] = None,
     csv: Csv = None,
+    overwrite: Overwrite = False,
     time_limit: Annotated[float, typer.Option(metavar="SECONDS", help="For each proof.")] = 5,
     seed: options.Seed = 0,
     as_json: options.Json = False,
@@ -70,8 +72,7 @@ def command(
 
     over = (over or ("scale" if channel is None else "input")).strip().lower()
     grid = _grid(_DEFAULT_VALUES.get(over, "0:1") if values is None else values, count)
-    options.check_destinations([plot, csv], [model])
-    check_pictures(plot)
+    guard([Output(plot, PLOT), Output(csv, SWEEP)], [model], overwrite)
     with progress("Reading") as tell:
         net = load(model, **loading)
         box = None if input_range is None else options.parse_range(input_range, net.input_size)

@@ -11,11 +11,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rnnstab.atomic import atomic_write
 from rnnstab.errors import InputError
 from rnnstab.formats.common import files
 from rnnstab.formats.tables import signal_tables, table_layout
 from rnnstab.intervals import Array
-from rnnstab.storage import PathLike, atomic_write
+from rnnstab.storage import PathLike
 
 Columns: TypeAlias = str | int | Sequence[str | int] | None
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from rnnstab.atomic import atomic_write
 from rnnstab.errors import InputError
 from rnnstab.formats import load_all, write_back
 from rnnstab.mending import weights
@@ -18,7 +19,7 @@ from rnnstab.mending.nearest import mend_layers
 from rnnstab.mending.proving import Proved
 from rnnstab.mending.stabilize import FIT_STEPS, Job, Mended
 from rnnstab.networks import Network
-from rnnstab.storage import PathLike, atomic_write
+from rnnstab.storage import PathLike
 
 # What to take off the rate when rounding has undone a proof, as shares of the room that there is.
 RETREATS = (0.002, 0.01, 0.04, 0.15, 0.4)

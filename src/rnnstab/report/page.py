@@ -7,11 +7,12 @@ from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 from rnnstab import __version__
+from rnnstab.atomic import atomic_write
 from rnnstab.checking.result import Report
 from rnnstab.report.plots.figures import pictures
 from rnnstab.report.text.plain import printable
 from rnnstab.report.text.sections import Row, findings
-from rnnstab.storage import PathLike, atomic_write
+from rnnstab.storage import PathLike
 
 # A block's name, and its report or why there is none.
 Entry: TypeAlias = tuple[str, Report | str]

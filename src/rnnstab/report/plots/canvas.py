@@ -9,13 +9,15 @@ import matplotlib.style
 import numpy as np
 from matplotlib.figure import Figure
 
+from rnnstab.atomic import atomic_write
 from rnnstab.dynamics.fixed_points.result import Kind
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array
 from rnnstab.networks import Network
+from rnnstab.report.plots import MARK
 from rnnstab.report.plots.figures import BLUE, GREY, ORANGE
 from rnnstab.report.records.states import unit_name
-from rnnstab.storage import PathLike, atomic_write
+from rnnstab.storage import PathLike
 
 GREEN, PURPLE, RED = "#2a8a57", "#8250a8", "#b3261e"
 MARKS: dict[Kind, dict[str, Any]] = {
@@ -52,7 +54,7 @@ def drawing(path: PathLike | None, size: tuple[float, float]) -> Iterator[Figure
             )
         if path is not None:
             with atomic_write(path) as stream:
-                figure.savefig(stream, format=suffix)
+                figure.savefig(stream, format=suffix, metadata={"Creator": MARK})
 
 
 class Frame(NamedTuple):

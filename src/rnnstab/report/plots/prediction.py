@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from rnnstab.atomic import atomic_write
 from rnnstab.errors import InputError
 from rnnstab.report.plots.figures import BLUE, GREY, ORANGE, PALE
 from rnnstab.report.prediction import LABELS, Trial
-from rnnstab.storage import atomic_write
 
 _FORMATS = ("png", "svg", "pdf")
 _LAST_SAMPLES, _MOST_FORECAST, _BINS, _SMALLEST_BIN = 200, 2000, 100, 10

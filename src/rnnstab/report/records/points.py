@@ -5,13 +5,14 @@ import io
 from collections.abc import Iterator
 from typing import Any
 
+from rnnstab.atomic import atomic_write
 from rnnstab.dynamics.fixed_points.result import FixedPoints
 from rnnstab.dynamics.sweep import Sweep
 from rnnstab.errors import InputError
 from rnnstab.report.records.states import unit_name
-from rnnstab.storage import PathLike, atomic_write
+from rnnstab.storage import PathLike
 
-_FIGURES = ("point", "kind", "verified", "unstable_modes", "spectral_radius", "time_constant")
+FIGURES = ("point", "kind", "verified", "unstable_modes", "spectral_radius", "time_constant")
 
 
 def write_csv(result: FixedPoints | Sweep, path: PathLike) -> None:
@@ -20,16 +21,17 @@ def write_csv(result: FixedPoints | Sweep, path: PathLike) -> None:
         raise InputError("write_csv takes the result of fixed_points or of sweep.")
     net = result.network
     header = [
-        *_FIGURES,
+        *FIGURES,
         "residual",
         *(f"output[{k}]" for k in range(net.output_size * net.has_readout)),
     ]
     header += [unit_name(net, entry) for entry in range(net.state_size)]
     if isinstance(result, Sweep):
         header = [result.name.replace(" ", "_"), "verdict", "rate", "complete", *header]
+    dialect = "excel-tab" if str(path).lower().endswith(".tsv") else "excel"
     with atomic_write(path) as stream:
         text = io.TextIOWrapper(stream, encoding="utf-8", newline="", write_through=True)
-        writer = csv.writer(text, lineterminator="\n")
+        writer = csv.writer(text, dialect, lineterminator="\n")
         writer.writerow(header)
         rows = _sweep_rows(result) if isinstance(result, Sweep) else _point_rows(result)
         writer.writerows(row + [None] * (len(header) - len(row)) for row in rows)

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from rnnstab.atomic import atomic_write
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array
 from rnnstab.networks import LSTM, Network
-from rnnstab.storage import PathLike, atomic_write
+from rnnstab.storage import PathLike
 
 STATE_FORMAT_VERSION = 1
 
