@@ -6,7 +6,6 @@ towards the point where the prover stops succeeding, or the refuter starts.
 """
 
 import math
-import time
 from collections import Counter
 
 import numpy as np
@@ -16,10 +15,11 @@ import zoo
 import rnnstab as rs
 from rnnstab.arguments import input_box
 from rnnstab.arrays import dense
+from rnnstab.budget import UNLIMITED, Budget
 from rnnstab.search.certify import Refuter
 from rnnstab.search.prove.prover import Prover
 from rnnstab.search.refute.constants import refute_at
-from rnnstab.search.refute.search_space import Arena
+from rnnstab.search.refute.search_space import SearchSpace
 
 SERIES_LENGTH = 10
 _WEIGHTS = ("W", "U", "b", "A", "B", "s", "feedback", "W_by_delay")
@@ -97,12 +97,12 @@ def _box(net, rng):
 def examine(net, box, seed, counts, *, deep):
     """Whether it was proved, and whether refuted. `deep` adds the slow searches and Arb."""
     prover = Prover(net, box, 1.0, tighten=False)
-    certificate = prover.attempt(time.monotonic() + (2 if deep else 0.3), thorough=deep).certificate
+    certificate = prover.attempt(Budget.lasting(2 if deep else 0.3), thorough=deep).certificate
     if certificate or deep:
         refuter = Refuter(net, box, seed, lambda _: None)
         found = refuter.quickly(math.inf) or (deep and refuter.thoroughly(1, math.inf))
     else:  # nothing is left to contradict, so one input will do
-        found = refute_at(Arena(net, box, seed), box.nearest_zero, math.inf)
+        found = refute_at(SearchSpace(net, box, seed), box.nearest_zero, UNLIMITED)
     counts.update(["networks", "proved" if certificate else "refuted" if found else "undecided"])
     counts["FAILED: proved and refuted"] += bool(certificate and found)
     if deep and found:

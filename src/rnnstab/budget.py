@@ -10,6 +10,10 @@ MAX_START_ENTRIES = 2**26  # numbers in one batch of starts: half a gigabyte
 MAX_SWEEP_VALUES = 10_000
 
 
+def _now() -> float:
+    return time.monotonic()
+
+
 @dataclass(frozen=True)
 class Budget:
     """`seconds` of work on a nominal machine, cut short when the clock passes `deadline`.
@@ -25,21 +29,21 @@ class Budget:
     @staticmethod
     def lasting(seconds: float) -> "Budget":
         """A budget that starts now. `Budget(seconds)` has the same work and no deadline."""
-        return Budget(seconds, time.monotonic() + seconds, seconds)
+        return Budget(seconds, _now() + seconds, seconds)
 
     def part(self, share: float, work: float = 1.0) -> "Budget":
         """A budget that ends after `share` of the remaining time, with `work` times the work."""
-        deadline = time.monotonic() + share * self.remaining
+        deadline = _now() + share * self.remaining
         return Budget(work * self.seconds, deadline, self.time_limit)
 
     def at_most(self, seconds: float) -> "Budget":
         """This budget, ending no later than `seconds` from now."""
-        deadline = min(self.deadline, time.monotonic() + seconds)
+        deadline = min(self.deadline, _now() + seconds)
         return Budget(min(self.seconds, seconds), deadline, self.time_limit)
 
     @property
     def remaining(self) -> float:
-        return self.deadline - time.monotonic()
+        return self.deadline - _now()
 
     @property
     def expired(self) -> bool:
@@ -58,8 +62,8 @@ UNLIMITED = Budget()
 class Stopwatch:
     """How long something has taken, for telling the user."""
 
-    _began: float = field(default_factory=time.monotonic)
+    _began: float = field(default_factory=_now)
 
     @property
     def seconds(self) -> float:
-        return time.monotonic() - self._began
+        return _now() - self._began

@@ -1,7 +1,6 @@
-import time
-
 import numpy as np
 
+from rnnstab.budget import Budget
 from rnnstab.solvers.newton import newton
 
 
@@ -28,5 +27,5 @@ def test_damping_saves_a_start_that_full_steps_lose():
 
 
 def test_a_passed_deadline_returns_the_starts():
-    roots = square_roots([2], [1], deadline=time.monotonic() - 1)
+    roots = square_roots([2], [1], budget=Budget.lasting(-1))
     assert (roots.points[0, 0], roots.residuals[0], roots.converged[0]) == (1, 1, False)

@@ -5,13 +5,12 @@ which every Jacobian of `map - identity` is regular: two equilibria there would 
 vector of one of them.
 """
 
-import math
-import time
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rnnstab.budget import UNLIMITED, Budget
 from rnnstab.intervals import Array, Ball, Interval
 from rnnstab.intervals.rounding import above, quiet
 from rnnstab.networks import Network
@@ -32,7 +31,7 @@ class Coordinates(Protocol):
     units: int  # a measure of the work for one box
     weights: Array  # how much each coordinate's width matters
 
-    def region(self, deadline: float) -> Interval | None:
+    def region(self, budget: Budget) -> Interval | None:
         """A bounded box that holds the coordinates of every equilibrium, if one can be proved."""
 
     def image(self, points: Interval, boxes: Interval) -> Interval:
@@ -64,7 +63,7 @@ class WholeState:
         self.units = 4 * sum(operation.size for operation in net.program.operations)
         self.weights = np.ones(net.state_size)
 
-    def region(self, deadline: float) -> Interval | None:
+    def region(self, budget: Budget) -> Interval | None:
         # An equilibrium is a run, and every run enters the nested boxes.
         inputs, parts = self.u, []
         for layer in self.net.layers:
@@ -88,10 +87,10 @@ class WholeState:
 
 
 @quiet
-def cover(coordinates: Coordinates, known: Interval, deadline: float = math.inf) -> Coverage:
+def cover(coordinates: Coordinates, known: Interval, budget: Budget = UNLIMITED) -> Coverage:
     """Show that there are no equilibria but those in the rows of `known`, each of which must be
     proved to hold one."""
-    region, roots = coordinates.region(deadline), coordinates.locate(known)
+    region, roots = coordinates.region(budget), coordinates.locate(known)
     if region is None:
         return Coverage(False, known.low[:0])
     boxes, aside = region[None], [roots.low[:0]]
@@ -101,7 +100,7 @@ def cover(coordinates: Coordinates, known: Interval, deadline: float = math.inf)
             break
         open_parts = []
         for batch in batches(boxes, coordinates.units + len(roots.low)):
-            if time.monotonic() > deadline:
+            if budget.expired:
                 return Coverage(False, coordinates.lift(np.vstack(aside)))
             left, hopeless = _examine(coordinates, batch, roots)
             aside.append(left.middle[hopeless])

@@ -11,6 +11,7 @@ import numpy as np
 
 from rnnstab.arrays import dense
 from rnnstab.bounds.reduction import max_norm, row_sums
+from rnnstab.budget import Budget
 from rnnstab.intervals import Array, Ball, Interval
 from rnnstab.intervals.rounding import above, gamma, quiet
 from rnnstab.networks import GRU, LSTM, Logistic, Network
@@ -133,7 +134,7 @@ class GatedReduced:
     def _drives(self, points: Interval) -> Interval:
         return points.transformed(self.L) + self.offset
 
-    def region(self, deadline: float) -> Interval | None:
+    def region(self, budget: Budget) -> Interval | None:
         largest = np.full(self.R.shape[1], self.cell.largest)
         box = Interval(-largest, largest).transformed(self.R)
         return box if box.is_bounded else None

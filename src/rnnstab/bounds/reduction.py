@@ -8,12 +8,12 @@ the activation's argument. For any thin L and R, write `M = L R + E` and `κ = R
 The remainder E is enclosed, not dropped. Below, norms are max norms and ℓ bounds the slope of φ.
 """
 
-import time
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rnnstab.bounds.completeness import batches, halves, stacked
+from rnnstab.budget import Budget
 from rnnstab.intervals import Array, Ball, Interval
 from rnnstab.intervals.rounding import above, quiet
 from rnnstab.networks import Activation, Network
@@ -148,13 +148,13 @@ class Reduced:
             + states[:, -1]
         )
 
-    def region(self, deadline: float) -> Interval | None:
+    def region(self, budget: Budget) -> Interval | None:
         if not self.usable:
             return None
         box = self.activation.enclose(Interval.everything(self.units)).transformed(self.R)
-        return box if box.is_bounded else self._region_by_directions(deadline)
+        return box if box.is_bounded else self._region_by_directions(budget)
 
-    def _region_by_directions(self, deadline: float) -> Interval | None:
+    def _region_by_directions(self, budget: Budget) -> Interval | None:
         """Far out, φ is two rays h, give or take a constant. So if `z = R h(L z)` is clearly false
         on the surface of the unit cube, no equilibrium lies beyond some distance."""
         bend = np.full(self.units, _BEND)
@@ -173,7 +173,7 @@ class Reduced:
         for _ in range(60):
             left = []
             for z in batches(faces, self.units):
-                if time.monotonic() > deadline:
+                if budget.expired:
                     return None
                 w = z.transformed(self.L)
                 up = Interval(np.maximum(w.low, 0.0), np.maximum(w.high, 0.0))

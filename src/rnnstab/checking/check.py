@@ -233,8 +233,8 @@ class _Examination:
             return at_rest
         self.tell("Proving that there is a second rest state")
         ends = basin.others[np.isfinite(basin.others).all(axis=1)]
-        states, deadline = np.vstack([settling.state, ends]), self.budget.part(0.4).deadline
-        found = refute_with(self.net, states, self.u[None], deadline)
+        states = np.vstack([settling.state, ends])
+        found = refute_with(self.net, states, self.u[None], self.budget.part(0.4))
         return at_rest if found is None else refuted(at_rest.box, found)
 
     def trigger(self, leads: Iterator[tuple[Array, Array]], reach: Box) -> Trigger | None:

@@ -1,7 +1,6 @@
 """`sweep`: equilibria and verdicts along a parameter."""
 
 import itertools
-import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,9 +11,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from rnnstab import arguments, arrays
 from rnnstab.arguments import input_box, start_count, state_rows, whole
+from rnnstab.budget import Budget
 from rnnstab.dynamics.fixed_points.finder import check_size, default_count, extended, fixed_points
 from rnnstab.dynamics.fixed_points.result import FixedPoints, Kind
-from rnnstab.dynamics.fixed_points.velocity import Landscape
+from rnnstab.dynamics.fixed_points.velocity import Velocity
 from rnnstab.dynamics.variants import with_scale, with_slope
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array
@@ -136,7 +136,7 @@ def sweep(
     for extreme in (grid.min(), grid.max()) if vary else ():
         vary(net, extreme)  # type: ignore[misc]  # refuses what would fail in every worker
     if starts is None:
-        starts = min(default_count(Landscape(net, u)), 256)
+        starts = min(default_count(Velocity(net, u)), 256)
     starts = start_count(net, starts) if np.isscalar(starts) else state_rows(net, starts, "starts")
     seed, seconds = whole(seed, "seed"), arguments.time_limit(time_limit)
     tasks = [
@@ -215,8 +215,8 @@ def _decide(work: tuple[_Task, FixedPoints, Array]) -> Station:
     net, witness = found.network, None
     if len(found) > 1 or found.unstable_modes.any():
         telling = np.lexsort((~found.attracting, ~found.verified))
-        deadline = time.monotonic() + task.seconds
-        witness = refute_with(net, found.states[telling], task.u[None], deadline)
+        budget = Budget.lasting(task.seconds)
+        witness = refute_with(net, found.states[telling], task.u[None], budget)
     verdict = (
         refuted(task.box, witness)
         if witness

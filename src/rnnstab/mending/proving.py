@@ -1,13 +1,13 @@
 """Prove mended layers one at a time, with what their construction knows, and join the proofs."""
 
 import math
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
+from rnnstab.budget import Budget
 from rnnstab.errors import InvalidProof
 from rnnstab.intervals import Array, Interval
 from rnnstab.intervals.rounding import quiet
@@ -54,7 +54,7 @@ class Goal:
     def search(self, layer: Network, *, thorough: bool = True) -> Proved | None:
         # The room below the rate lets a stack of such layers claim the rate itself.
         prover = Prover(layer, self.box, self.rate * (1 - 2.0**-30), tighten=False)
-        found = prover.attempt(time.monotonic() + self.time_limit, thorough=thorough)
+        found = prover.attempt(Budget.lasting(self.time_limit), thorough=thorough)
         if found.certificate is None or found.claim is None:
             return None
         return Proved(layer, found.certificate, found.claim)

@@ -1,12 +1,12 @@
 """`certify`: provers and refuters in turn, the cheap ones first."""
 
 import math
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from rnnstab import arguments
 from rnnstab.arguments import input_box
+from rnnstab.budget import Budget
 from rnnstab.errors import InvalidProof
 from rnnstab.networks import Network
 from rnnstab.proofs import Box, Status
@@ -16,7 +16,7 @@ from rnnstab.search.refute.constants import refute_at, refute_constant
 from rnnstab.search.refute.cycles import refute_cycle
 from rnnstab.search.refute.neutral import refute_neutral
 from rnnstab.search.refute.periodic import refute_periodic
-from rnnstab.search.refute.search_space import Arena
+from rnnstab.search.refute.search_space import SearchSpace
 from rnnstab.search.refute.witnesses import Refutation
 from rnnstab.search.verdict import Verdict
 
@@ -45,72 +45,67 @@ def certify(
     """
     box, seconds = input_box(net, input, input_range), arguments.time_limit(time_limit)
     seed = arguments.seed(seed)
-    deadline, tell = time.monotonic() + seconds, progress or (lambda _: None)
+    budget, tell = Budget.lasting(seconds), progress or (lambda _: None)
     prover = Prover(net, box, 1.0, tighten=False)
     tell("Trying the quick stability tests")
-    attempt = prover.attempt(deadline, thorough=False)
+    attempt = prover.attempt(budget, thorough=False)
     if attempt.certificate is None:
         refuter = Refuter(net, box, seed, tell)
-        if found := refuter.quickly(_share(deadline, 0.6)):
+        if found := refuter.quickly(budget.part(0.6)):
             return refuted(box, found)
         tell("Optimising a quadratic certificate")
-        attempt = prover.attempt(_share(deadline, 0.6), thorough=True)
+        attempt = prover.attempt(budget.part(0.6), thorough=True)
         if attempt.certificate is None:
             rounds = math.ceil(min(seconds * _ROUNDS_PER_SECOND, _MOST_ROUNDS))
-            if found := refuter.thoroughly(rounds, deadline):
+            if found := refuter.thoroughly(rounds, budget):
                 return refuted(box, found)
-            return _undecided(net, box, attempt, out_of_time=time.monotonic() > deadline)
+            return _undecided(net, box, attempt, out_of_time=budget.expired)
     if tighten:
         tell("Tightening the rate")
-        tighter = Prover(net, box, 1.0, tighten=True).attempt(deadline, thorough=True)
+        tighter = Prover(net, box, 1.0, tighten=True).attempt(budget, thorough=True)
         attempt = tighter if tighter.certificate and tighter.nearest < attempt.nearest else attempt
     return certified(box, attempt)
-
-
-def _share(deadline: float, share: float) -> float:
-    now = time.monotonic()
-    return now + share * (deadline - now)
 
 
 class Refuter:
     """Looks for the witness that matters most: at rest, then constant, then of short period."""
 
     def __init__(self, net: Network, box: Box, seed: int, tell: Callable[[str], None]) -> None:
-        self._arena, self._tell = Arena(net, box, seed), tell
+        self._space, self._tell = SearchSpace(net, box, seed), tell
 
-    def quickly(self, deadline: float) -> Refutation | None:
-        return self._first(self._constants(deadline), deadline)
+    def quickly(self, budget: Budget) -> Refutation | None:
+        return self._first(self._constants(budget), budget)
 
-    def thoroughly(self, rounds: int, deadline: float) -> Refutation | None:
-        return self._first(self._others(rounds, deadline), deadline)
+    def thoroughly(self, rounds: int, budget: Budget) -> Refutation | None:
+        return self._first(self._others(rounds, budget), budget)
 
-    def _first(self, outcomes: Iterator[Refutation | None], deadline: float) -> Refutation | None:
-        if self._arena.net.state_size > MAX_REFUTED_STATES or time.monotonic() > deadline:
+    def _first(self, outcomes: Iterator[Refutation | None], budget: Budget) -> Refutation | None:
+        if self._space.net.state_size > MAX_REFUTED_STATES or budget.expired:
             return None
         for found in outcomes:
-            if found or time.monotonic() > deadline:
+            if found or budget.expired:
                 return found
         return None
 
-    def _constants(self, deadline: float) -> Iterator[Refutation | None]:
+    def _constants(self, budget: Budget) -> Iterator[Refutation | None]:
         self._tell("Looking for a second or a repelling equilibrium at rest")
-        yield refute_at(self._arena, self._arena.rest, deadline)
-        yield refute_on_line(self._arena.net, self._arena.rest, deadline)
-        yield refute_neutral(self._arena, deadline, at_rest=True)
-        if not self._arena.is_point:
+        yield refute_at(self._space, self._space.rest, budget)
+        yield refute_on_line(self._space.net, self._space.rest, budget)
+        yield refute_neutral(self._space, budget, at_rest=True)
+        if not self._space.is_point:
             self._tell("Looking for a constant input that latches or oscillates")
-            yield refute_constant(self._arena, deadline)
-            yield refute_neutral(self._arena, deadline, at_rest=False)
+            yield refute_constant(self._space, budget)
+            yield refute_neutral(self._space, budget, at_rest=False)
 
-    def _others(self, rounds: int, deadline: float) -> Iterator[Refutation | None]:
-        yield refute_cycle(self._arena, deadline)
-        if self._arena.is_point:
+    def _others(self, rounds: int, budget: Budget) -> Iterator[Refutation | None]:
+        yield refute_cycle(self._space, budget)
+        if self._space.is_point:
             self._tell("Looking for equilibria from more starts")
             for _ in range(1 + rounds // 16):
-                yield refute_at(self._arena, self._arena.rest, deadline, effort=4)
+                yield refute_at(self._space, self._space.rest, budget, effort=4)
             return
         self._tell("Looking for a periodic input")
-        for number, found in enumerate(refute_periodic(self._arena, rounds, deadline), 1):
+        for number, found in enumerate(refute_periodic(self._space, rounds, budget), 1):
             yield found
             self._tell(f"Looking for a periodic input ({number} of {rounds} rounds done)")
 

@@ -1,11 +1,11 @@
 """Newton's method on the map over one period; an equilibrium has period 1."""
 
-import math
 from functools import partial, reduce
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rnnstab.budget import UNLIMITED, Budget
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
 from rnnstab.program.differentials import jacobian
@@ -38,7 +38,7 @@ def solve_periodic(
     *,
     tol: float = 1e-11,
     max_steps: int = 25,
-    deadline: float = math.inf,
+    budget: Budget = UNLIMITED,
 ) -> Roots:
     """From each start, look for a state that its row of `inputs` leads back to."""
 
@@ -51,14 +51,14 @@ def solve_periodic(
         return reduce(lambda product, J: J @ product, steps) - np.eye(program.state_size)
 
     points, residuals, _ = newton(
-        residual, derivative, starts, tol=tol, max_steps=max_steps, deadline=deadline
+        residual, derivative, starts, tol=tol, max_steps=max_steps, budget=budget
     )
     return Roots(points, residuals, residuals <= 1e-9 * (1.0 + np.abs(points).max(axis=1)))
 
 
-def polish(program: Program, starts: Array, inputs: Array, deadline: float = math.inf) -> Roots:
+def polish(program: Program, starts: Array, inputs: Array, budget: Budget = UNLIMITED) -> Roots:
     """Go on until rounding stops all progress, as a proof near a bifurcation needs."""
-    return solve_periodic(program, starts, inputs, tol=4e-16, max_steps=20, deadline=deadline)
+    return solve_periodic(program, starts, inputs, tol=4e-16, max_steps=20, budget=budget)
 
 
 def spread_out(points: Array, most: int, apart: float) -> NDArray[np.intp]:

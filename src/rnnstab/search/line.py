@@ -1,10 +1,10 @@
 """Cut the interval of a one-variable map until it is proved stable, or shows a second orbit."""
 
-import time
 from typing import NamedTuple
 
 import numpy as np
 
+from rnnstab.budget import Budget
 from rnnstab.intervals import Array, Interval
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
@@ -27,7 +27,7 @@ class Survey(NamedTuple):
 
 
 @quiet
-def line_metric(region: Region, target: float, deadline: float) -> tuple[float, Cuts] | None:
+def line_metric(region: Region, target: float, budget: Budget) -> tuple[float, Cuts] | None:
     """A rate below `target` and its proof, if the region's step is a stable map of one variable."""
     if not ScalarMap.applies(region):
         return None
@@ -45,26 +45,26 @@ def line_metric(region: Region, target: float, deadline: float) -> tuple[float, 
     rate = float(slope + 1e-6 * (target - slope))
     if not rate < target:
         return None
-    cuts, complete = _survey(f, rate, deadline)
+    cuts, complete = _survey(f, rate, budget)
     return (rate, Cuts(cuts, bracket)) if complete else None
 
 
 @quiet
-def refute_on_line(net: Network, u: Array, deadline: float) -> Refutation | None:
+def refute_on_line(net: Network, u: Array, budget: Budget) -> Refutation | None:
     """A witness among the fixed points and 2-cycles, if `net` has one variable under `u`."""
     if len(net.layers) > 1 or net.hidden_size > 1 or net.state_size > _MOST_TAPS:
         return None
     region = region_after(net, Interval.of(u), net.state_size + 1)
     if not ScalarMap.applies(region):
         return None
-    fixed, cycling = _orbits(ScalarMap(region), deadline)
-    found = refute_with(net, fixed, u[None], deadline)
-    return found or refute_with(net, cycling, np.array([u, u]), deadline)
+    fixed, cycling = _orbits(ScalarMap(region), budget)
+    found = refute_with(net, fixed, u[None], budget)
+    return found or refute_with(net, cycling, np.array([u, u]), budget)
 
 
-def _orbits(f: ScalarMap, deadline: float) -> tuple[Array, Array]:
+def _orbits(f: ScalarMap, budget: Budget) -> tuple[Array, Array]:
     """States at the fixed points, and at points of 2-cycles, that subdivision shows."""
-    cuts = _survey(f, 1.0, deadline).cuts
+    cuts = _survey(f, 1.0, budget).cuts
     cuts = np.concatenate([[max(f.span.low, -_FAR)], cuts, [min(f.span.high, _FAR)]])
     signs = _signs(f, cuts, 2)
     # The region holds its image, so at its own ends the iterates can only point inward.
@@ -117,7 +117,7 @@ def _divided(low: Array, high: Array, parts: int) -> Array:
     return np.sort(edges)
 
 
-def _survey(f: ScalarMap, rate: float, deadline: float) -> Survey:
+def _survey(f: ScalarMap, rate: float, budget: Budget) -> Survey:
     cells, cuts = f.span[None], np.empty(0)
     first_fall, last_rise = np.inf, -np.inf
     for round_ in range(_MOST_ROUNDS):
@@ -132,6 +132,6 @@ def _survey(f: ScalarMap, rate: float, deadline: float) -> Survey:
         if not len(cells.low):
             return Survey(cuts, complete=True)
         too_many = len(cuts) + _PARTS * len(cells.low) > _MOST_CELLS
-        if too_many or (cells.low == cells.high).any() or time.monotonic() > deadline:
+        if too_many or (cells.low == cells.high).any() or budget.expired:
             break
     return Survey(cuts, complete=False)

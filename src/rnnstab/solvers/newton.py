@@ -1,12 +1,12 @@
 """Damped Newton's method on many starts at once."""
 
-import math
-import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+from rnnstab.budget import UNLIMITED, Budget
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Rows: TypeAlias = NDArray[np.intp]
@@ -32,21 +32,21 @@ def newton(
     *,
     tol: float = 1e-12,
     max_steps: int = 50,
-    deadline: float = math.inf,
+    budget: Budget = UNLIMITED,
 ) -> Roots:
     """Look for a zero of `residual` from each row of `starts`.
 
     `residual(x, rows)` gives (k, n) and `jacobian(x, rows)` its derivative, (k, n, n); `rows` lets
     each start have its own parameters. A step is halved until it lowers the residual's 2-norm. A
-    start stops when it converges, when no step helps, or when `time.monotonic()` passes
-    `deadline`. A singular or overflowing start spoils no other.
+    start stops when it converges, when no step helps, or when the budget
+    expires. A singular or overflowing start spoils no other.
     """
 
     def direction(x: Floats, rows: Rows, values: Floats) -> Floats:
         return solve_each(jacobian(x, rows), values)
 
     entries = np.shape(starts)[1] ** 2
-    return damped(residual, direction, starts, entries, tol, max_steps, deadline)
+    return damped(residual, direction, starts, entries, tol, max_steps, budget)
 
 
 def damped(
@@ -56,7 +56,7 @@ def damped(
     entries_per_row: int,
     tol: float,
     max_steps: int,
-    deadline: float = math.inf,
+    budget: Budget = UNLIMITED,
 ) -> Roots:
     """`newton`, for a caller whose `direction(x, rows, residuals)` solves the linear systems."""
     points = np.array(starts, dtype=np.float64)
@@ -67,7 +67,7 @@ def damped(
             for step in range(max_steps + 1):
                 norms[rows] = np.fmin(np.abs(values).max(axis=1), np.inf)
                 going = (tol < norms[rows]) & (norms[rows] < np.inf)
-                if not going.any() or step == max_steps or time.monotonic() > deadline:
+                if not going.any() or step == max_steps or budget.expired:
                     break
                 rows, values = rows[going], values[going]
                 directions = direction(points[rows], rows, values)

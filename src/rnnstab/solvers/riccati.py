@@ -1,11 +1,11 @@
 """Riccati and Stein equations by doubling: each round doubles the horizon that is summed."""
 
-import math
-import time
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+from rnnstab.budget import UNLIMITED, Budget
 
 Floats: TypeAlias = NDArray[np.float64]
 
@@ -40,7 +40,7 @@ class BoundedReal:
             A, C = A + B @ direct, np.vstack([C, direct])
         self._A, self._G, self._H = A, B @ B.T, C.T @ C
 
-    def solve(self, rate: float, slack: float, deadline: float = math.inf) -> Floats | None:
+    def solve(self, rate: float, slack: float, budget: Budget = UNLIMITED) -> Floats | None:
         """The least P that leaves `slack` on the state's diagonal, or None."""
         if not self._possible:
             return None
@@ -50,7 +50,7 @@ class BoundedReal:
         for _ in range(_ROUNDS):
             loop = G @ H
             probe, gain = _power_steps(loop, H, probe)
-            if not gain < 1 or time.monotonic() > deadline:
+            if not gain < 1 or budget.expired:
                 return None
             try:
                 closed = np.linalg.inv(identity - loop)

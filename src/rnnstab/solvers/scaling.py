@@ -1,13 +1,13 @@
 """Diagonal scalings of a system's channels that lower its peak gain over frequency."""
 
 import math
-import time
 from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rnnstab.budget import Budget
 from rnnstab.solvers.lbfgs import descend
 from rnnstab.solvers.riccati import Floats, System
 
@@ -30,7 +30,7 @@ class FrequencyResponse:
     """
 
     def __init__(
-        self, system: System, rate: float, poles: NDArray[Any], deadline: float, ceiling: float
+        self, system: System, rate: float, poles: NDArray[Any], budget: Budget, ceiling: float
     ) -> None:
         A, B, C, D = system
         # The grid is even after a Möbius map that moves the typical pole to the origin.
@@ -39,13 +39,13 @@ class FrequencyResponse:
         sharp = poles[(np.abs(poles) > 0.9 * rate) & (poles.imag > 0)]
         sharp = sharp[np.argsort(-np.abs(sharp))[:_RESONANCES]]
         points = rate * np.concatenate([(even + centre) / (1 + centre * even), sharp / abs(sharp)])
-        self._deadline = deadline
+        self._budget = budget
         self._responses: Responses = np.empty((len(points), *D.shape), np.complex64)
         for count, (z, response) in enumerate(zip(points, self._responses, strict=True), 1):
             inner = np.linalg.inv(z * np.eye(len(A)) - A).astype(np.complex64)
             response[:] = (C.astype(np.complex64) @ inner) @ B.astype(np.complex64) + D
             hopeless = count == 1 and _peaks(response[None], np.zeros(len(D)))[0] > ceiling
-            if hopeless or time.monotonic() > deadline:
+            if hopeless or budget.expired:
                 break
         self._responses = self._responses[:count]
 
@@ -78,7 +78,7 @@ class FrequencyResponse:
         values, gradients = [], []
         batch = max(_BATCH_ENTRIES // len(logs) ** 2, 1)
         for start in range(0, len(responses), batch):
-            if time.monotonic() > self._deadline:
+            if self._budget.expired:
                 raise _OutOfTime
             M = responses[start : start + batch] * ratios
             log_size = _normalise(M)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from rnnstab.arguments import start_count, state_rows, whole
 from rnnstab.dynamics.fixed_points.continua import lies_on
 from rnnstab.dynamics.fixed_points.starts import typical_size
-from rnnstab.dynamics.fixed_points.velocity import Landscape, magnitude, rms, squared_distances
+from rnnstab.dynamics.fixed_points.velocity import Velocity, magnitude, rms, squared_distances
 from rnnstab.dynamics.relax.plans import step_plan
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
@@ -99,14 +99,14 @@ def _patience(found: FixedPoints, runs: int) -> tuple[int, bool]:
 def _fast_forward(judge: _Judge, x: Array) -> Rows:
     """Carry on the runs that only creep, by long implicit steps. These can end on a saddle, so
     only an attractor counts."""
-    landscape, reach = judge.landscape, 0.05 * typical_size(judge.found.states)
-    ends, speeds = np.full(len(x), MOVING), rms(landscape.velocity(x))
+    velocity, reach = judge.velocity, 0.05 * typical_size(judge.found.states)
+    ends, speeds = np.full(len(x), MOVING), rms(velocity(x))
     rows = np.flatnonzero(speeds < 0.1 * reach)
     x, shifts = x[rows], np.maximum(2.0 * speeds[rows] / reach, 1e-5)
     for _ in range(_MOST_STRIDES):
         if not len(rows):
             break
-        x, shifts = landscape.stride(x, shifts, reach)
+        x, shifts = velocity.stride(x, shifts, reach)
         reached = judge(x)
         home = np.isin(reached, np.flatnonzero(judge.attracting))
         ends[rows[home]] = reached[home]
@@ -120,7 +120,7 @@ class _Judge:
 
     def __init__(self, found: FixedPoints, rng: np.random.Generator) -> None:
         self.found, self.rng = found, rng
-        self.landscape = Landscape(found.network, found.input)
+        self.velocity = Velocity(found.network, found.input)
         self.attracting = found.attracting
         # An attractor captures only what is far nearer to it than any other fixed point is.
         self.reach = _CAPTURE * magnitude(found.states)
@@ -133,7 +133,7 @@ class _Judge:
 
     def __call__(self, x: Array) -> Rows:
         states, ends = self.found.states, np.full(len(x), MOVING)
-        resting: NDArray[np.bool_] = self.landscape.residuals(x) <= _AT_REST * magnitude(x)
+        resting: NDArray[np.bool_] = self.velocity.residuals(x) <= _AT_REST * magnitude(x)
         resting &= np.isfinite(x).all(axis=1)
         if len(states):
             nearest = squared_distances(x, states).argmin(axis=1)
@@ -144,6 +144,6 @@ class _Judge:
         ends[rows] = ELSEWHERE
         if len(self.members) and len(rows):
             nearest = squared_distances(x[rows], self.members).argmin(axis=1)
-            on = lies_on(self.landscape, x[rows], self.members[nearest], self.rng)
+            on = lies_on(self.velocity, x[rows], self.members[nearest], self.rng)
             ends[rows[on]] = self.owners[nearest[on]]
         return ends

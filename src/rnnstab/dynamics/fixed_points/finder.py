@@ -1,6 +1,5 @@
 """`fixed_points`: search, verify, and try to prove that none was missed."""
 
-import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -13,12 +12,13 @@ from rnnstab.bounds.completeness import MAX_DIMENSION, Coordinates, WholeState, 
 from rnnstab.bounds.distances import error_bounds
 from rnnstab.bounds.gated_reduction import GatedReduced, resting_cell
 from rnnstab.bounds.reduction import Reduced, feedback
+from rnnstab.budget import Budget
 from rnnstab.dynamics.fixed_points import continua
-from rnnstab.dynamics.fixed_points.multistart import Hunt
+from rnnstab.dynamics.fixed_points.multistart import Multistart
 from rnnstab.dynamics.fixed_points.rank import low_rank_factors
 from rnnstab.dynamics.fixed_points.result import FixedPoints
 from rnnstab.dynamics.fixed_points.starts import data_starts, default_starts, typical_size
-from rnnstab.dynamics.fixed_points.velocity import Landscape, distinct, magnitude
+from rnnstab.dynamics.fixed_points.velocity import Velocity, distinct, magnitude
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array, Interval
 from rnnstab.intervals.rounding import quiet
@@ -52,9 +52,7 @@ def fixed_points(
     box = input_box(net, 0.0 if input is None else input)
     seconds, rng = arguments.time_limit(time_limit), np.random.default_rng(whole(seed, "seed"))
     check_size(net)
-    return _search(
-        Landscape(net, box.low), starts, data, seconds, rng, progress or (lambda _: None)
-    )
+    return _search(Velocity(net, box.low), starts, data, seconds, rng, progress or (lambda _: None))
 
 
 def check_size(net: Network) -> None:
@@ -65,8 +63,8 @@ def check_size(net: Network) -> None:
         )
 
 
-def default_count(landscape: Landscape) -> int:
-    return int(np.clip(_WORK // landscape.solve_cost, 32, 1024))
+def default_count(velocity: Velocity) -> int:
+    return int(np.clip(_WORK // velocity.solve_cost, 32, 1024))
 
 
 class _Listing(NamedTuple):
@@ -83,25 +81,28 @@ class _Listing(NamedTuple):
 
 @quiet
 def _search(
-    landscape: Landscape,
+    velocity: Velocity,
     given: Any,
     data: Any,
     seconds: float,
     rng: np.random.Generator,
     tell: Callable[[str], None],
 ) -> FixedPoints:
-    net, u = landscape.net, landscape.u
-    starts, scale = _starts(landscape, given, data, rng)
-    hunt, prover = Hunt(landscape, scale, rng, tell), Prover(net, Box(u, u), 1.0, tighten=False)
+    net, u = velocity.net, velocity.u
+    starts, scale = _starts(velocity, given, data, rng)
+    search, prover = (
+        Multistart(velocity, scale, rng, tell),
+        Prover(net, Box(u, u), 1.0, tighten=False),
+    )
 
     def result(listing: _Listing, proof: str | None) -> FixedPoints:
-        return _result(landscape, listing, proof, starts)
+        return _result(velocity, listing, proof, starts)
 
     def certified(listing: _Listing, share: float, thorough: bool) -> FixedPoints | None:
         if len(listing.states) != 1 or listing.members[0] is not None:
             return None
         tell("Looking for a certificate")
-        proof = prover.attempt(time.monotonic() + share * seconds, thorough=thorough).certificate
+        proof = prover.attempt(Budget.lasting(share * seconds), thorough=thorough).certificate
         if proof is None:
             return None
         if not listing.verified[0]:  # on a kink, Krawczyk's test is weaker than a certificate
@@ -112,22 +113,22 @@ def _search(
         return result(listing, "certificate")
 
     # A contraction has one fixed point, and needs no wide search.
-    lone = not len(hunt.newton(starts[:_PILOT])) and len(hunt.found) == 1
-    if lone and (found := certified(_list(landscape, hunt.found, rng), 0.5, thorough=False)):
+    lone = not len(search.newton(starts[:_PILOT])) and len(search.found) == 1
+    if lone and (found := certified(_list(velocity, search.found, rng), 0.5, thorough=False)):
         return found
-    hunt.try_starts(starts)
-    hunt.fast_forward(np.vstack([net.reset_state, starts[: 0 if len(hunt.found) else _PILOT]]))
-    hunt.explore(len(starts))
-    tell(f"Verifying {len(hunt.found):,} points")
-    listing, deadline = _list(landscape, hunt.found, rng), time.monotonic() + seconds
+    search.try_starts(starts)
+    search.fast_forward(np.vstack([net.reset_state, starts[: 0 if len(search.found) else _PILOT]]))
+    search.explore(len(starts))
+    tell(f"Verifying {len(search.found):,} points")
+    listing, budget = _list(velocity, search.found, rng), Budget.lasting(seconds)
     for coordinates in coordinate_systems(net, u):
         while listing.verified.all():
             tell("Proving that there are no others")
-            coverage = cover(coordinates, Interval.around(listing.states, listing.radii), deadline)
+            coverage = cover(coordinates, Interval.around(listing.states, listing.radii), budget)
             if coverage.complete:
                 return result(listing, "subdivision")
             suspects = coverage.suspects[distinct(coverage.suspects, 1e-7)][:1024]
-            longer = _list(landscape, np.vstack([listing.states, suspects]), rng)
+            longer = _list(velocity, np.vstack([listing.states, suspects]), rng)
             if len(longer.states) <= len(listing.states):
                 break
             listing = longer
@@ -137,13 +138,11 @@ def _search(
     return found
 
 
-def _result(
-    landscape: Landscape, listing: _Listing, proof: str | None, starts: Array
-) -> FixedPoints:
+def _result(velocity: Velocity, listing: _Listing, proof: str | None, starts: Array) -> FixedPoints:
     order = np.lexsort(np.round(listing.states, 6).T[::-1])
     states, members = listing.states[order], tuple(listing.members[k] for k in order)
-    residuals, radii = landscape.residuals(states), listing.radii[order]
-    return FixedPoints(landscape.net, landscape.u, states, residuals, radii, members, proof, starts)
+    residuals, radii = velocity.residuals(states), listing.radii[order]
+    return FixedPoints(velocity.net, velocity.u, states, residuals, radii, members, proof, starts)
 
 
 @quiet
@@ -151,23 +150,23 @@ def extended(found: FixedPoints, guesses: Array, seed: int) -> FixedPoints:
     """`found`, with any other fixed points that are near the guesses."""
     if found.complete or not len(guesses):
         return found
-    landscape, rng = Landscape(found.network, found.input), np.random.default_rng(seed)
-    hunt = Hunt(landscape, typical_size(found.starts), rng, lambda _: None)
-    hunt.add(np.vstack([found.states, *(own for own in found.continua if own is not None)]))
-    known = len(hunt.found)
-    hunt.newton(guesses)
-    if len(hunt.found) == known:
+    velocity, rng = Velocity(found.network, found.input), np.random.default_rng(seed)
+    search = Multistart(velocity, typical_size(found.starts), rng, lambda _: None)
+    search.add(np.vstack([found.states, *(own for own in found.continua if own is not None)]))
+    known = len(search.found)
+    search.newton(guesses)
+    if len(search.found) == known:
         return found
-    return _result(landscape, _list(landscape, hunt.found, rng), None, found.starts)
+    return _result(velocity, _list(velocity, search.found, rng), None, found.starts)
 
 
 def _starts(
-    landscape: Landscape, given: Any, data: Any, rng: np.random.Generator
+    velocity: Velocity, given: Any, data: Any, rng: np.random.Generator
 ) -> tuple[Array, float]:
     """The starts, and the size of a typical entry of the state."""
-    net, u = landscape.net, landscape.u
+    net, u = velocity.net, velocity.u
     if given is None or np.isscalar(given):
-        count = default_count(landscape) if given is None else start_count(net, given)
+        count = default_count(velocity) if given is None else start_count(net, given)
         if data is None:
             starts = default_starts(net, u, count, rng)
         else:
@@ -178,20 +177,20 @@ def _starts(
     return state_rows(net, given, "starts"), typical_size(default_starts(net, u, 64, rng))
 
 
-def _list(landscape: Landscape, guesses: Array, rng: np.random.Generator) -> _Listing:
+def _list(velocity: Velocity, guesses: Array, rng: np.random.Generator) -> _Listing:
     """Each fixed point near the guesses once, verified where possible."""
-    points = landscape.confine(landscape.sharpen(landscape.polish(guesses)))
-    points = points[landscape.is_fixed(points)]
+    points = velocity.confine(velocity.sharpen(velocity.polish(guesses)))
+    points = points[velocity.is_fixed(points)]
     points = points[distinct(points, 1e-8 * magnitude(points))]
     radii = np.full(points.shape, np.inf)
-    regular = ~continua.is_singular(landscape, points, rng)
-    radii[regular] = enclose_equilibria(landscape.net, points[regular], landscape.u)[1]
+    regular = ~continua.is_singular(velocity, points, rng)
+    radii[regular] = enclose_equilibria(velocity.net, points[regular], velocity.u)[1]
     plain = np.isfinite(radii).all(axis=1)
     # Verifying each of the hundreds of points on a continuum would be slow, and would fail.
-    centres, groups = continua.gathered(landscape, points[~plain], rng)
+    centres, groups = continua.gathered(velocity, points[~plain], rng)
     wide = np.array([group is not None for group in groups], dtype=bool)
     odd_radii = np.full(centres.shape, np.inf)
-    odd_radii[~wide] = enclose_equilibria(landscape.net, centres[~wide], landscape.u)[1]
+    odd_radii[~wide] = enclose_equilibria(velocity.net, centres[~wide], velocity.u)[1]
     states, radii = np.vstack([points[plain], centres]), np.vstack([radii[plain], odd_radii])
     members = [None] * int(plain.sum()) + groups
     # Two enclosures that overlap may hold the same point.

@@ -12,7 +12,7 @@ import numpy as np
 
 from rnnstab.dynamics.fixed_points.velocity import (
     SINGULAR,
-    Landscape,
+    Velocity,
     distinct,
     magnitude,
     rms,
@@ -29,40 +29,40 @@ _FEW = 64  # points that are too few to be the samples of a continuum
 _SOLVES_PER_START = 20  # what the search around the points found may spend
 
 
-class Hunt:
+class Multistart:
     """Collects approximate fixed points in `found`. `scale` is the size of a typical entry."""
 
     def __init__(
         self,
-        landscape: Landscape,
+        velocity: Velocity,
         scale: float,
         rng: np.random.Generator,
         progress: Callable[[str], None],
     ) -> None:
-        self.landscape, self.scale, self.rng, self.progress = landscape, scale, rng, progress
-        self.found = np.empty((0, landscape.net.state_size))
+        self.velocity, self.scale, self.rng, self.progress = velocity, scale, rng, progress
+        self.found = np.empty((0, velocity.net.state_size))
         self.solves = 0
         self.rugged = False  # whether Newton's method alone loses many starts
 
     def try_starts(self, starts: Array) -> None:
         # A small first wave finds most of the points that the later ones will head for.
-        steps = int(np.clip(4 * self.landscape.solve_cost ** (1 / 3), 150, 1000))
+        steps = int(np.clip(4 * self.velocity.solve_cost ** (1 / 3), 150, 1000))
         for wave in np.split(starts, range(_WAVE // 8, len(starts), _WAVE)):
-            lost = self.landscape.confine(wave)
+            lost = self.velocity.confine(wave)
             if not self.rugged:
                 lost = self.newton(lost)
                 self.rugged = len(lost) > max(0.4 * len(wave), 16)
             if len(lost):
-                lost = self.landscape.descend(lost, steps)
-                lost = lost[np.argsort(rms(self.landscape.velocity(lost)))]
+                lost = self.velocity.descend(lost, steps)
+                lost = lost[np.argsort(rms(self.velocity(lost)))]
                 self.newton(lost[distinct(lost, 0.02 * self.scale)][: 3 * len(wave) // 4 + 1])
 
     def fast_forward(self, starts: Array) -> None:
         """Follow runs by ever longer implicit steps. In a network with very slow modes, Newton's
         method may miss even the attractor that they all lead to."""
-        x, shifts = self.landscape.confine(starts), np.ones(len(starts))
+        x, shifts = self.velocity.confine(starts), np.ones(len(starts))
         for _ in range(_MOST_STEPS * (1 if len(self.found) else 5)):
-            x, shifts = self.landscape.stride(x, shifts, 0.05 * self.scale)
+            x, shifts = self.velocity.stride(x, shifts, 0.05 * self.scale)
             going = shifts > 1e-8
             if not going.all():
                 self.newton(x[~going])
@@ -87,18 +87,18 @@ class Hunt:
     def _offspring(self, parents: Array) -> Array:
         """Mirror images, points between, and steps along which the velocity changes least."""
         x = np.repeat(parents, _OFFSPRING // 2, axis=0)
-        soft = self.landscape.solve_roughly(x, self.rng.standard_normal(x.shape))
+        soft = self.velocity.solve_roughly(x, self.rng.standard_normal(x.shape))
         self.solves += len(x)
         # On a continuum, or in the blur of a multiple root, every start would find a new point.
         isolated = rms(soft) < 0.1 * SINGULAR
         x, soft, plain = x[isolated], soft[isolated], parents[isolated[:: _OFFSPRING // 2]]
         soft *= (self.scale * self.rng.uniform(0.1, 1.4, len(x)) / rms(soft))[:, None]
-        moved = self.landscape.confine(np.vstack([x + soft, x - soft]))
-        moved = self.landscape.descend(moved, 100) if self.rugged and len(x) else moved
+        moved = self.velocity.confine(np.vstack([x + soft, x - soft]))
+        moved = self.velocity.descend(moved, 100) if self.rugged and len(x) else moved
         between = 0.5 * (plain + self.rng.choice(self.found, len(plain)))
         centre = self.found.mean(axis=0)
         mirrored = -(parents if len(self.found) <= _FEW else plain)
-        return np.vstack([self.landscape.confine(mirrored), between, centre, moved])
+        return np.vstack([self.velocity.confine(mirrored), between, centre, moved])
 
     def newton(self, starts: Array) -> Array:
         """Add to `found`, and return the starts that led to no fixed point."""
@@ -111,7 +111,7 @@ class Hunt:
         idle: Any = np.zeros(len(x), dtype=int)
         best, hoped = np.full(len(x), np.inf), np.full(len(x), -1.0)
         for _ in range(_MOST_STEPS):
-            r = self.landscape.velocity(x)
+            r = self.velocity(x)
             speed = rms(r)
             caps = np.where(speed < hoped, 2.0 * caps, usual)
             idle = np.where((speed < 0.7 * best) | (speed < hoped), 0, idle + 1)
@@ -123,7 +123,7 @@ class Hunt:
             )
             if not len(x):
                 break
-            d = self.landscape.solve_roughly(x, -r)
+            d = self.velocity.solve_roughly(x, -r)
             self.solves += len(x)
             length = rms(d)
             still = speed < 1e-13 * self.scale
@@ -131,7 +131,7 @@ class Hunt:
             self.add(np.where(still[:, None], x, x + d)[arrived])
             going = ~arrived & ~self._heading_home(x + d, length)
             share = np.minimum(1.0, caps / length)
-            x, hoped = self.landscape.confine(x + share[:, None] * d), speed * (1.0 - 0.8 * share)
+            x, hoped = self.velocity.confine(x + share[:, None] * d), speed * (1.0 - 0.8 * share)
             x, rows, caps, idle, best, hoped = (
                 a[going] for a in (x, rows, caps, idle, best, hoped)
             )

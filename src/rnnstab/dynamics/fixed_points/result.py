@@ -11,7 +11,7 @@ from rnnstab.dynamics.fixed_points.attraction import attracts, on_kinks
 from rnnstab.dynamics.fixed_points.domains import Domains, domains
 from rnnstab.dynamics.fixed_points.slow import slow_points
 from rnnstab.dynamics.fixed_points.starts import typical_size
-from rnnstab.dynamics.fixed_points.velocity import Landscape
+from rnnstab.dynamics.fixed_points.velocity import Velocity
 from rnnstab.intervals import Array, Interval
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
@@ -132,8 +132,8 @@ class FixedPoints:
     @cached_property
     def slow_points(self) -> Array:
         """Local minima of the speed that are not fixed points, slowest first."""
-        landscape = Landscape(self.network, self.input)
-        return slow_points(landscape, self.starts, typical_size(self.starts))
+        velocity = Velocity(self.network, self.input)
+        return slow_points(velocity, self.starts, typical_size(self.starts))
 
     @property
     def slow_residuals(self) -> Array:

@@ -22,7 +22,7 @@ SINGULAR = 1e6  # a gain of the inverse of J - I that suggests a continuum
 _ROUNDING = 4e-16
 
 
-class Landscape:
+class Velocity:
     """Batches of states are rows. Callers silence NumPy's warnings of overflow."""
 
     @quiet
@@ -36,11 +36,11 @@ class Landscape:
         """The cube of the dimension in which linear systems are solved."""
         return self._linearised.cost
 
-    def velocity(self, x: Array) -> Array:
+    def __call__(self, x: Array) -> Array:
         return evaluation.step(self.net.program, x, self.u) - x
 
     def residuals(self, x: Array) -> Array:
-        residuals: Array = np.abs(self.velocity(x)).max(axis=1)
+        residuals: Array = np.abs(self(x)).max(axis=1)
         return residuals
 
     def is_fixed(self, x: Array) -> NDArray[np.bool_]:
@@ -64,7 +64,7 @@ class Landscape:
     def stride(self, x: Array, shifts: Array, reach: float) -> tuple[Array, Array]:
         """One implicit step that stands for `1 / shift` plain ones, and the shifts for the next,
         which keep a step's root mean square within `reach`."""
-        d = self._linearised.solve(x, self.u, -self.velocity(x), shifts, rough=True)
+        d = self._linearised.solve(x, self.u, -self(x), shifts, rough=True)
         length = rms(d)
         x = self.confine(x + np.fmin(1.0, reach / length)[:, None] * d)
         return x, shifts * np.clip(2.0 * length / reach, 0.3, 3.0)
@@ -84,7 +84,7 @@ class Landscape:
 
     def _damped(self, x: Array, direction: Any, tol: float) -> Array:
         def residual(points: Any, _: Rows) -> Array:
-            return self.velocity(points)
+            return self(points)
 
         return np.asarray(damped(residual, direction, x, x.shape[1], tol, 40).points, np.float64)
 

@@ -149,7 +149,7 @@ def _polished(net: Network, u: Array, x: Array, tol: float, budget: Budget) -> A
     origin = np.zeros_like(x)
     if np.abs(x).max() < 1e-3 * tol and not net.step(origin, u).any():
         return origin
-    target = _equilibrium_near(net, u, x, Budget(budget.seconds / 100, budget.deadline))
+    target = _equilibrium_near(net, u, x, budget.part(1.0, work=0.01))
     return x if target is None or np.abs(target - x).max() > 1e-3 * tol else target
 
 
@@ -162,7 +162,7 @@ def _equilibrium_near(net: Network, u: Array, x: Array, budget: Budget) -> Array
         lambda points, _: jacobian(net.program, np.asarray(points, np.float64), u) - identity,
         x[None],
         tol=np.finfo(float).eps * np.abs(x).max(),
-        deadline=budget.deadline,
+        budget=budget,
     )
     point: Array = roots.points[0]
     return point if roots.residuals[0] <= 1e-14 * max(1.0, np.abs(point).max()) else None

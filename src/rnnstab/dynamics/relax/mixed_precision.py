@@ -43,7 +43,7 @@ _SHORTCUT_COST, _CERTIFICATE_COST = 20, 800
 _Ends: TypeAlias = tuple[Any, NDArray[np.int64], NDArray[np.bool_]]
 
 
-class Hurry:
+class MixedPrecision:
     """Plans the work for `count` rows from a few of them. `is_unique` may take a while to ask."""
 
     def __init__(

@@ -1,6 +1,5 @@
 """`relax`: the equilibrium that each of many constant inputs leads to."""
 
-import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -12,8 +11,9 @@ from numpy.typing import ArrayLike, NDArray
 from rnnstab import arrays
 from rnnstab.arguments import input_box, whole
 from rnnstab.bounds.distances import error_bounds
+from rnnstab.budget import Budget
 from rnnstab.dynamics.fixed_points.linearised import Linearised
-from rnnstab.dynamics.relax.mixed_precision import PILOT_ROWS, Hurry
+from rnnstab.dynamics.relax.mixed_precision import PILOT_ROWS, MixedPrecision
 from rnnstab.dynamics.relax.plans import step_plan
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array, Interval
@@ -28,7 +28,7 @@ OUTCOMES = ("converged", "unfinished", "cycle", "diverged", "stalled", "invalid"
 _CONVERGED, _UNFINISHED, _CYCLE, _DIVERGED, _STALLED, _INVALID = range(len(OUTCOMES))
 
 _CHUNK_ENTRIES = 2**16
-_HURRY_STATES, _HURRY_ENTRIES = 32, 2**12  # below these, single precision saves nothing
+_MIXED_STATES, _MIXED_ENTRIES = 32, 2**12  # below these, single precision saves nothing
 _PLAIN_STEPS = 2048  # after which a certificate and Newton's method are worth their cost
 _MOST_NEWTON_STATES = 2048
 _STRIDE = 4  # steps between looks at the residual of a small network
@@ -72,16 +72,16 @@ class Relaxation:
             bounds[rows] = error_bounds(net, certificate, self.states[rows], self.inputs[rows])
             rows = rows[np.isinf(bounds[rows])]
         # Rows that no one certificate covers are split, so that one cannot spoil the others.
-        deadline, queue = time.monotonic() + _PROOF_SECONDS, [rows] if len(rows) else []
+        budget, queue = Budget.lasting(_PROOF_SECONDS), [rows] if len(rows) else []
         for number, part in enumerate(queue):
             inputs = self.inputs[part]
             spread = np.ptp(inputs, axis=0)
-            found = _certificate(net, inputs, deadline, thorough=number == 0)
+            found = _certificate(net, inputs, budget, thorough=number == 0)
             if found:
                 bounds[part] = error_bounds(net, found, self.states[part], inputs)
             elif spread.any():
                 queue += np.array_split(part[np.argsort(inputs[:, spread.argmax()])], 2)
-            if time.monotonic() > deadline or (number > 32 and net.state_size > _HURRY_STATES):
+            if budget.expired or (number > 32 and net.state_size > _MIXED_STATES):
                 break
         return bounds
 
@@ -194,7 +194,7 @@ def _relax(
             return False
         if any(certificate.box.holds(batch.u[rows]) for certificate in known):
             return True
-        found = _certificate(net, batch.u[rows], time.monotonic() + _PROOF_SECONDS, thorough=False)
+        found = _certificate(net, batch.u[rows], Budget.lasting(_PROOF_SECONDS), thorough=False)
         known[:0] = [found] if found else []
         return found is not None
 
@@ -204,11 +204,11 @@ def _relax(
         return np.array_split(rows, min(count, len(rows))) if count else []
 
     rows = batch.unfinished
-    if net.state_size >= _HURRY_STATES and len(rows) * net.state_size >= _HURRY_ENTRIES:
+    if net.state_size >= _MIXED_STATES and len(rows) * net.state_size >= _MIXED_ENTRIES:
         sample = rows[:: max(len(rows) // PILOT_ROWS, 1)]
-        hurry = Hurry(net, batch.x[sample], batch.u[sample], len(rows), tol, is_unique)
+        mixed = MixedPrecision(net, batch.x[sample], batch.u[sample], len(rows), tol, is_unique)
         for rows in chunks():
-            _accept(batch, rows, *hurry.relax(batch.x[rows], batch.u[rows], max_steps), tol)
+            _accept(batch, rows, *mixed.relax(batch.x[rows], batch.u[rows], max_steps), tol)
     for rows in chunks():
         _iterate(net, batch, rows, tol, min(max_steps, _PLAIN_STEPS))
     if max_steps <= _PLAIN_STEPS or not len(batch.unfinished):
@@ -266,11 +266,9 @@ def _newton(net: Network, batch: _Batch, rows: Rows, tol: float) -> None:
     _accept(batch, rows, roots.points, roots.residuals, taken, tol)
 
 
-def _certificate(net: Network, u: Array, deadline: float, *, thorough: bool) -> Certificate | None:
+def _certificate(net: Network, u: Array, budget: Budget, *, thorough: bool) -> Certificate | None:
     prover = Prover(net, Box(u.min(axis=0), u.max(axis=0)), 1.0, tighten=False)
-    attempt = prover.attempt(deadline, thorough=False)
+    attempt = prover.attempt(budget, thorough=False)
     if thorough and attempt.certificate is None:
-        attempt = prover.attempt(
-            min(deadline, time.monotonic() + 0.2 * _PROOF_SECONDS), thorough=True
-        )
+        attempt = prover.attempt(budget.at_most(0.2 * _PROOF_SECONDS), thorough=True)
     return attempt.certificate

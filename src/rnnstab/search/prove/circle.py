@@ -1,10 +1,10 @@
 """Search for a quadratic certificate: Λ by scaling the channels, then P from a Riccati equation."""
 
-import time
 from collections.abc import Iterator
 
 import numpy as np
 
+from rnnstab.budget import Budget
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
 from rnnstab.proofs.stable.quadratic import Loop, Quadratic
@@ -23,8 +23,8 @@ class CircleSearch:
     """Keeps a balanced copy of the loop, and the best scaling of its channels so far."""
 
     @quiet
-    def __init__(self, loop: Loop, deadline: float) -> None:
-        self.deadline, size = deadline, loop.states.shape[0]
+    def __init__(self, loop: Loop, budget: Budget) -> None:
+        self.budget, size = budget, loop.states.shape[0]
         whole = np.vstack([loop.states.middle, loop.channels.middle])
         self._pole = float(np.clip(np.diagonal(whole)[:size], 0.0, 1.0).max())
         # A state that keeps a share a of itself amplifies what drives it by 1 / (1-a).
@@ -58,7 +58,7 @@ class CircleSearch:
     @quiet
     def at(self, rate: float) -> Quadratic | None:
         """A candidate for this rate, with the present scaling."""
-        P = self._equation.solve(rate, _SLACK, self.deadline) if self._usable else None
+        P = self._equation.solve(rate, _SLACK, self.budget) if self._usable else None
         if P is None:
             return None
         states, channels = np.split(self._scales, [len(P)])
@@ -78,7 +78,7 @@ class CircleSearch:
         logs = np.zeros(len(self._system.D))
         gain, reach, found = float(response.peaks(logs).max()), _HOPELESS_GAIN, None
         for squarings, steps in _SCHEDULE:
-            if not gain < reach or time.monotonic() > self.deadline:
+            if not gain < reach or self.budget.expired:
                 break
             before, logs = logs, response.improve(logs, squarings, steps, 2e-3 * 0.5**squarings)
             self._rescale(logs - before)
@@ -111,7 +111,7 @@ class CircleSearch:
         for _ in range(60):
             # Near 1, what matters is the distance from it.
             enough = min(precision * min(scale, rate), 0.5 * (1.0 - failed))
-            if rate - failed <= enough or time.monotonic() > self.deadline:
+            if rate - failed <= enough or self.budget.expired:
                 break
             trial = max(rate - stride * scale, 0.5 * (rate + failed))
             found, stride = self.at(trial), 3 * stride
@@ -123,18 +123,18 @@ class CircleSearch:
         low, high = target, min(ceiling, 4.0)
         if self.at(high) is None:
             return np.inf
-        while high - low > 0.1 * (high - target) + 1e-3 and time.monotonic() < self.deadline:
+        while high - low > 0.1 * (high - target) + 1e-3 and not self.budget.expired:
             middle = 0.5 * (low + high)
             low, high = (low, middle) if self.at(middle) else (middle, high)
         return high
 
     def _response(self, rate: float) -> FrequencyResponse | None:
-        if not (self._usable and len(self._system.D) > 1) or time.monotonic() > self.deadline:
+        if not (self._usable and len(self._system.D) > 1) or self.budget.expired:
             return None
         try:
             poles = np.linalg.eigvals(self._system.A)
             if np.abs(poles).max() >= rate:
                 return None
-            return FrequencyResponse(self._system, rate, poles, self.deadline, _HOPELESS_GAIN)
+            return FrequencyResponse(self._system, rate, poles, self.budget, _HOPELESS_GAIN)
         except np.linalg.LinAlgError:  # a pole within rounding of the circle
             return None

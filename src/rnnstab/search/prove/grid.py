@@ -1,12 +1,12 @@
 """Narrow the region of a layer with a few states on grids, until it is seen to contract."""
 
 import contextlib
-import time
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from rnnstab.budget import Budget
 from rnnstab.errors import InvalidProof
 from rnnstab.intervals import Interval
 from rnnstab.intervals.rounding import quiet
@@ -23,22 +23,22 @@ _RUNS, _STEPS = 64, 400
 
 
 @quiet
-def grid_metric(region: Region, target: float, deadline: float) -> tuple[float, Grids] | None:
+def grid_metric(region: Region, target: float, budget: Budget) -> tuple[float, Grids] | None:
     """A rate below `target` and its proof. Grids stay coarse for as long as they make progress."""
     axes = len(axes_of(region))
     small = 0 < axes <= MAX_AXES and region.program.state_size <= _MOST_STATES
     bounded = region.states.is_bounded and region.inputs.is_bounded
-    if not (small and bounded and _contraction(_visited(region), target, deadline)):
+    if not (small and bounded and _contraction(_visited(region), target, budget)):
         return None
     sizes: list[int] = []
     cells = _FIRST_CELLS
-    while cells <= MAX_CELLS and len(sizes) < MAX_GRIDS and time.monotonic() < deadline:
+    while cells <= MAX_CELLS and len(sizes) < MAX_GRIDS and not budget.expired:
         sizes.append(int(cells ** (1 / axes)))
         try:
             before, region = region, narrowed(region, sizes[-1])
         except InvalidProof:
             return None
-        if found := _contraction(region, target, deadline):
+        if found := _contraction(region, target, budget):
             return found[0], Grids(tuple(sizes), found[1])
         if not (region.states.radius < 0.85 * before.states.radius).any():
             cells *= 8
@@ -56,12 +56,12 @@ def _visited(region: Region) -> Region:
     return replace(region, states=box, registers=enclose(region.program, box, inputs))
 
 
-def _contraction(region: Region, target: float, deadline: float) -> tuple[float, Any] | None:
-    rate, norm = max_norm_metric(region, target, tighten=False, deadline=deadline)
+def _contraction(region: Region, target: float, budget: Budget) -> tuple[float, Any] | None:
+    rate, norm = max_norm_metric(region, target, tighten=False, budget=budget)
     if rate < target:
         return rate, norm
     try:
-        circle = CircleSearch(open_loop(region), deadline)
+        circle = CircleSearch(open_loop(region), budget)
     except InvalidProof:
         return None
     found = circle.first(target)

@@ -2,12 +2,12 @@
 
 import graphlib
 import math
-import time
 from collections.abc import Iterator
 from fractions import Fraction
 
 import numpy as np
 
+from rnnstab.budget import Budget
 from rnnstab.errors import InvalidProof
 from rnnstab.intervals.rounding import quiet
 from rnnstab.program.operations import Activate, Blend, Program
@@ -17,9 +17,10 @@ from rnnstab.proofs.stable.regions import Region
 
 _LARGEST_DENSE = 512
 _POWER_STEPS = 40
+_EXACT_SECONDS = 5.0  # fractions can grow without bound during elimination
 
 
-def marginal_metric(region: Region, deadline: float) -> Marginal | None:
+def marginal_metric(region: Region, budget: Budget) -> Marginal | None:
     """A checked proof of stability at rate 1. Each loop of the network gets a level of its own."""
     if not _has_only_sigmoids(region.program) or _gain_exceeds_one(Gains(region)):
         return None
@@ -29,7 +30,7 @@ def marginal_metric(region: Region, deadline: float) -> Marginal | None:
         for level, members in enumerate(_loops(rows)):
             place = {state: k for k, state in enumerate(members)}
             block = [{place[j]: g for j, g in rows[i].items() if j in place} for i in members]
-            v = next((v for v in _candidates(block, deadline) if _fits(block, v)), None)
+            v = next((v for v in _candidates(block, budget) if _fits(block, v)), None)
             if v is None:
                 return None
             denominator = math.lcm(*(entry.denominator for entry in v))
@@ -86,7 +87,7 @@ def _fits(block: list[Row], v: list[Fraction]) -> bool:
     )
 
 
-def _candidates(block: list[Row], deadline: float) -> Iterator[list[Fraction]]:
+def _candidates(block: list[Row], budget: Budget) -> Iterator[list[Fraction]]:
     """Equal weights, then the rounded Perron vector, then the exact one."""
     yield [Fraction(1)] * len(block)
     if len(block) > _LARGEST_DENSE:
@@ -100,11 +101,11 @@ def _candidates(block: list[Row], deadline: float) -> Iterator[list[Fraction]]:
     perron = np.abs(vectors[:, values.real.argmax()]).tolist()
     if (least := min(perron)) > 0:
         yield [(Fraction(entry) / Fraction(least)).limit_denominator(10**6) for entry in perron]
-    if exact := _solved(block, min(deadline, time.monotonic() + 5)):
+    if exact := _solved(block, budget.at_most(_EXACT_SECONDS)):
         yield exact
 
 
-def _solved(block: list[Row], deadline: float) -> list[Fraction] | None:
+def _solved(block: list[Row], budget: Budget) -> list[Fraction] | None:
     """The v with v[0] = 1 and `M v = v` in every later row, by Gaussian elimination."""
     rows = [dict(row) for row in block]
     for pivot in range(len(rows) - 1, 0, -1):
@@ -113,7 +114,7 @@ def _solved(block: list[Row], deadline: float) -> list[Fraction] | None:
             return None
         rows[pivot] = {j: gain / rest for j, gain in rows[pivot].items()}
         for row in rows[1:pivot]:
-            if time.monotonic() > deadline:
+            if budget.expired:
                 return None
             if factor := row.pop(pivot, None):
                 for j, gain in rows[pivot].items():

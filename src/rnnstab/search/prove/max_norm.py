@@ -1,9 +1,8 @@
 """Search for the weights of a max norm in which a layer contracts."""
 
-import time
-
 import numpy as np
 
+from rnnstab.budget import Budget
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
 from rnnstab.proofs.stable.gain import Gains, MaxNorm
@@ -14,10 +13,10 @@ _DENSE_STEPS = 40
 
 
 def max_norm_metric(
-    region: Region, target: float, *, tighten: bool, deadline: float
+    region: Region, target: float, *, tighten: bool, budget: Budget
 ) -> tuple[float, MaxNorm]:
     """The best weights found, and the rate to claim for them. It may be past `target`."""
-    rate, weights = best_weights(Gains(region), target, tighten=tighten, deadline=deadline)
+    rate, weights = best_weights(Gains(region), target, tighten=tighten, budget=budget)
     if rate < target:  # leave room for another machine's rounding
         rate = min(rate * (1 + 1e-9), 0.5 * (rate + target))
     return rate, MaxNorm(weights)
@@ -25,7 +24,7 @@ def max_norm_metric(
 
 @quiet
 def best_weights(
-    gains: Gains, target: float, *, tighten: bool, deadline: float
+    gains: Gains, target: float, *, tighten: bool, budget: Budget
 ) -> tuple[float, Array]:
     """Weights near the Perron vector, and their rate.
 
@@ -46,7 +45,7 @@ def best_weights(
         hopeless = lower >= target and current < 1.5 * lower
         if hopeless or current - lower <= slack or stalls == 3 or current == np.inf:
             break
-        if time.monotonic() > deadline:
+        if budget.expired:
             break
         if step < cheap_steps:
             # Half steps in the logs cope with cycles and with any range of sizes.

@@ -1,11 +1,11 @@
 """Search for a certificate, layer by layer and cheap tests first."""
 
 import math
-import time
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from rnnstab.budget import Budget
 from rnnstab.errors import InvalidProof
 from rnnstab.intervals import Interval
 from rnnstab.intervals.rounding import quiet
@@ -42,7 +42,7 @@ def prove(
 ) -> Attempt:
     """Look for a certificate of at most `rate`, without trying to refute."""
     prover = Prover(net, box, rate, tighten=tighten)
-    return prover.attempt(time.monotonic() + time_limit, thorough=True)
+    return prover.attempt(Budget.lasting(time_limit), thorough=True)
 
 
 class Prover:
@@ -52,7 +52,7 @@ class Prover:
         self._net, self._box, self._tighten = net, box, tighten
         self._target, self._searches = rate, [_LayerSearch(net.layers[0], box.interval)]
 
-    def attempt(self, deadline: float, *, thorough: bool) -> Attempt:
+    def attempt(self, budget: Budget, *, thorough: bool) -> Attempt:
         layers = self._net.layers
         target = self._target * (1.0 - 2.0**-30) if len(layers) > 1 else self._target
         for index, layer in enumerate(layers):
@@ -61,9 +61,9 @@ class Prover:
             search = self._searches[index]
             if search.proof is None:
                 settle = self._tighten or index + 1 < len(layers)
-                search.run(target, deadline, thorough or self._tighten, self._tighten, settle)
+                search.run(target, budget, thorough or self._tighten, self._tighten, settle)
             if search.proof is None and thorough and self._target >= 1:
-                search.try_marginal(deadline)
+                search.try_marginal(budget)
             if search.proof is None:
                 where = f" on layer {index + 1}" if len(layers) > 1 else ""
                 return Attempt(None, search.nearest, search.method + where)
@@ -108,33 +108,31 @@ class _LayerSearch:
         """`verify` refused what was found, so from now on try each candidate before keeping it."""
         self.proof, self._check_candidates = None, True
 
-    def run(
-        self, target: float, deadline: float, thorough: bool, tighten: bool, deep: bool
-    ) -> None:
+    def run(self, target: float, budget: Budget, thorough: bool, tighten: bool, deep: bool) -> None:
         # Nesting may crawl for ever, and must leave time for the other tests.
-        nesting_ends = time.monotonic() + 0.3 * (deadline - time.monotonic())
+        nesting = budget.part(0.3)
         if self._circle is None:
-            self._nest(1024 if tighten else 64 if deep else _FIRST_ROUNDS, nesting_ends)
-            self._try_gains(target, deadline, tighten)
+            self._nest(1024 if tighten else 64 if deep else _FIRST_ROUNDS, nesting)
+            self._try_gains(target, budget, tighten)
             while not (self.proof or self._settled):
-                self._nest(4 * self.region.rounds, nesting_ends)
-                self._try_gains(target, deadline, tighten)
+                self._nest(4 * self.region.rounds, nesting)
+                self._try_gains(target, budget, tighten)
         if tighten or self.proof is None:
-            self._try_circle(target, deadline, thorough, tighten)
+            self._try_circle(target, budget, thorough, tighten)
         for subdivide in (line_metric, grid_metric) if thorough else (line_metric,):
-            if self.proof is None and (found := subdivide(self.region, target, deadline)):
+            if self.proof is None and (found := subdivide(self.region, target, budget)):
                 self._keep(found[0], found[1], target)
 
-    def try_marginal(self, deadline: float) -> None:
-        if metric := marginal_metric(self.region, deadline):
+    def try_marginal(self, budget: Budget) -> None:
+        if metric := marginal_metric(self.region, budget):
             self.proof = Contraction(self.region.rounds, 1.0, metric)
 
     @quiet
-    def _nest(self, rounds: int, deadline: float) -> None:
+    def _nest(self, rounds: int, budget: Budget) -> None:
         while not self._settled and self.region.rounds < rounds:
             old, self.region = self.region, next(self._regions, self.region)
             self._settled = not _shrank(old.states, self.region.states)
-            self._settled |= time.monotonic() > deadline
+            self._settled |= budget.expired
 
     def _keep(self, rate: float, metric: Any, target: float) -> None:
         if rate < self.nearest:
@@ -147,20 +145,20 @@ class _LayerSearch:
             except InvalidProof:
                 pass
 
-    def _try_gains(self, target: float, deadline: float, tighten: bool) -> None:
-        rate, metric = max_norm_metric(self.region, target, tighten=tighten, deadline=deadline)
+    def _try_gains(self, target: float, budget: Budget, tighten: bool) -> None:
+        rate, metric = max_norm_metric(self.region, target, tighten=tighten, budget=budget)
         self._keep(rate, metric, target)
 
-    def _try_circle(self, target: float, deadline: float, thorough: bool, tighten: bool) -> None:
+    def _try_circle(self, target: float, budget: Budget, thorough: bool, tighten: bool) -> None:
         size, variables = self.region.program.state_size, _variables(self.region)
         work = 60.0 * size**3 + 2.0 * variables**3
-        if variables > MAX_VARIABLES or work > _FLOPS * (deadline - time.monotonic()):
+        if variables > MAX_VARIABLES or work > _FLOPS * budget.remaining:
             return
         try:
-            circle = self._circle = self._circle or CircleSearch(open_loop(self.region), deadline)
+            circle = self._circle = self._circle or CircleSearch(open_loop(self.region), budget)
         except InvalidProof:
             return
-        circle.deadline = deadline
+        circle.budget = budget
         found = circle.first(target)
         if thorough and (found is None or self._check_candidates):
             found = circle.optimised(target) or found

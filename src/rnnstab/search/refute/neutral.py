@@ -1,13 +1,13 @@
 """Refute a network that keeps some part of its state exactly, or adds a constant to it."""
 
 import math
-import time
 from collections.abc import Iterator
 from fractions import Fraction
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rnnstab.budget import Budget
 from rnnstab.intervals import Array, Interval
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Lure, Network
@@ -17,7 +17,7 @@ from rnnstab.program.operations import Activate, Program
 from rnnstab.proofs.small.exact import straight_pieces
 from rnnstab.proofs.small.neutral import pinned
 from rnnstab.search.equilibria import monodromy, orbits_from, polish, spread_out
-from rnnstab.search.refute.search_space import Arena
+from rnnstab.search.refute.search_space import SearchSpace
 from rnnstab.search.refute.witnesses import Refutation, accepted
 
 MOST_STATES = 512
@@ -28,28 +28,28 @@ _GRID = 315 * 2.0**-20
 
 
 @quiet
-def refute_neutral(arena: Arena, deadline: float, *, at_rest: bool) -> Refutation | None:
+def refute_neutral(space: SearchSpace, budget: Budget, *, at_rest: bool) -> Refutation | None:
     """Try the rest input, or else some corners of the box."""
-    net = arena.net
+    net = space.net
     if net.state_size > MOST_STATES or not any(map(_can_be_neutral, net.layers)):
         return None
-    inputs = arena.rest[None]
+    inputs = space.rest[None]
     if not at_rest:
         shares = np.vstack(
-            [np.ones(net.input_size), arena.rng.choice([-1, 1], (3, net.input_size))]
+            [np.ones(net.input_size), space.rng.choice([-1, 1], (3, net.input_size))]
         )
-        inputs = np.unique(arena.inputs(np.vstack([shares, -shares])), axis=0)
-    x = np.tile(arena.starts(_RUNS), (len(inputs), 1, 1))
+        inputs = np.unique(space.inputs(np.vstack([shares, -shares])), axis=0)
+    x = np.tile(space.starts(_RUNS), (len(inputs), 1, 1))
     for _ in range(_STEPS):
         x = step(net.program, x, inputs[:, None])
-        if time.monotonic() > deadline:
+        if budget.expired:
             return None
     for u, ends in zip(inputs, x, strict=True):
         ends = ends[(np.abs(ends) < 1e9).all(axis=1)]
         for end in ends[spread_out(ends, 3, 1e-7)] if len(ends) else ():
-            if time.monotonic() > deadline:
+            if budget.expired:
                 return None
-            if found := _from(net, end, u, deadline):
+            if found := _from(net, end, u, budget):
                 return found
     return None
 
@@ -73,18 +73,18 @@ def _kept(matrix: Array) -> tuple[NDArray[np.intp], Array]:
     return entries, np.linalg.solve(basis[:, entries], basis).T
 
 
-def _from(net: Network, x: Array, u: Array, deadline: float) -> Refutation | None:
+def _from(net: Network, x: Array, u: Array, budget: Budget) -> Refutation | None:
     """A run that circles does so around an equilibrium, which is the simpler witness."""
     run = orbits_from(net.program, x[None], np.tile(u, (1, _TURNS, 1)))[0]
     misses = np.abs(run[list(_PERIODS)] - x).max(axis=1)
     period = _PERIODS[int(np.argmax(misses <= 2 * misses.min() + 1e-12))]
-    found = _two_orbits(net, run[1:].mean(axis=0), u[None], deadline)
+    found = _two_orbits(net, run[1:].mean(axis=0), u[None], budget)
     if not found and period > 1:
-        found = _two_orbits(net, x, np.tile(u, (period, 1)), deadline)
-    return found or refute_drifting(net, run, u, deadline)
+        found = _two_orbits(net, x, np.tile(u, (period, 1)), budget)
+    return found or refute_drifting(net, run, u, budget)
 
 
-def _two_orbits(net: Network, x: Array, inputs: Array, deadline: float) -> Refutation | None:
+def _two_orbits(net: Network, x: Array, inputs: Array, budget: Budget) -> Refutation | None:
     """Two neighbours on the continuum of orbits that `x` is near, if there is one."""
     program = net.program
     run = orbits_from(program, x[None], inputs[None])[0]
@@ -98,9 +98,9 @@ def _two_orbits(net: Network, x: Array, inputs: Array, deadline: float) -> Refut
         start[entries] = wanted
         if len(inputs) == 1:
             held = pinned(program, np.isin(np.arange(len(x)), entries))
-            start = polish(
-                held, start[None], np.append(inputs, start)[None, None], deadline
-            ).points[0]
+            start = polish(held, start[None], np.append(inputs, start)[None, None], budget).points[
+                0
+            ]
         short = np.round(start * 2.0**30) * 2.0**-30
         start = np.where(np.abs(short - start) < 1e-13 * max(np.abs(x).max(), 1), short, start)
         orbit: Array = orbits_from(program, start[None], inputs[None])[0]
@@ -116,13 +116,13 @@ def _two_orbits(net: Network, x: Array, inputs: Array, deadline: float) -> Refut
             pair = np.array([other, orbit[:-1]])
             if found := accepted(net, "two_orbits", inputs, pair, neutral=True):
                 return found
-            if time.monotonic() > deadline:
+            if budget.expired:
                 return None
         closed.append(orbit[:-1])
     return None
 
 
-def refute_drifting(net: Network, run: Array, u: Array, deadline: float) -> Refutation | None:
+def refute_drifting(net: Network, run: Array, u: Array, budget: Budget) -> Refutation | None:
     """A witness from the end of a run that does not slow down."""
     program = net.program
     first, last = run[1] - run[0], run[-1] - run[-2]
@@ -135,7 +135,7 @@ def refute_drifting(net: Network, run: Array, u: Array, deadline: float) -> Refu
     if not directions or (box := _trap(program, start, signs, u)) is None:
         return None
     for direction in directions:
-        if time.monotonic() > deadline:
+        if budget.expired:
             break
         # Rounded arithmetic shows most failures, for much less.
         image = enclose_step(program, box.where(direction == 0, Interval.of(start)), Interval.of(u))

@@ -1,16 +1,15 @@
 """Refute with a run that grows without bound along a fixed or periodic direction."""
 
-import time
-
 import numpy as np
 
+from rnnstab.budget import Budget
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
 from rnnstab.program.differentials import jacobian
 from rnnstab.program.evaluation import step
 from rnnstab.search.equilibria import monodromy, orbits_from
 from rnnstab.search.refute.neutral import MOST_STATES, refute_drifting
-from rnnstab.search.refute.search_space import Arena
+from rnnstab.search.refute.search_space import SearchSpace
 from rnnstab.search.refute.witnesses import Refutation, accepted
 from rnnstab.solvers.riccati import stein
 
@@ -20,34 +19,34 @@ _LONGEST_PERIOD = 12
 
 
 @quiet
-def refute_runaway(arena: Arena, u: Array, seeds: Array, deadline: float) -> Refutation | None:
+def refute_runaway(space: SearchSpace, u: Array, seeds: Array, budget: Budget) -> Refutation | None:
     """Follow directions far from the origin, where biases no longer count (power iteration)."""
-    program = arena.net.program
-    if arena.is_bounded:
+    program = space.net.program
+    if space.is_bounded:
         return None
-    x = np.vstack([seeds[np.argsort(-np.abs(seeds).max(axis=1))[:8]], arena.starts(9)[1:]])
+    x = np.vstack([seeds[np.argsort(-np.abs(seeds).max(axis=1))[:8]], space.starts(9)[1:]])
     growth = np.zeros(len(x))
     for k in range(_STEPS):
         sizes = np.abs(x).max(axis=1)
         growth = 0.95 * growth + 0.05 * np.log(sizes / _FAR) * (k > 0)
         x, growth = x[growth > -0.05] / sizes[growth > -0.05, None], growth[growth > -0.05]
-        if not len(x) or time.monotonic() > deadline:
+        if not len(x) or budget.expired:
             return None
         x = step(program, _FAR * x, u)
     directions = [x[k] / np.abs(x[k]).max() for k in np.argsort(-growth)[:3] if growth[k] > 0]
     for direction in directions:
-        if found := _along(arena, direction, u):
+        if found := _along(space, direction, u):
             return found
     # With no one fastest direction there is no narrow cone, but there may be an orthant.
-    for direction in directions if arena.net.state_size <= MOST_STATES else ():
+    for direction in directions if space.net.state_size <= MOST_STATES else ():
         run = orbits_from(program, 1e6 * direction[None], np.tile(u, (1, _LONGEST_PERIOD, 1)))[0]
-        if found := refute_drifting(arena.net, run, u, deadline):
+        if found := refute_drifting(space.net, run, u, budget):
             return found
     return None
 
 
-def _along(arena: Arena, direction: Array, u: Array) -> Refutation | None:
-    program, inputs = arena.net.program, np.tile(u, (_LONGEST_PERIOD, 1))
+def _along(space: SearchSpace, direction: Array, u: Array) -> Refutation | None:
+    program, inputs = space.net.program, np.tile(u, (_LONGEST_PERIOD, 1))
     run = orbits_from(program, _FAR * direction[None], inputs[None])[0]
     misses = np.abs(run[1:] / np.abs(run[1:]).max(axis=1, keepdims=True) - direction).max(axis=1)
     period = 1 + int(np.argmax(misses <= 3 * np.nanmin(misses, initial=np.inf) + 1e-3))
@@ -66,9 +65,9 @@ def _along(arena: Arena, direction: Array, u: Array) -> Refutation | None:
     Q = stein(across / (floor + 0.3 * (fastest - floor)))
     if Q is None:
         return None
-    growth, domain = float(floor + 0.6 * (fastest - floor)), arena.net.starts
+    growth, domain = float(floor + 0.6 * (fastest - floor)), space.net.starts
     for size in (1e3, 1e6, 1e10, 1e16, _FAR):
         start = np.clip(size * direction, domain.low, domain.high)[None, None]
-        if found := accepted(arena.net, "escape", inputs[:period], start, growth, 2.0 * Q[None]):
+        if found := accepted(space.net, "escape", inputs[:period], start, growth, 2.0 * Q[None]):
             return found
     return None

@@ -13,7 +13,7 @@ from rnnstab.proofs import Box
 from rnnstab.proofs.stable.regions import region_after
 
 
-class Arena:
+class SearchSpace:
     """A network, the part of its input box that is searched, and a source of randomness."""
 
     @quiet

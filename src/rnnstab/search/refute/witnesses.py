@@ -1,12 +1,12 @@
 """Turn approximate orbits into verified witnesses."""
 
-import time
 import warnings
 from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from rnnstab.budget import Budget
 from rnnstab.errors import InvalidProof
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
@@ -41,7 +41,7 @@ def accepted(
 
 
 @quiet
-def refute_with(net: Network, starts: Array, inputs: Array, deadline: float) -> Refutation | None:
+def refute_with(net: Network, starts: Array, inputs: Array, budget: Budget) -> Refutation | None:
     """A witness from states that the periodic `inputs` (period, m) lead back to.
 
     Two attractors say the most, and earlier rows are preferred.
@@ -52,11 +52,11 @@ def refute_with(net: Network, starts: Array, inputs: Array, deadline: float) -> 
     each = np.broadcast_to(inputs, (len(starts), *inputs.shape))
     if len(starts) == 1 and _is_clearly_stable(net, starts, each):
         return None
-    orbits = orbits_from(net.program, polish(net.program, starts, each, deadline).points, each)
+    orbits = orbits_from(net.program, polish(net.program, starts, each, budget).points, each)
     orbits = orbits[:, :-1]
     moduli: list[Array] = []
     for orbit in orbits:
-        if not moduli or time.monotonic() < deadline:
+        if not moduli or not budget.expired:
             moduli.append(_moduli(monodromy(jacobian(net.program, orbit, inputs))))
     order = sorted(range(len(moduli)), key=lambda row: moduli[row][0] >= 1)
     for pair in list(combinations(order, 2))[:4]:
