@@ -10,6 +10,7 @@ from rnnstab import arrays
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array
 from rnnstab.networks import Network
+from rnnstab.phrases import counted
 from rnnstab.proofs import Box
 
 _HOLD_KNOBS = "Hold the other inputs, such as knobs, constant, as in --input-range=-1:1,0.5"
@@ -60,7 +61,7 @@ def read_data(data: Any, net: Network, box: Box, *, trials: bool = False) -> Dat
     if not channels or channels != driven.sum():
         cure = "Choose the inputs with --columns" if channels > net.input_size else _HOLD_KNOBS
         named = given.columns and not given.sample_rate
-        found = f"{channels} {'column' if named else 'channel'}{'s' * (channels != 1)}"
+        found = counted(channels, "column" if named else "channel")
         found += f" ({', '.join(given.columns):.80})" if named else ""
         raise InputError(
             f"The data has {found}, but the network takes {net.input_size}. "

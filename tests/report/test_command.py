@@ -12,7 +12,7 @@ import zoo
 
 import rnnstab as rs
 from rnnstab.cli import batch, options
-from rnnstab.report.text.wording import at_least, at_most
+from rnnstab.phrases import at_least, at_most
 
 COMMAND = [sys.executable, "-m", "rnnstab"]
 NO_TIME = ("--time-limit", "1e-9")

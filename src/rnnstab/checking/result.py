@@ -108,9 +108,9 @@ class Report:
 
     def as_dict(self) -> dict[str, Any]:
         """The findings as plain values, as `--json` prints them."""
-        from rnnstab.report.records.check import record
+        from rnnstab.report.records.check import check_record
 
-        return record(self)
+        return check_record(self)
 
     def save_html(self, path: PathLike, name: str | None = None) -> None:
         """Write the report as one self-contained page, with figures."""

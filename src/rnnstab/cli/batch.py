@@ -17,7 +17,7 @@ from rnnstab.data import Data
 from rnnstab.errors import InputError
 from rnnstab.formats import load_all
 from rnnstab.networks import Network
-from rnnstab.report.text.plain import printable
+from rnnstab.phrases import printable
 from rnnstab.report.text.terminal import WIDTH, text
 from rnnstab.solvers.parallel import parallel_map
 

@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from enum import IntEnum
 from typing import Any, TextIO
 
-from rnnstab.report.text.plain import jsonable, printable
+from rnnstab.phrases import printable
+from rnnstab.report.records.plain import record
 
 PROGRESS_DELAY = 0.7  # seconds; quick work shows no progress and does not load Rich
 
@@ -31,9 +32,9 @@ def say(text: str = "") -> None:
     _write(sys.stdout, text)
 
 
-def say_json(record: Mapping[str, Any]) -> None:
-    """Print one line of strict JSON. The record may hold NumPy values."""
-    _write(sys.stdout, json.dumps(jsonable(record), allow_nan=False, default=str))
+def say_json(values: Mapping[str, Any]) -> None:
+    """Print one line of strict JSON. It may hold NumPy values."""
+    _write(sys.stdout, json.dumps(record(**values), allow_nan=False))
 
 
 def complain(message: str) -> None:

@@ -10,7 +10,7 @@ from rnnstab.cli.console import progress, say, say_json
 from rnnstab.cli.loading import model_options
 from rnnstab.cli.outputs import PLOT, POINTS, Output, Overwrite, guard
 from rnnstab.errors import InputError
-from rnnstab.report.text.plain import printable
+from rnnstab.phrases import counted, printable
 
 Csv = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a row for each point.")]
 
@@ -51,8 +51,8 @@ def command(
     from rnnstab.data import read_data
     from rnnstab.dynamics.fixed_points.finder import fixed_points
     from rnnstab.formats import load
-    from rnnstab.report.records.points import write_csv
-    from rnnstab.report.text.points import points_record, points_text
+    from rnnstab.report.records.points import landscape_record, write_csv
+    from rnnstab.report.text.points import points_text
 
     start_file = None if starts is None or _is_number(starts) else Path(starts)
     outputs = [Output(plot, PLOT), Output(basins, PLOT), Output(csv, POINTS)]
@@ -71,18 +71,9 @@ def command(
         tell("Following runs from random states")
         domains = found.domains(seed=seed)
         tell("Looking for slow points")
-        slow = found.slow_points
+        _ = found.slow_points  # found on first use
     if as_json:
-        record = points_record(found)
-        for point, share in zip(record["points"], domains.shares, strict=True):
-            point["share"] = share
-        runs = {
-            "count": len(domains.ends),
-            "moving": domains.moving,
-            "elsewhere": domains.elsewhere,
-        }
-        slowness = {"slow_points": slow, "slow_residuals": found.slow_residuals}
-        say_json({"model": model, **record, "runs": runs, **slowness, "notes": notes})
+        say_json({"model": model, **landscape_record(found, domains), "notes": notes})
     else:
         say(points_text(str(model), found, domains))
         say_notes(notes)
@@ -123,7 +114,6 @@ def _starts(text: str | None, file: Path | None, size: int, notes: list[str]) ->
 
 def _states(file: Path, size: int, notes: list[str]) -> Any:
     from rnnstab.formats.signals import read_signal
-    from rnnstab.report.text.wording import counted
 
     signal = read_signal(file)
     notes += signal.notes

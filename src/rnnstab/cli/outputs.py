@@ -9,6 +9,7 @@ from typing import Annotated, NamedTuple
 import typer
 
 from rnnstab.errors import InputError
+from rnnstab.report import plots
 
 Overwrite = Annotated[
     bool,
@@ -133,10 +134,10 @@ def _is_page(path: Path) -> bool:
 
 
 def _is_plot(path: Path) -> bool:
-    from rnnstab.report.plots import MARK
-
     # A PDF has its table of objects after the mark, so the whole file is searched.
-    return MARK.encode() in (path.read_bytes() if path.suffix.lower() == ".pdf" else _ends(path))
+    return plots.MARK.encode() in (
+        path.read_bytes() if path.suffix.lower() == ".pdf" else _ends(path)
+    )
 
 
 def _is_state(path: Path) -> bool:
@@ -172,7 +173,7 @@ def signal(name: str) -> Kind:
 
 
 PAGE = Kind("page", (".html", ".htm", ""), _is_page)
-PLOT = Kind("plot", (".png", ".svg", ".pdf"), _is_plot)
+PLOT = Kind("plot", plots.SUFFIXES, _is_plot)
 PROOF = _stored("proof")
 PREDICTOR = _stored("predictor")
 REST_STATE = Kind("rest state", (".json", ".npz", ".npy"), _is_state)

@@ -11,7 +11,7 @@ import typer
 from rnnstab.cli.console import progress, say, say_json
 from rnnstab.cli.options import Json, check_destinations
 from rnnstab.errors import InputError
-from rnnstab.report.text.plain import printable
+from rnnstab.phrases import printable
 
 if TYPE_CHECKING:
     from rnnstab.formats.signals import Signal

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -12,10 +12,7 @@ from rnnstab.cli.console import progress, say, say_json
 from rnnstab.cli.loading import model_options
 from rnnstab.cli.outputs import MODEL, PROOF, Output, Overwrite, guard
 from rnnstab.errors import InputError
-from rnnstab.report.text.plain import printable
-
-if TYPE_CHECKING:
-    from rnnstab.mending.stabilize import Mended
+from rnnstab.phrases import printable
 
 
 @model_options
@@ -49,6 +46,7 @@ def command(
     from rnnstab.formats import load_all
     from rnnstab.mending.files import stabilize_file
     from rnnstab.mending.parametrisations import checked_rate
+    from rnnstab.report.records.verdicts import mended_record
 
     checked_rate(rate)
     outputs = [Output(output, MODEL, updates=model), Output(save_proof, PROOF)]
@@ -81,24 +79,11 @@ def command(
         if save_proof and result.verdict.proof:
             result.verdict.proof.save(save_proof)
         if as_json:
-            say_json({"model": model, "block": name, "output": output} | _record(result, notes))
+            place = {"model": model, "block": name, "output": output}
+            say_json({**place, **mended_record(result), "notes": notes})
             continue
         say(printable(f"{model}: {name}" if len(results) > 1 else str(model)))
         for line in [*str(result).splitlines(), *(f"Note: {note}" for note in notes)]:
             say(f"  {printable(line)}")
     if not as_json:
         say(printable(f"Wrote {output}. The proof is of the weights as that file holds them."))
-
-
-def _record(result: Mended, notes: list[str]) -> dict[str, Any]:
-    verdict = result.verdict
-    moves = ("weight_change", "relative_weight_change", "output_change", "relative_output_change")
-    return {
-        "status": verdict.status,
-        "rate": verdict.rate,
-        "method": verdict.method,
-        "input_range": {"low": verdict.box.low, "high": verdict.box.high},
-        "changed": result.changed,
-        **{name: getattr(result, name) for name in (*moves, "measured_on", "warnings")},
-        "notes": notes,
-    }

@@ -67,8 +67,8 @@ def command(
     """Follow the fixed points and the verdict along the weight scale, the slope or an input."""
     from rnnstab.dynamics.sweep import sweep
     from rnnstab.formats import load
-    from rnnstab.report.records.points import write_csv
-    from rnnstab.report.text.points import station_record, sweep_text
+    from rnnstab.report.records.points import station_record, write_csv
+    from rnnstab.report.text.points import sweep_text
 
     over = (over or ("scale" if channel is None else "input")).strip().lower()
     grid = _grid(_DEFAULT_VALUES.get(over, "0:1") if values is None else values, count)

@@ -9,7 +9,7 @@ from rnnstab.cli import options
 from rnnstab.cli.console import progress, say, say_json
 from rnnstab.cli.loading import model_options
 from rnnstab.errors import InputError, InvalidProof
-from rnnstab.report.text.plain import printable
+from rnnstab.phrases import printable
 
 
 @model_options

@@ -9,8 +9,8 @@ from typing import TypeAlias
 from rnnstab import __version__
 from rnnstab.atomic import atomic_write
 from rnnstab.checking.result import Report
+from rnnstab.phrases import printable
 from rnnstab.report.plots.figures import pictures
-from rnnstab.report.text.plain import printable
 from rnnstab.report.text.sections import Row, findings
 from rnnstab.storage import PathLike
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array
+from rnnstab.phrases import at_most, counted
 from rnnstab.predictors.base import Predictor
 from rnnstab.predictors.baselines import linear_rls, persistence
 from rnnstab.predictors.running import Progress
 from rnnstab.predictors.series import prediction_gain
-from rnnstab.report.text.wording import at_most, counted
 from rnnstab.search import Verdict, certify
 
 LABELS = {"predictor": "Predictor", "linear_rls": "Linear RLS", "persistence": "Persistence"}

@@ -9,6 +9,7 @@ from rnnstab.arguments import input_box
 from rnnstab.budget import Budget
 from rnnstab.errors import InvalidProof
 from rnnstab.networks import Network
+from rnnstab.phrases import at_most
 from rnnstab.proofs import Box, Status
 from rnnstab.search.line import refute_on_line
 from rnnstab.search.prove.prover import Attempt, Prover
@@ -113,18 +114,12 @@ class Refuter:
 def certified(box: Box, attempt: Attempt) -> Verdict:
     rate = attempt.nearest
     reason = (
-        f"any two runs close in at a rate of at most {_rounded_up(rate)} a step"
+        f"any two runs close in at a rate of at most {at_most(rate)} a step"
         if rate < 1
         else "any two runs converge, though at no geometric rate"
     )
     proof, claim = attempt.certificate, attempt.claim
     return Verdict(Status.STABLE, box, attempt.method, reason, proof, claim, rate, rate)
-
-
-def _rounded_up(rate: float) -> str:
-    """Enough digits to show the distance from 1."""
-    digits = max(2 - math.floor(math.log10(1.0 - rate)), 3)
-    return f"{math.ceil(rate * 10**digits) / 10**digits:.{digits}f}" if digits < 15 else repr(rate)
 
 
 def refuted(box: Box, found: Refutation) -> Verdict:

@@ -1,25 +1,16 @@
-"""What the plots of fixed points and sweeps share: marks, planes and files."""
+"""What the plots of fixed points and sweeps share: marks, and the planes to draw them in."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import matplotlib.style
 import numpy as np
-from matplotlib.figure import Figure
 
-from rnnstab.atomic import atomic_write
 from rnnstab.dynamics.fixed_points.result import Kind
-from rnnstab.errors import InputError
 from rnnstab.intervals import Array
 from rnnstab.networks import Network
-from rnnstab.report.plots import MARK
-from rnnstab.report.plots.figures import BLUE, GREY, ORANGE
-from rnnstab.report.records.states import unit_name
-from rnnstab.storage import PathLike
+from rnnstab.report.plots.style import BLUE, GREEN, GREY, ORANGE, PURPLE, RED
+from rnnstab.report.text.wording import unit_name
 
-GREEN, PURPLE, RED = "#2a8a57", "#8250a8", "#b3261e"
 MARKS: dict[Kind, dict[str, Any]] = {
     Kind.ATTRACTOR: {"marker": "o", "color": BLUE},
     Kind.SADDLE: {"marker": "x", "color": ORANGE},
@@ -28,33 +19,6 @@ MARKS: dict[Kind, dict[str, Any]] = {
     Kind.KINK: {"marker": "v", "color": GREY},
     Kind.CONTINUUM: {"marker": ".", "color": GREEN},
 }
-_FORMATS = ("png", "svg", "pdf")
-_STYLE = {"axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
-
-
-def picture_format(path: PathLike) -> str:
-    suffix = Path(path).suffix.lower().removeprefix(".")
-    if suffix not in _FORMATS:
-        raise InputError(f"Cannot write {path}: save a plot as .png, .svg or .pdf.")
-    return suffix
-
-
-@contextmanager
-def drawing(path: PathLike | None, size: tuple[float, float]) -> Iterator[Figure]:
-    """A figure with one legend for all its axes, saved at the end if there is a path."""
-    suffix = None if path is None else picture_format(path)
-    with matplotlib.style.context(["default", _STYLE]), np.errstate(all="ignore"):
-        figure = Figure(figsize=size, dpi=130, layout="constrained")
-        yield figure
-        pairs = (zip(*axes.get_legend_handles_labels(), strict=True) for axes in figure.axes)
-        if entries := {label: handle for pair in pairs for handle, label in pair}:
-            columns = min(len(entries), int(size[0] / 1.2))
-            figure.legend(
-                entries.values(), entries, loc="outside lower center", ncols=columns, frameon=False
-            )
-        if path is not None:
-            with atomic_write(path) as stream:
-                figure.savefig(stream, format=suffix, metadata={"Creator": MARK})
 
 
 class Frame(NamedTuple):

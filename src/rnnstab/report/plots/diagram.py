@@ -12,8 +12,8 @@ from rnnstab.dynamics.fixed_points.velocity import squared_distances
 from rnnstab.dynamics.sweep import Sweep
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array
-from rnnstab.report.plots.canvas import GREEN, MARKS, RED, drawing, principal_frame
-from rnnstab.report.plots.figures import GREY, PALE
+from rnnstab.report.plots.canvas import MARKS, principal_frame
+from rnnstab.report.plots.style import GREEN, GREY, PALE, RED, drawing
 from rnnstab.storage import PathLike
 
 _STATUSES = {"stable": GREEN, "unstable": RED, "undecided": PALE, "failed": "black"}

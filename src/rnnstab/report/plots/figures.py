@@ -4,7 +4,6 @@ import io
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -15,20 +14,10 @@ from rnnstab.intervals import Array
 from rnnstab.networks import Network
 from rnnstab.program.evaluation import step
 from rnnstab.proofs import Witness
-from rnnstab.report.records.states import unit_name
-from rnnstab.report.text.wording import under
+from rnnstab.report.plots.style import BLUE, GREY, ORANGE, PALE, styled
+from rnnstab.report.text.wording import under, unit_name
 from rnnstab.running.long_runs import Feed, affordable_steps, chunks, playing, repeating
 
-BLUE, ORANGE, GREY, PALE = "#1f6fb2", "#d9640d", "#7a828c", "#c4c9cf"
-_STYLE = {
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.formatter.useoffset": False,
-    "font.size": 9,
-    "legend.frameon": False,
-    "lines.linewidth": 1.3,
-    "svg.hashsalt": "rnnstab",
-}
 _POINTS, _MOST_STEPS, _LARGEST = 1200, 2**18, 1e100
 
 
@@ -41,7 +30,7 @@ class Picture(NamedTuple):
 def pictures(report: Report) -> list[Picture]:
     """Every figure that the report has material for."""
     drawings = (_witness, _trigger, _warmup, _merging, _eigenvalues)
-    with matplotlib.style.context(["default", _STYLE]), np.errstate(all="ignore"):
+    with styled():
         return [picture for draw in drawings for picture in draw(report)]
 
 

@@ -14,8 +14,8 @@ from rnnstab.dynamics.fixed_points.domains import ELSEWHERE, MOVING
 from rnnstab.dynamics.fixed_points.result import FixedPoints, Kind
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array
-from rnnstab.report.plots.canvas import MARKS, Frame, drawing, principal_frame
-from rnnstab.report.plots.figures import BLUE, GREY, ORANGE, PALE
+from rnnstab.report.plots.canvas import MARKS, Frame, principal_frame
+from rnnstab.report.plots.style import BLUE, GREY, ORANGE, PALE, drawing
 from rnnstab.running.long_runs import affordable_steps, chunks, playing, repeating
 from rnnstab.storage import PathLike
 

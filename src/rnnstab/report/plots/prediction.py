@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from rnnstab.atomic import atomic_write
 from rnnstab.errors import InputError
-from rnnstab.report.plots.figures import BLUE, GREY, ORANGE, PALE
+from rnnstab.report.plots.style import BLUE, GREY, ORANGE, PALE
 from rnnstab.report.prediction import LABELS, Trial
 
 _FORMATS = ("png", "svg", "pdf")

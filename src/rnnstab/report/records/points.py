@@ -1,4 +1,4 @@
-"""Fixed points and sweeps as CSV."""
+"""Fixed points and sweeps as records and as CSV."""
 
 import csv
 import io
@@ -6,13 +6,53 @@ from collections.abc import Iterator
 from typing import Any
 
 from rnnstab.atomic import atomic_write
+from rnnstab.dynamics.fixed_points.domains import Domains
 from rnnstab.dynamics.fixed_points.result import FixedPoints
-from rnnstab.dynamics.sweep import Sweep
+from rnnstab.dynamics.sweep import Station, Sweep
 from rnnstab.errors import InputError
-from rnnstab.report.records.states import unit_name
+from rnnstab.report.records.plain import Record, record
+from rnnstab.report.records.verdicts import verdict_record
+from rnnstab.report.text.wording import unit_name
 from rnnstab.storage import PathLike
 
 FIGURES = ("point", "kind", "verified", "unstable_modes", "spectral_radius", "time_constant")
+
+
+def points_record(found: FixedPoints) -> Record:
+    net, constants, unstable = found.network, found.time_constants, found.unstable_modes
+    points = [
+        {
+            "kind": found.kinds[k],
+            "verified": found.verified[k],
+            "attracting": found.attracting[k],
+            "unstable_modes": unstable[k],
+            "residual": found.residuals[k],
+            "radius": found.radii[k].max(),
+            "state": state,
+            "output": net.output(state, found.input) if net.has_readout else None,
+            "eigenvalues": found.eigenvalues[k],
+            "time_constants": constants[k],
+            "continuum": found.continua[k],
+        }
+        for k, state in enumerate(found.states)
+    ]
+    return record(found, "input", "complete", "proof", points=points)
+
+
+def landscape_record(found: FixedPoints, domains: Domains) -> Record:
+    """The points, with where runs from random states end, and the slow points."""
+    listed = points_record(found)
+    for point, share in zip(listed["points"], domains.shares.tolist(), strict=True):
+        point["share"] = share
+    runs = record(domains, "moving", "elsewhere", count=len(domains.ends))
+    return listed | record(found, "slow_points", "slow_residuals", runs=runs)
+
+
+def station_record(result: Sweep, station: Station) -> Record:
+    place = record(result, "parameter", "channel", value=station.value, status=station.status)
+    if station.points is None or station.verdict is None:
+        return place | {"error": repr(station.error)}
+    return place | verdict_record(station.verdict) | points_record(station.points)
 
 
 def write_csv(result: FixedPoints | Sweep, path: PathLike) -> None:

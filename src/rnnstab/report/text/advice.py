@@ -6,8 +6,8 @@ import numpy as np
 
 from rnnstab.checking.result import Report
 from rnnstab.dynamics.measure.settling import Drift, Ending
-from rnnstab.report.records.states import unit_name
-from rnnstab.report.text.wording import counted, duration, measured_under
+from rnnstab.phrases import counted
+from rnnstab.report.text.wording import duration, measured_under, unit_name
 
 _NAMED_UNITS = 4
 

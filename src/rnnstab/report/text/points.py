@@ -1,11 +1,10 @@
-"""Fixed points and sweeps for the terminal, and as records."""
+"""Fixed points and sweeps for the terminal."""
 
 import itertools
 import math
 import textwrap
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -14,9 +13,9 @@ from rnnstab.dynamics.fixed_points.result import FixedPoints, Kind
 from rnnstab.dynamics.sweep import Station, Sweep
 from rnnstab.intervals import Array
 from rnnstab.networks import Network
+from rnnstab.phrases import counted, printable
 from rnnstab.proofs import Box
-from rnnstab.report.text.plain import printable
-from rnnstab.report.text.wording import counted, under, values
+from rnnstab.report.text.wording import under, values
 
 _WIDTH, _MOST_ROWS, _MOST_SLOW = 100, 40, 5
 _PLURALS = {Kind.MARGINAL: "marginal", Kind.CONTINUUM: "continua", Kind.KINK: "on kinks"}
@@ -152,32 +151,6 @@ def _slow(found: FixedPoints) -> str:
     )
 
 
-def points_record(found: FixedPoints) -> dict[str, Any]:
-    net, constants, unstable = found.network, found.time_constants, found.unstable_modes
-    points = [
-        {
-            "kind": found.kinds[k],
-            "verified": found.verified[k],
-            "attracting": found.attracting[k],
-            "unstable_modes": unstable[k],
-            "residual": found.residuals[k],
-            "radius": found.radii[k].max(),
-            "state": state,
-            "output": net.output(state, found.input) if net.has_readout else None,
-            "eigenvalues": found.eigenvalues[k],
-            "time_constants": constants[k],
-            "continuum": found.continua[k],
-        }
-        for k, state in enumerate(found.states)
-    ]
-    return {
-        "input": found.input,
-        "complete": found.complete,
-        "proof": found.proof,
-        "points": points,
-    }
-
-
 def sweep_text(name: str, result: Sweep) -> str:
     def summary(station: Station) -> tuple[str, str, str]:
         if station.points is None:
@@ -202,16 +175,6 @@ def _scope(result: Sweep) -> str:
     others = Box(*(np.delete(side, result.channel) for side in (box.low, box.high)))
     rest = f", and {others} on the rest" if len(others.low) else ""
     return f"Verdicts are for {result.name} held at the value{rest}."
-
-
-def station_record(result: Sweep, station: Station) -> dict[str, Any]:
-    record = {"parameter": result.parameter, "channel": result.channel, "value": station.value}
-    if station.points is None or station.verdict is None:
-        return record | {"status": station.status, "error": repr(station.error)}
-    verdict = station.verdict
-    box = {"low": verdict.box.low, "high": verdict.box.high}
-    decided = {"status": station.status, "rate": verdict.rate, "reason": verdict.reason}
-    return {**record, **decided, "input_range": box, **points_record(station.points)}
 
 
 def _table(rows: Sequence[Sequence[str]]) -> list[str]:

@@ -9,17 +9,15 @@ import numpy as np
 from rnnstab.checking.result import Report
 from rnnstab.dynamics.measure.settling import Ending
 from rnnstab.intervals import Array
+from rnnstab.phrases import at_least, at_most, counted
 from rnnstab.proofs import Certificate, Witness
-from rnnstab.report.records.states import unit_name
 from rnnstab.report.text.advice import next_steps, warnings
 from rnnstab.report.text.wording import (
     architecture,
-    at_least,
-    at_most,
-    counted,
     duration,
     measured_under,
     under,
+    unit_name,
     values,
 )
 from rnnstab.search import Verdict

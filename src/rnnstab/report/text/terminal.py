@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Collection
 
 from rnnstab.checking.result import Report
-from rnnstab.report.text.plain import printable
+from rnnstab.phrases import printable
 from rnnstab.report.text.sections import findings
 
 WIDTH = 100

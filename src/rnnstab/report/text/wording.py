@@ -1,13 +1,13 @@
 """Quantities as a report words them."""
 
-import math
-from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+from collections.abc import Iterator
 
 import numpy as np
 
 from rnnstab.checking.result import Report
 from rnnstab.intervals import Array
 from rnnstab.networks import LSTM, Network
+from rnnstab.phrases import counted
 
 _LISTED = 4
 
@@ -20,27 +20,6 @@ def values(vector: Array, digits: int = 4) -> str:
         return f"({len(vector)} values{', all' if low == high else ''} {span})"
     listed = ", ".join(f"{value + 0.0:.{digits}g}" for value in vector)
     return listed if len(vector) == 1 else f"({listed})"
-
-
-def at_most(value: float, digits: int = 4) -> str:
-    """An upper bound, rounded up."""
-    return _directed(value, digits, ROUND_CEILING)
-
-
-def at_least(value: float, digits: int = 2) -> str:
-    """A lower bound, rounded down."""
-    return _directed(value, digits, ROUND_FLOOR)
-
-
-def _directed(value: float, digits: int, rounding: str) -> str:
-    if 0 < abs(1 - value) < 0.1:  # a rate near 1 gets the digits that tell it from 1
-        digits = max(digits, 1 + (value > 1) - math.floor(math.log10(abs(1 - value))))
-    rounded = Context(digits, rounding).plus(Decimal(repr(float(value))))
-    return repr(float(rounded)).removesuffix(".0")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def duration(steps: int, sample_rate: float | None) -> str:
@@ -78,6 +57,23 @@ def _size(layer: Network) -> str:
     if isinstance(layer, LSTM):
         return f"{counted(layer.state_size - layer.hidden_size, 'unit')}, {states}"
     return counted(layer.state_size, "unit") if layer.state_size == layer.hidden_size else states
+
+
+def state_spans(net: Network) -> Iterator[tuple[int, str, range]]:
+    """Each layer's h, and then an LSTM's c, with where they lie in the state."""
+    start = 0
+    for number, layer in enumerate(net.layers):
+        split = start + (layer.hidden_size if isinstance(layer, LSTM) else layer.state_size)
+        yield number, "h", range(start, split)
+        if isinstance(layer, LSTM):
+            yield number, "c", range(split, start + layer.state_size)
+        start += layer.state_size
+
+
+def unit_name(net: Network, entry: int) -> str:
+    """Such as `c[3]`, or `c_l1[3]` in a stack. Layers and units count from 0, as in torch."""
+    number, letter, span = next(part for part in state_spans(net) if entry in part[2])
+    return f"{letter}{f'_l{number}' if len(net.layers) > 1 else ''}[{entry - span.start}]"
 
 
 def measured_under(report: Report) -> str:
