@@ -141,11 +141,16 @@ def test_a_long_run_needs_memory_only_for_its_output():
     assert peak < states.nbytes + 2**20
 
 
-def test_numba_is_loaded_only_once_runs_add_up():
-    script = (
-        "import sys, rnnstab as rs; net = rs.NARMA([0.5]); net.run(500)\n"
-        "assert 'numba' not in sys.modules\n"
-        "for _ in range(300): net.run(500)\n"
-        "assert 'numba' in sys.modules"
-    )
+def test_numba_is_loaded_only_for_a_long_run_and_changes_no_other():
+    script = """
+import sys, numpy as np, rnnstab as rs
+rng = np.random.default_rng(0)
+net = rs.Elman(rng.normal(size=(40, 40)), b=0.1)  # chaotic, so that any change of rounding shows
+for _ in range(3):
+    before = net.run(300)
+assert 'numba' not in sys.modules
+net.run(5000)
+assert 'numba' in sys.modules
+assert (net.run(300) == before).all()
+"""
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -31,6 +31,10 @@ class Budget:
         """A budget that starts now. `Budget(seconds)` has the same work and no deadline."""
         return Budget(seconds, _now() + seconds, seconds)
 
+    def ending_in(self, seconds: float) -> "Budget":
+        """The same work, with a deadline `seconds` from now."""
+        return Budget(self.seconds, _now() + seconds, self.time_limit)
+
     def part(self, share: float, work: float = 1.0) -> "Budget":
         """A budget that ends after `share` of the remaining time, with `work` times the work."""
         deadline = _now() + share * self.remaining

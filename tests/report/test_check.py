@@ -101,10 +101,10 @@ def test_a_model_that_whistles_in_silence_is_given_its_swing():
 
 
 def test_a_second_rest_state_that_only_random_starts_find_becomes_the_verdict(monkeypatch):
-    def give_up(net, *, input_range, **_):
-        return rs.Verdict(rs.Status.UNDECIDED, input_range, "none", "nothing was tried")
+    def give_up(net, box, budget, **_):
+        return rs.Verdict(rs.Status.UNDECIDED, box, "none", "nothing was tried")
 
-    monkeypatch.setattr("rnnstab.checking.check.certify", give_up)
+    monkeypatch.setattr("rnnstab.checking.check.decide", give_up)
     net = rs.Elman([[3.0]], [[0.1]], [0.2])
     report = rs.check(net, time_limit=2)
     assert report.verdict.status == report.at_rest.status == "unstable"
@@ -115,6 +115,21 @@ def test_a_second_rest_state_that_only_random_starts_find_becomes_the_verdict(mo
 def test_a_seed_repeats_whatever_time_the_caller_spent(latch):
     first, second = (rs.check(rs.load(latch), spent=spent).as_dict() for spent in (0, 1.5))
     assert {**first, "seconds": 0} == {**second, "seconds": 0}
+
+
+def test_a_search_that_takes_all_the_time_leaves_the_measurements_whole(monkeypatch):
+    net = rs.Elman([[0.99]], [[0.1]], [0.01])
+    unhurried = rs.check(net, time_limit=2)
+
+    def overrun(net, box, budget, **_):
+        monkeypatch.setattr(time, "monotonic", lambda: 1e12)
+        return rs.Verdict(rs.Status.UNDECIDED, box, "none", "the time ran out")
+
+    monkeypatch.setattr("rnnstab.checking.check.decide", overrun)
+    report = rs.check(net, time_limit=2)
+    assert report.settling.warmup_steps == unhurried.settling.warmup_steps > 16
+    assert report.memory_steps == unhurried.memory_steps > 16
+    assert report.lyapunov_exponent == unhurried.lyapunov_exponent
 
 
 def test_the_time_limit_ends_every_stage(monkeypatch):

@@ -1,4 +1,6 @@
+import itertools
 import math
+import time
 import tracemalloc
 
 import numpy as np
@@ -10,7 +12,7 @@ import rnnstab as rs
 from rnnstab.budget import Budget
 from rnnstab.dynamics.measure.basins import Basin, basin
 from rnnstab.dynamics.measure.exponents import driven_drift, lyapunov_exponent, merging
-from rnnstab.dynamics.measure.settling import settle
+from rnnstab.dynamics.measure.settling import settle, with_only_equilibrium
 from rnnstab.dynamics.measure.trigger import find_trigger
 from rnnstab.running.long_runs import playing
 
@@ -68,7 +70,8 @@ def test_a_slow_unit_is_not_taken_to_be_at_rest():
 
 def test_a_proved_equilibrium_is_found_before_the_run_gets_there():
     net = rs.Elman([[0.0]], b=[1.0], leak=1e-8)
-    found = settle(net, NO_INPUT, tol=1e-6, budget=Budget(0.01), unique=True)
+    found = settle(net, NO_INPUT, tol=1e-6, budget=Budget(0.01))
+    found = with_only_equilibrium(net, NO_INPUT, found, QUICK)
     assert found.state[0] == pytest.approx(math.tanh(1), abs=1e-6)
     assert found.warmup_steps is None
 
@@ -85,6 +88,48 @@ def test_a_proved_equilibrium_is_found_before_the_run_gets_there():
 def test_runs_that_never_rest(net, ending):
     found = settle(net, NO_INPUT, tol=1e-6, budget=QUICK)
     assert (found.ending, found.state, found.warmup_steps) == (ending, None, None)
+
+
+@pytest.mark.parametrize("seconds", [0.0003, 0.001, 0.003])
+def test_slow_settling_is_not_drift(seconds):
+    net = rs.Elman([[0.0]], b=[1.0], leak=1e-3)  # it rests from step 13,537
+    found = settle(net, NO_INPUT, tol=1e-9, budget=Budget(seconds))
+    assert (found.ending, found.drift) == ("unfinished", None)
+
+
+def test_a_run_that_the_clock_cut_short_is_not_said_to_drift(monkeypatch):
+    ticks = itertools.count()
+    monkeypatch.setattr(time, "monotonic", lambda: next(ticks) / 100)
+    net = rs.Elman([[0.0]], b=[1.0], leak=1e-5)
+    found = settle(net, NO_INPUT, tol=1e-6, budget=Budget.lasting(0.9))
+    assert found.last.stop > 256
+    assert (found.ending, found.drift) == ("unfinished", None)
+
+
+def test_growth_that_slows_but_never_ends_is_drift():
+    # x' = x + σ(-x) grows like log k.
+    net = rs.Lure([[1.0]], [[1.0]], [[-1.0]], activation="logistic")
+    assert settle(net, NO_INPUT, tol=1e-6, budget=Budget(0.003)).ending == "drifts"
+
+
+def test_slow_settling_under_data_is_not_drift():
+    net, data = rs.Elman([[0.0]], [[0.01]], [1.0], leak=5e-4), rng().uniform(-1, 1, (4000, 1))
+    assert driven_drift(net, exponent_of(net, data), playing(data), QUICK) is None
+
+
+@pytest.mark.parametrize(
+    ("net", "decides"),
+    [
+        (rs.Elman(4 * rng().standard_normal((40, 40)) / 40**0.5, b=0.1), True),
+        (rs.Elman([[1.2, -0.3], [0.3, 1.2]], b=[0.01, 0]), False),
+        (rs.Elman([[1.05]], b=[1e-18]), False),
+        (rs.Elman([[2.0]], b=[1.0], activation="relu"), False),
+        (lstm_with_a_counting_cell(), False),
+    ],
+)
+def test_rounding_decides_only_a_chaotic_run(net, decides):
+    found = settle(net, np.zeros(net.input_size), tol=1e-6, budget=Budget(0.02))
+    assert found.rounding_decides == decides
 
 
 def test_drift_names_the_cell_at_rest_and_under_data():

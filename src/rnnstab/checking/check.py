@@ -1,9 +1,8 @@
-"""`check`: the verdict on a network, then the measurements that say what it means."""
+"""`check`: the verdict on a network, and the measurements that say what it means."""
 
 from __future__ import annotations
 
 import dataclasses
-import time
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -15,17 +14,23 @@ from rnnstab import arguments, arrays
 from rnnstab.arguments import input_box
 from rnnstab.bounds.distances import forgetting_steps
 from rnnstab.bounds.local import LocalProof
-from rnnstab.budget import Budget
+from rnnstab.budget import Budget, Stopwatch
 from rnnstab.checking.driving import bounded, drive
 from rnnstab.checking.result import Report
 from rnnstab.data import read_data
-from rnnstab.dynamics.measure.settling import Ending, Settling, output_span, settle
+from rnnstab.dynamics.measure.settling import (
+    Ending,
+    Settling,
+    output_span,
+    settle,
+    with_only_equilibrium,
+)
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
 from rnnstab.proofs import Box, Certificate, Witness
-from rnnstab.search import Verdict, certify, prove_local
-from rnnstab.search.certify import refuted
+from rnnstab.search import Verdict, prove_local
+from rnnstab.search.certify import decide, refuted
 from rnnstab.search.refute.witnesses import refute_with
 
 if TYPE_CHECKING:
@@ -34,6 +39,8 @@ if TYPE_CHECKING:
 
 # Measurements are planned for the time limit, within these bounds; the deadline still ends them.
 _LEAST_PLANNED, _MOST_PLANNED = 10.0, 3600.0
+# Of the time limit. Compiling cannot be interrupted, and must not cost a network its verdict.
+_KEPT_FOR_VERDICT = 0.15
 
 
 @quiet
@@ -65,11 +72,11 @@ def check(
         How near two states must be, in the max norm, to count as the same.
     time_limit, spent
         Seconds for everything, and how many of them the caller needs, as for reading the model.
-        The verdict may take most of them.
+        Measurements come first, and the verdict may take most of what they leave.
     sample_rate
         Steps a second. By default it is the network's, else that of a sound file in `data`.
     """
-    began = time.monotonic()
+    watch = Stopwatch()
     box = input_box(net, input, input_range)
     u = box.nearest_zero if rest_input is None else input_box(net, rest_input, None).low
     tol, time_limit = arguments.positive(tol, "tol"), arguments.time_limit(time_limit)
@@ -81,27 +88,30 @@ def check(
         given = read_data(data, net, box)
         samples, notes = given.samples, (*notes, *given.notes_at(rate))
         rate = rate or given.sample_rate
-    deadline = began + time_limit - min(arrays.number(spent, "spent"), time_limit / 2)
-    budget = Budget(min(max(time_limit, _LEAST_PLANNED), _MOST_PLANNED), deadline, time_limit)
-    exam = _Examination(net, u, tol, budget, seed, progress or (lambda sentence: None))
+    spent = watch.seconds + min(arrays.number(spent, "spent"), time_limit / 2)
+    planned = min(max(time_limit, _LEAST_PLANNED), _MOST_PLANNED)
+    budget = Budget(planned, time_limit=time_limit).ending_in(time_limit - spent)
+    exam = _Examination(net, u, tol, budget, arguments.seed(seed), progress or (lambda _: None))
+
+    # Measurements come first. Their work is planned, whereas a search takes all that it is given.
+    exam.tell("Running to the rest state")
+    settling = settle(net, u, tol=tol, budget=budget.part(0.25, work=0.1))
+    span = exam.output_span(settling)
+    exam.tell("Measuring the memory and the Lyapunov exponent")
+    share = 0.3 if data is None else 0.5
+    driven = drive(net, box, samples, tol, budget.part(share, work=0.02), exam.rng)
 
     verdict = exam.decide(box, 0.8, tighten=tighten)
     at_rest = _carried_to(u, verdict)
     if at_rest is None:
         at_rest = exam.decide(Box(low=u, high=u), 0.25)
     certificate = at_rest.proof if isinstance(at_rest.proof, Certificate) else None
-
-    exam.tell("Running to the rest state")
-    proved = certificate is not None
-    settling = settle(net, u, tol=tol, budget=budget.part(0.3, work=0.1), unique=proved)
-    span, proved_warmup = exam.output_span(settling), exam.proved_warmup(settling, certificate)
+    if certificate is not None:
+        settling = with_only_equilibrium(net, u, settling, budget.part(0.3, work=0.1))
+    proved_warmup = exam.proved_warmup(settling, certificate)
     eigenvalues, local = exam.near(settling.state)
 
-    exam.tell("Measuring the memory and the Lyapunov exponent")
-    share = 0.5 if data is None else 0.8
-    driven = drive(net, box, samples, tol, budget.part(share, work=0.02), exam.rng)
-
-    basin = None if proved else exam.random_starts(settling)
+    basin = None if certificate is not None else exam.random_starts(settling)
     at_rest = exam.with_second_rest_state(at_rest, settling, basin)
     if isinstance(at_rest.proof, Witness) and box.holds(u) and at_rest.proof is not verdict.proof:
         verdict = dataclasses.replace(at_rest, box=box)  # no witness matters more than this one
@@ -125,7 +135,7 @@ def check(
         trigger=trigger,
         sample_rate=rate,
         notes=notes,
-        seconds=time.monotonic() - began,
+        seconds=watch.seconds,
     )
 
 
@@ -172,18 +182,13 @@ class _Examination:
         return self.budget.part(0.3).affords_eigenvalues(self.net.state_size, times)
 
     def decide(self, box: Box, share: float, *, tighten: bool = False) -> Verdict:
-        limit = max(share * self.budget.remaining, 1e-3)
-        return certify(
-            self.net,
-            input_range=box,
-            tighten=tighten,
-            time_limit=limit,
-            seed=self.seed,
-            progress=self.tell,
-        )
+        seconds = share * max(self.budget.remaining, _KEPT_FOR_VERDICT * self.budget.time_limit)
+        # The search's width comes from the time limit, so that it does not vary with the clock.
+        budget = Budget(share * self.budget.time_limit).ending_in(seconds)
+        return decide(self.net, box, budget, tighten=tighten, seed=self.seed, tell=self.tell)
 
     def output_span(self, settling: Settling) -> Array | None:
-        net, last, budget = self.net, settling.last, self.budget.part(0.3)
+        net, last, budget = self.net, settling.last, self.budget.part(0.15)
         if net.has_readout and settling.warmup_steps is not None:
             return output_span(net, net.reset_state, self.u, settling.warmup_steps + 1, budget)
         if net.has_readout and settling.ending == Ending.OSCILLATES:

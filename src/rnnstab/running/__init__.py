@@ -1,10 +1,10 @@
 """Run a program over a sequence of inputs, in NumPy or in the compiled kernel.
 
-The two agree to rounding, not bit for bit.
+The two agree to rounding, not bit for bit. So the choice between them rests on the arguments of the
+call alone, and the same call gives the same numbers whatever ran before it.
 """
 
 import math
-import sys
 import weakref
 from collections.abc import Callable
 
@@ -20,24 +20,20 @@ from rnnstab.running.perceptron import Perceptron, as_perceptron
 # From a state and a chunk of inputs, writes the states that follow.
 _Fill = Callable[[Array, Array, Array], None]
 
-# Loading Numba and the cached kernel takes about this many seconds. NumPy is used until it has
-# cost as much, which is never more than twice the better choice.
-_LOADING_SECONDS = 0.4
-_seconds_lost = 0.0
+# Loading Numba and the cached kernel takes 0.4 s, once. A caller who runs once would rather not
+# wait for that, and one who runs in a loop loses at most this many seconds a call by doing without.
+_WORTH_COMPILING = 0.005
 _lowered: weakref.WeakKeyDictionary[Program, Lowered | Perceptron] = weakref.WeakKeyDictionary()
 
 
 def run(program: Program, x0: Array, inputs: Array) -> Array:
     """The states that follow `x0`, one for each input. After an overflow they are inf or NaN."""
-    global _seconds_lost
-    saving = _seconds_saved(program, len(inputs), math.prod(x0.shape[:-1]))
-    _seconds_lost += max(saving, 0.0)
-    if saving > 0 and ("numba" in sys.modules or _seconds_lost > _LOADING_SECONDS):
+    if seconds_saved(program, len(inputs), math.prod(x0.shape[:-1])) > _WORTH_COMPILING:
         return run_compiled(program, x0, inputs)
     return run_in_numpy(program, x0, inputs)
 
 
-def _seconds_saved(program: Program, steps: int, streams: int) -> float:
+def seconds_saved(program: Program, steps: int, streams: int) -> float:
     """Roughly what the kernel saves. It takes streams one by one, where NumPy batches them."""
     operations = len(program.operations) + len(program.outputs)
     units = weights = 0
@@ -49,7 +45,7 @@ def _seconds_saved(program: Program, steps: int, streams: int) -> float:
     fetch = 0.1 if weights < 2**17 else 0.2
     in_numpy = 2500 * operations + 0.15 * weights + streams * (units + 0.03 * weights)
     in_kernel = streams * (8 * operations + units / LANES + fetch * weights)
-    setup = 4000 * streams + (0 if program in _lowered else 30_000 * operations + 2 * weights)
+    setup = 4000 * streams + 30_000 * operations + 2 * weights
     return 1e-9 * (steps * (in_numpy - in_kernel) - setup)
 
 

@@ -1,11 +1,16 @@
-"""Long runs in constant memory, within a budget of work."""
+"""Long runs in constant memory, within a budget of work.
+
+Only `affordable_steps` and `runner` look at a network's program.
+"""
 
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rnnstab import running
 from rnnstab.budget import UNLIMITED, Budget
@@ -17,7 +22,10 @@ from rnnstab.program.operations import Affine, Program
 Feed: TypeAlias = Callable[[int, int], Array]
 
 _CHUNK_NUMBERS, _CHUNK_SECONDS = 2**18, 0.01
-_LOADING_SECONDS, _UNCOMPILED_STEPS = 1.0, 128
+_UNCOMPILED_STEPS = 128  # in a chunk, since each takes a hundred times as long
+_LEAST_TIME_LIMIT = 1.0  # that leaves time to load the compiled loop
+# Seconds that compiling must save a run. Checks of networks that settle fast then never load Numba.
+_WORTH_COMPILING = 0.03
 
 
 def affordable_steps(net: Network, budget: Budget, streams: int = 1) -> int:
@@ -28,13 +36,11 @@ def affordable_steps(net: Network, budget: Budget, streams: int = 1) -> int:
     return max(1, int(min(1e9 * budget.seconds / (nanoseconds * streams), sys.maxsize)))
 
 
-def affords_compiling(budget: Budget) -> bool:
-    return budget.time_limit > _LOADING_SECONDS
-
-
-def run_within(budget: Budget, program: Program, x: Array, inputs: Array) -> Array:
-    run = running.run if affords_compiling(budget) else running.run_in_numpy
-    return run(program, x, inputs)
+def runner(program: Program, steps: int, streams: int, budget: Budget) -> "partial[Array]":
+    """For a run of `steps` steps in all, the function from a state and inputs to later states."""
+    compiles = budget.time_limit > _LEAST_TIME_LIMIT
+    compiles = compiles and running.seconds_saved(program, steps, streams) > _WORTH_COMPILING
+    return partial(running.run_compiled if compiles else running.run_in_numpy, program)
 
 
 def repeating(cycle: Array) -> Feed:
@@ -81,10 +87,11 @@ def chunks(
     streams = math.prod(x.shape[:-1])
     fits = _CHUNK_NUMBERS // (streams * (net.state_size + net.input_size + width))
     size = max(1, min(fits, affordable_steps(net, Budget(_CHUNK_SECONDS), streams)))
+    run = runner(net.program, stop, streams, budget)
+    size = size if run.func is running.run_compiled else min(size, _UNCOMPILED_STEPS)
     while start < stop:
-        count = size if affords_compiling(budget) else min(size, _UNCOMPILED_STEPS)
-        inputs = feed(start, min(start + count, stop))
-        states = run_within(budget, net.program, x, inputs)
+        inputs = feed(start, min(start + size, stop))
+        states = run(x, inputs)
         x, start = states[-1], start + len(states)
         yield inputs, states
 
@@ -107,6 +114,11 @@ class Stretch(NamedTuple):
     last: Array
     low: Array
     high: Array
+
+    @classmethod
+    def between(cls, start: int, stop: int, first: Array, last: Array) -> "Stretch":
+        """A stretch of which only the ends were looked at."""
+        return cls(start, stop, first, last, np.minimum(first, last), np.maximum(first, last))
 
     @property
     def width(self) -> Array:
@@ -134,3 +146,41 @@ def follow(net: Network, x: Array, feed: Feed, start: int, stop: int, budget: Bu
         if budget.expired:
             break
     return Stretch(start, reached, x, last, low, high)
+
+
+class Runs:
+    """Runs that go on until they have settled. Iterating gives a `Stretch` for each of the `spans`.
+
+    What counts as settled is the caller's business: it leaves the loop, or says which runs to
+    `keep`. The loop also ends when none is left or time is up. `rows` numbers those that are left.
+    """
+
+    def __init__(
+        self,
+        advance: Callable[[Array, int, int], Stretch],
+        x: Array,
+        spans: Iterable[tuple[int, int]],
+        budget: Budget = UNLIMITED,
+    ) -> None:
+        self.x, self.rows = x, np.arange(len(x))
+        self._advance, self._spans, self._budget = advance, spans, budget
+        self.out_of_time = False
+
+    @classmethod
+    def of(
+        cls, net: Network, x: Array, feed: Feed, spans: Iterable[tuple[int, int]], budget: Budget
+    ) -> "Runs":
+        return cls(
+            lambda x, start, stop: follow(net, x, feed, start, stop, budget), x, spans, budget
+        )
+
+    def __iter__(self) -> Iterator[Stretch]:
+        for start, stop in self._spans:
+            stretch = self._advance(self.x, start, stop)
+            self.x, self.out_of_time = stretch.last, self._budget.expired
+            yield stretch
+            if self.out_of_time or not len(self.x):
+                return
+
+    def keep(self, going: NDArray[np.bool_]) -> None:
+        self.x, self.rows = self.x[going], self.rows[going]

@@ -1,6 +1,7 @@
 """Recognise a program that is one sigmoid unit with delay lines, such as a NARMA perceptron.
 
-Such a step takes 20 ns, and interpreting it would take twice as long again.
+Such a step takes 20 to 50 ns. The general kernel takes 1.5 to 2.7 times as long on perceptrons of
+order 1 to 20, since it decodes each instruction and keeps the output in memory.
 """
 
 from typing import NamedTuple

@@ -44,9 +44,16 @@ def certify(
     `tighten` goes on to the smallest rate. A longer `time_limit`, in seconds, also makes the
     search for a witness wider. `progress` is told of each stage.
     """
-    box, seconds = input_box(net, input, input_range), arguments.time_limit(time_limit)
-    seed = arguments.seed(seed)
-    budget, tell = Budget.lasting(seconds), progress or (lambda _: None)
+    box = input_box(net, input, input_range)
+    budget = Budget.lasting(arguments.time_limit(time_limit))
+    tell = progress or (lambda _: None)
+    return decide(net, box, budget, tighten=tighten, seed=arguments.seed(seed), tell=tell)
+
+
+def decide(
+    net: Network, box: Box, budget: Budget, *, tighten: bool, seed: int, tell: Callable[[str], None]
+) -> Verdict:
+    """`certify`, on checked arguments. The budget's work sets how wide the search is."""
     prover = Prover(net, box, 1.0, tighten=False)
     tell("Trying the quick stability tests")
     attempt = prover.attempt(budget, thorough=False)
@@ -57,7 +64,7 @@ def certify(
         tell("Optimising a quadratic certificate")
         attempt = prover.attempt(budget.part(0.6), thorough=True)
         if attempt.certificate is None:
-            rounds = math.ceil(min(seconds * _ROUNDS_PER_SECOND, _MOST_ROUNDS))
+            rounds = math.ceil(min(budget.seconds * _ROUNDS_PER_SECOND, _MOST_ROUNDS))
             if found := refuter.thoroughly(rounds, budget):
                 return refuted(box, found)
             return _undecided(net, box, attempt, out_of_time=budget.expired)

@@ -8,7 +8,7 @@ from rnnstab.budget import Budget
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
-from rnnstab.running.long_runs import affordable_steps, follow, random_starts, repeating, stages
+from rnnstab.running.long_runs import Runs, affordable_steps, random_starts, repeating, stages
 
 CONFIDENCE = 0.95
 _BATCH, _MOST_STARTS = 20, 300  # with no failure, 300 starts bound the share above 99%
@@ -64,22 +64,19 @@ def basin(
     tried = reached = stopped = 0
     others: list[Array] = []
     while tried < _MOST_STARTS and work > 0:
-        x, arrived, ended = random_starts(net, _BATCH, rest, rng), 0, []
-        resting = 0
-        for start, stop in stages(steps):
-            stretch = follow(net, x, feed, start, stop, budget)
-            work -= len(x) * (stop - start)
+        runs = Runs.of(net, random_starts(net, _BATCH, rest, rng), feed, stages(steps), budget)
+        arrived, resting, ended = 0, 0, []
+        for stretch in runs:
+            work -= len(runs.x) * (stretch.stop - stretch.start)
             home = stretch.reach(rest) <= max(tol, _CAPTURE)
             still = ~home & (stretch.width <= 1e-3 * tol)
             still &= np.abs(stretch.last - rest).max(axis=1) > 10 * max(tol, _CAPTURE)
             arrived, resting = arrived + int(home.sum()), resting + int(still.sum())
             lost = still | ~np.isfinite(stretch.width)
             ended.append(stretch.last[lost])
-            x = stretch.last[~home & ~lost]
-            if not len(x) or budget.expired:
-                break
-        if budget.expired and len(x):
+            runs.keep(~home & ~lost)
+        if runs.out_of_time and len(runs.x):
             break
         tried, reached, stopped = tried + _BATCH, reached + arrived, stopped + resting
-        others += [*ended, x]
+        others += [*ended, runs.x]
     return Basin(tried, reached, stopped, steps, np.concatenate(others)) if tried else None

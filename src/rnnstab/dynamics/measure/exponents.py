@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,10 +17,11 @@ from rnnstab.networks import Network
 from rnnstab.program.differentials import Algebra, differentiate
 from rnnstab.program.evaluation import evaluate
 from rnnstab.program.operations import INPUT, STATE, Builder, Program, Value
-from rnnstab.running.long_runs import Feed, chunks, follow, run_within, stages
+from rnnstab.running.long_runs import Feed, chunks, follow, runner, stages
 
 _LOG_RANGE = 300.0  # a tangent is rescaled before its logarithm leaves ± this
 _SEGMENTS = 8
+_STEADY = 1 / 3  # a unit that keeps less of its early speed than this is settling, not drifting
 
 
 class _Linearised(Algebra[Value]):
@@ -56,20 +58,21 @@ class _Linearised(Algebra[Value]):
 class _Tangents:
     """One tangent for each run, and the logarithm of its growth so far."""
 
-    def __init__(self, program: Program, directions: Array) -> None:
-        self.network_program = program
-        self.program: Program | None = None
+    def __init__(self, program: Program, directions: Array, steps: int, budget: Budget) -> None:
+        self.program, self.steps, self.budget = program, steps, budget
+        self.run: Callable[[Array, Array], Array] | None = None
         self.vectors = directions / np.linalg.norm(directions, axis=-1, keepdims=True)
         self.growth = np.zeros(directions.shape[:-1])
         self.stride = 64
 
-    def advance(self, x: Array, u: Array, budget: Budget) -> None:
+    def advance(self, x: Array, u: Array) -> None:
         """Through the Jacobians at each of the states `x` and inputs `u`."""
-        linearised = _Linearised(self.network_program, x, u)
-        self.program = self.program or linearised.program  # compiled once
+        linearised = _Linearised(self.program, x, u)
+        # Every call makes the same program, which is compiled once.
+        self.run = self.run or runner(linearised.program, self.steps, len(x[0]), self.budget)
         gains = join(linearised.gains)
         while len(gains) and np.isfinite(self.growth).all():
-            vectors = run_within(budget, self.program, self.vectors, gains[: self.stride])
+            vectors = self.run(self.vectors, gains[: self.stride])
             taken = len(vectors)
             if not _in_range(vectors[-1]).all():
                 fits = _in_range(vectors).reshape(taken, -1).all(axis=1)
@@ -116,7 +119,7 @@ def lyapunov_exponent(
 
     The first `skip` steps only turn the tangents. The value is -inf if a gap vanishes outright.
     """
-    tangents = _Tangents(net.program, rng.standard_normal(starts.shape))
+    tangents = _Tangents(net.program, rng.standard_normal(starts.shape), steps, budget)
     width = 2 * sum(operation.size for operation in net.program.operations)
     edges = sorted({0, *np.linspace(skip, steps, _SEGMENTS + 1).astype(int).tolist()})
     x, done, skipped, overflowed, means = starts, 0, 0, False, []
@@ -129,7 +132,7 @@ def lyapunov_exponent(
             if count:
                 before = np.concatenate([x[None], states[: count - 1]])
                 each = inputs[:count, None] if inputs.ndim == 2 else inputs[:count]
-                tangents.advance(before, each, budget)
+                tangents.advance(before, each)
                 x, done, total = states[count - 1], done + count, total + states[:, 0].sum(axis=0)
             if overflowed or budget.expired:
                 break
@@ -155,6 +158,7 @@ def driven_drift(net: Network, run: Exponent, feed: Feed, budget: Budget) -> Dri
     changes = np.diff(run.means, axis=0)
     late = changes[-2:].sum(axis=0)
     moving = (changes * late > 0).all(axis=0) & (np.abs(late) > 0.01 * np.abs(run.last))
+    moving &= np.abs(late) > _STEADY * np.abs(changes[:2].sum(axis=0))
     if not moving.any():
         return None
     start = run.steps - run.steps // _SEGMENTS

@@ -1,6 +1,6 @@
 """Where the run from the reset state ends up under a constant input, and how long it takes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -15,10 +15,10 @@ from rnnstab.program.differentials import jacobian
 from rnnstab.program.evaluation import step
 from rnnstab.running.long_runs import (
     Feed,
+    Runs,
     Stretch,
     affordable_steps,
     chunks,
-    follow,
     repeating,
     stages,
 )
@@ -29,6 +29,9 @@ _MOST_PATIENCE = 2**18  # steps to wait for a run that shows no sign of slowing 
 _FEWEST_STEPS = 256  # before a run is said to drift or oscillate
 # Another runtime rounds differently, so the count is for a slightly smaller tolerance.
 _MARGIN = 1 - 1e-4
+_BRAKING = 0.9  # a unit is slowing down if it keeps less of its speed than this over two stages
+_STEADY = 1e-3  # and it has a steady speed if that changes by less than this
+_NUDGE, _PARTED = 1e-15, 1e-3  # a rounding error, and a gap that it should never grow to
 
 
 class Ending(StrEnum):
@@ -58,7 +61,10 @@ class Drift(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Settling:
-    """A measured run. `state` is the rest state; it and `warmup_steps` are None if not found."""
+    """A measured run. `state` is the rest state; it and `warmup_steps` are None if not found.
+
+    `rounding_decides` says that a run which was rounded differently went somewhere else.
+    """
 
     ending: Ending
     last: Stretch
@@ -66,40 +72,68 @@ class Settling:
     warmup_steps: int | None = None
     slowest_unit: int | None = None
     drift: Drift | None = None
+    rounding_decides: bool = False
 
 
 @quiet
-def settle(net: Network, u: Array, *, tol: float, budget: Budget, unique: bool = False) -> Settling:
-    """Follow the run from the reset state until it stops moving.
+def settle(net: Network, u: Array, *, tol: float, budget: Budget) -> Settling:
+    """Follow the run from the reset state until it stops moving."""
+    found = _run_from_reset(net, u, tol, budget.part(0.8))
+    steps = found.last.stop if found.warmup_steps is None else found.warmup_steps
+    steps = min(steps, affordable_steps(net, budget, streams=2) // 4)
+    return replace(found, rounding_decides=_rounding_decides(net, u, steps, tol, budget))
 
-    `unique` says that every run is proved to reach one equilibrium, which Newton's method may
-    then find before the run does.
-    """
-    feed, x, limit = repeating(u[None]), net.reset_state, affordable_steps(net, budget)
+
+@quiet
+def with_only_equilibrium(net: Network, u: Array, found: Settling, budget: Budget) -> Settling:
+    """Where every run is proved to reach one equilibrium, find it before the run does."""
+    if found.state is not None or found.ending == Ending.OVERFLOWS:
+        return found
+    return replace(found, state=_equilibrium_near(net, u, found.last.last, budget))
+
+
+def _run_from_reset(net: Network, u: Array, tol: float, budget: Budget) -> Settling:
+    feed, limit = repeating(u[None]), affordable_steps(net, budget)
     patience = max(min(limit // 8, _MOST_PATIENCE), _FEWEST_STEPS)
     history: list[Stretch] = []
-    for start, stop in stages(limit):
-        stretch = follow(net, x, feed, start, stop, budget)
-        if not np.isfinite(stretch.width):
-            return Settling(Ending.OVERFLOWS, stretch)
-        history.append(stretch)
-        x = stretch.last
+    runs = Runs.of(net, net.reset_state, feed, stages(limit), budget)
+    for last in runs:
+        if not np.isfinite(last.width):
+            return Settling(Ending.OVERFLOWS, last)
+        history.append(last)
         if _is_still(history, tol):
-            return _at_rest(net, feed, history, _polished(net, u, x, tol, budget), tol, budget)
-        if budget.expired or (stop > patience and not _is_slowing(history)):
+            return _at_rest(net, feed, history, _polished(net, u, runs.x, tol, budget), tol, budget)
+        if last.stop > patience and not _is_slowing(history):
             break
 
-    last = history[-1]
-    target = _equilibrium_near(net, u, x, budget) if unique or last.width < tol else None
+    target = _equilibrium_near(net, u, runs.x, budget) if last.width < 2 * tol else None
     if target is not None and last.reach(target) < _MARGIN * tol:
         return _at_rest(net, feed, history, target, tol, budget)
     noticeable = last.high - last.low > min(tol, float(last.width) / 2)
     moving = noticeable & _one_way(history[-2:][0], last)
-    drift = Drift.of(moving, x, last.velocity, last.stop)
-    if last.stop < _FEWEST_STEPS or (drift is None and _is_slowing(history)):
-        return Settling(Ending.UNFINISHED, last, state=target if unique else None)
-    ending = Ending.DRIFTS if drift else Ending.OSCILLATES
-    return Settling(ending, last, state=target if unique else None, drift=drift)
+    drift = Drift.of(moving, runs.x, last.velocity, last.stop)
+    if drift is None:
+        unfinished = _is_slowing(history)
+    else:
+        whole = history[:-1]  # the last stretch may be short
+        unfinished = _is_closing_in(whole, cut_short=last.stop < patience)
+    if unfinished or last.stop < _FEWEST_STEPS:
+        return Settling(Ending.UNFINISHED, last)
+    return Settling(Ending.DRIFTS if drift else Ending.OSCILLATES, last, drift=drift)
+
+
+def _rounding_decides(net: Network, u: Array, steps: int, tol: float, budget: Budget) -> bool:
+    """Whether two runs from the reset state part, when one gets a rounding error now and then."""
+    twins = np.tile(net.reset_state, (2, 1))
+    errors = 1 + _NUDGE * np.random.default_rng(0).uniform(-1, 1, net.state_size)
+    runs = Runs.of(net, twins, repeating(u[None]), stages(steps), budget)
+    for stretch in runs:
+        own, other = stretch.last
+        gaps = np.abs(own - other) / np.maximum(np.abs(own), 1.0)
+        if max(tol, _PARTED) < gaps.max() < np.inf:
+            return True
+        runs.x = np.array([own, other * errors])
+    return False
 
 
 @quiet
@@ -140,8 +174,26 @@ def _is_slowing(history: list[Stretch]) -> bool:
         return True
     before, last = history[-3], history[-1]
     fastest = np.abs(last.velocity).argmax()
-    braking = abs(last.velocity[fastest]) < 0.9 * abs(before.velocity[fastest])
+    braking = abs(last.velocity[fastest]) < _BRAKING * abs(before.velocity[fastest])
     return bool(last.width < 0.99 * before.width or (braking and _one_way(before, last)[fastest]))
+
+
+def _is_closing_in(history: list[Stretch], *, cut_short: bool) -> bool:
+    """Whether the fastest unit, which moves one way, may have only so far to go.
+
+    Stages grow by a fixed share. So a speed like k^-p falls by the same factor over each, and goes
+    on for ever unless p > 1, while a geometric decay falls by ever larger factors. Early on, any
+    change of speed may be the start of such a decay.
+    """
+    if len(history) < 5:
+        return True
+    fastest = np.abs(history[-1].velocity).argmax()
+    stretches = history[-5::2]
+    earlier, later = -np.diff(np.log([abs(s.velocity[fastest]) for s in stretches]))
+    if cut_short:
+        return not abs(later) < _STEADY
+    power = later / np.log(stretches[-1].stop / stretches[-2].stop)
+    return bool(later > -np.log(_BRAKING) and (later > 1.25 * earlier or power > 1.1))
 
 
 def _polished(net: Network, u: Array, x: Array, tol: float, budget: Budget) -> Array:

@@ -13,6 +13,7 @@ from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
 from rnnstab.running.long_runs import (
     Feed,
+    Runs,
     Stretch,
     affordable_steps,
     follow,
@@ -25,6 +26,7 @@ from rnnstab.running.long_runs import (
 _POPULATION, _FINALISTS = 48, 4
 _PULSES = (8, 64, 512, 4096)
 _GENERATIONS = 12  # for each length of pulse
+_MOST_SAMPLES = 2**23  # in one population of pulses: 64 MB
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +79,7 @@ def find_trigger(
     for _, length in itertools.product(range(_GENERATIONS), lengths):
         if search.work < length * _POPULATION or budget.expired:
             continue
-        if length * _POPULATION * net.input_size > 2**23:
+        if length * _POPULATION * net.input_size > _MOST_SAMPLES:
             continue
         pulses = next(populations[length])
         if length in elites:
@@ -96,21 +98,24 @@ class _Search:
         self.work = affordable_steps(net, budget)
         self.settling_steps = 0
 
-    def run(self, x: Array, feed: Feed, start: int, stop: int) -> Stretch:
-        self.work -= (stop - start) * len(x)
-        return follow(self.net, x, feed, start, stop, self.budget)
+    def run(self, x: Array, feed: Feed, steps: int) -> Array:
+        self.work -= steps * len(x)
+        return follow(self.net, x, feed, 0, steps, self.budget).last
 
     def held(self, x: Array, steps: int) -> Iterator[tuple[Stretch, NDArray[np.bool_]]]:
         """Stretches of runs under the hold, and whether each run has repeated its last stretch."""
         period, before = len(self.hold), None
-        for start, stop in stages(steps // period, first=-(-32 // period), growth=1.5):
-            last = self.run(x, repeating(self.hold), start * period, stop * period)
-            if self.budget.expired or stop == steps // period:  # a short stretch would look steady
-                return
-            if before is not None:
-                slack = 1e-2 * last.width + 1e-6 * np.maximum(1.0, np.abs(x).max(axis=1))
+        periods = steps // period
+        turns = stages(periods, first=-(-32 // period), growth=1.5)
+        # The last span is left out: it is short, and would look steady.
+        spans = ((start * period, stop * period) for start, stop in turns if stop < periods)
+        runs = Runs.of(self.net, x, repeating(self.hold), spans, self.budget)
+        for last in runs:
+            self.work -= (last.stop - last.start) * len(x)
+            if before is not None and not runs.out_of_time:
+                slack = 1e-2 * last.width + 1e-6 * np.maximum(1.0, np.abs(last.first).max(axis=1))
                 yield last, _distance(before, last) <= slack
-            x, before = last.last, last
+            before = last
 
     def is_elsewhere(self, ends: Stretch) -> NDArray[np.bool_]:
         """Whether each run fills another box than the home run does, whatever its phase."""
@@ -135,10 +140,10 @@ class _Search:
     def try_pulses(self, pulses: Array) -> tuple[Trigger | None, Array]:
         """The first of the most promising pulses that works, and those pulses."""
         starts = np.tile(self.net.reset_state, (pulses.shape[1], 1))
-        after = self.run(starts, playing(pulses), 0, len(pulses)).last
+        after = self.run(starts, playing(pulses), len(pulses))
         # The fast part of the transient would hide the slow part, which decides the outcome.
         glimpse = len(self.hold) * max(1, self.settling_steps // len(self.hold) // 32)
-        x = self.run(after, repeating(self.hold), 0, glimpse).last
+        x = self.run(after, repeating(self.hold), glimpse)
         to_target = np.linalg.norm(x[:, None] - self.targets, axis=2).min(axis=1)
         scores = to_target / (to_target + np.linalg.norm(x - self.home.last, axis=1))
         # Among pulses that all look sure to work, the simplest, which come first, are kept.
