@@ -52,7 +52,7 @@ def read_data(data: Any, net: Network, box: Box, *, trials: bool = False) -> Dat
     if given.samples.ndim < 2 or not len(given.samples) or (given.samples.ndim > 2 and not trials):
         raise InputError(f"The data must have shape (steps, channels), not {given.samples.shape}.")
     if given.sound and given.samples.shape[1] > 1:
-        given = _one_channel(given, net)
+        given = _one_channel(given, net, box)
     channels, driven = given.samples.shape[-1], box.low < box.high
     if channels == net.input_size:
         return given
@@ -93,10 +93,10 @@ def open_data(data: Any, columns: str | None = None) -> Data:
     return Data(data.values, data.sample_rate, tuple(data.notes), sound, data.names)
 
 
-def _one_channel(sound: Data, net: Network) -> Data:
+def _one_channel(sound: Data, net: Network, box: Box) -> Data:
     """A model's second input is more often a knob than a right channel, and few files say which."""
     first, count = sound.samples[:, :1], sound.samples.shape[1]
-    if (sound.samples == first).all():
+    if (box.low < box.high).sum() <= 1 and (sound.samples == first).all():
         note = f"The sound file's {count} channels are the same, and were taken as one."
         return Data(first, sound.sample_rate, (*sound.notes, note))
     cure = "Choose the one to play with --columns 0"

@@ -6,7 +6,7 @@ other than 0 by raising `typer.Exit`, and reports bad input by raising `InputErr
 
 import gc
 import importlib
-import os
+import signal
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -14,8 +14,7 @@ from typing import Annotated
 import typer
 
 from rnnstab import __version__
-from rnnstab.cli.console import Status, complain, say, show_crash
-from rnnstab.errors import InputError
+from rnnstab.cli.console import Status, complain, failure, finish_streams, prepare_streams, say
 
 # In the order of the help. The module's name has "_" for "-".
 COMMANDS: list[str] = [
@@ -34,12 +33,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _run(list(arguments))
     # Imports make many objects and no garbage. Collecting, then and at exit, slows a quick command.
     gc.set_threshold(100_000)
+    # By default SIGTERM ends Python at once, and leaves workers and half-written files behind.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(Status.TERMINATED))
     status = _run(sys.argv[1:])
     gc.freeze()
     return status
 
 
 def _run(words: list[str]) -> int:
+    prepare_streams()
     try:
         # Typer's own runner is not used: it exits 1, our "unstable", on several kinds of failure.
         group = typer.main.get_command(_application(words))
@@ -51,18 +53,14 @@ def _run(words: list[str]) -> int:
         usage = " ".join(["rnnstab", *(word for word in words[:1] if word in COMMANDS), "--help"])
         complain(f"{error.format_message().rstrip('.')}. See '{usage}'.")
         return Status.BAD_INPUT
-    except InputError as error:
-        complain(str(error))
-        return Status.BAD_INPUT
     except KeyboardInterrupt:
         return Status.INTERRUPTED
     except BrokenPipeError:
-        # Python flushes once more at exit, and would complain of the closed pipe.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return Status.BROKEN_PIPE
     except Exception as error:
-        show_crash(error)
-        return Status.CRASH
+        return failure(error)
+    finally:
+        finish_streams()
     return Status.OK
 
 

@@ -3,16 +3,16 @@
 import re
 import shutil
 import sys
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rnnstab.budget import Stopwatch
 from rnnstab.checking.check import check
 from rnnstab.checking.result import Report
 from rnnstab.cli import options
-from rnnstab.cli.console import Status, complain, progress, say, say_json, show_crash
-from rnnstab.cli.outputs import PAGE, PROOF, REST_STATE, Output, guard, signal
+from rnnstab.cli.console import Status, failure, progress, say, say_json
+from rnnstab.cli.outputs import PAGE, PROOF, REST_STATE, Kind, Output, guard, signal
 from rnnstab.data import Data
 from rnnstab.errors import InputError
 from rnnstab.formats import load_all
@@ -23,7 +23,7 @@ from rnnstab.solvers.parallel import parallel_map
 
 _STATUS = {"stable": Status.OK, "unstable": Status.UNSTABLE, "undecided": Status.UNDECIDED}
 _PRECEDENCE = [Status.CRASH, Status.BAD_INPUT, Status.UNSTABLE, Status.UNDECIDED, Status.OK]
-_STARTING_SECONDS, _DRAWING_SECONDS = 0.3, 1.5
+_STARTING_SECONDS, _DRAWING_SECONDS = 0.3, 1.5  # what Python and the page take of the time limit
 
 
 class Request(NamedTuple):
@@ -41,12 +41,26 @@ class Request(NamedTuple):
 
 
 class Outputs(NamedTuple):
+    """`files` are written for each block. Their keys are those of `_FILES`."""
+
     as_json: bool
     overwrite: bool
     page: Path | None
-    proof: Path | None
-    rest_state: Path | None
-    trigger: Path | None
+    files: dict[str, Path]
+
+
+class _File(NamedTuple):
+    """A kind of file, and what writes a report's, or None if the report has nothing for it."""
+
+    kind: Kind
+    saver: Callable[[Report], Callable[[Path], None] | None]
+
+
+_FILES = {
+    "proof": _File(PROOF, lambda r: None if r.verdict.proof is None else r.verdict.proof.save),
+    "rest_state": _File(REST_STATE, lambda r: None if r.rest_state is None else r.save_rest_state),
+    "trigger": _File(signal("trigger"), lambda r: None if r.trigger is None else r.save_trigger),
+}
 
 
 class _Block(NamedTuple):
@@ -59,18 +73,21 @@ class _Block(NamedTuple):
 
 
 def check_files(
-    request: Request, outputs: Outputs, began: float, jobs: int | None, scheduler: str | None
+    request: Request, outputs: Outputs, clock: Stopwatch, jobs: int | None, scheduler: str | None
 ) -> Status:
     """Print each block's report as it is ready, save what was asked for, and give the status."""
+    # Also the names that will be numbered: in `--save-proof *.npz`, the first is a model.
+    _guard(request, outputs, [outputs.files])
     with progress("Reading"):
         blocks = list(_blocks(request, outputs))
-    files = [_numbered(outputs, blocks, number) for number in range(len(blocks))]
-    _guard(request, outputs, files)
+    files = [_numbered(outputs.files, blocks, number) for number in range(len(blocks))]
+    if len(blocks) > 1:
+        _guard(request, outputs, files)
 
     tasks = [block.task for block in blocks if not isinstance(block.task, Exception)]
     if len(tasks) == 1:  # the user's clock runs from the start of the command to its end
         drawing = _DRAWING_SECONDS if outputs.page else 0.0
-        tasks[0][1]["spent"] = time.monotonic() - began + _STARTING_SECONDS + drawing
+        tasks[0][1]["spent"] = clock.seconds + _STARTING_SECONDS + drawing
     results = parallel_map(_check, tasks, jobs=jobs, scheduler=scheduler)
 
     statuses, entries = [], []
@@ -84,7 +101,10 @@ def check_files(
         if isinstance(result, Exception):
             statuses.append(_failure(block, result, outputs.as_json))
         else:
-            statuses += [_STATUS[result.verdict.status], _deliver(block, result, own)]
+            statuses += [
+                _STATUS[result.verdict.status],
+                _deliver(block, result, own, outputs.as_json),
+            ]
         entries.append((block.label, str(result) if isinstance(result, Exception) else result))
     next(results, None)  # lets the workers go
 
@@ -103,15 +123,11 @@ def check_files(
     return min(statuses, key=_PRECEDENCE.index)
 
 
-def _guard(request: Request, outputs: Outputs, files: list[Outputs]) -> None:
-    planned = [Output(outputs.page, PAGE)]
-    for own in files:
-        planned += [
-            Output(own.proof, PROOF),
-            Output(own.rest_state, REST_STATE),
-            Output(own.trigger, signal("trigger")),
-        ]
-    guard(planned, [*request.models, request.data], outputs.overwrite)
+def _guard(request: Request, outputs: Outputs, files: list[dict[str, Path]]) -> None:
+    planned = [Output(path, _FILES[key].kind) for own in files for key, path in own.items()]
+    guard(
+        [Output(outputs.page, PAGE), *planned], [*request.models, request.data], outputs.overwrite
+    )
 
 
 def _check(task: tuple[Network, dict[str, Any]]) -> Report:
@@ -139,7 +155,8 @@ def _keywords(
 ) -> dict[str, Any]:
     box = options.parse_box(request.input, request.input_range, net.input_size)
     rates = (request.settings["sample_rate"], net.sample_rate, data and data.sample_rate)
-    if outputs.trigger is not None and outputs.trigger.suffix.lower() == ".wav" and not any(rates):
+    trigger = outputs.files.get("trigger")
+    if trigger is not None and trigger.suffix.lower() == ".wav" and not any(rates):
         raise InputError("A WAV needs a sample rate. Give --sample-rate, or save CSV or .npy.")
     return {
         **({"input_range": box} if request.input is None else {"input": box.low}),
@@ -150,45 +167,30 @@ def _keywords(
     }
 
 
-def _numbered(outputs: Outputs, blocks: list[_Block], number: int) -> Outputs:
+def _numbered(files: dict[str, Path], blocks: list[_Block], number: int) -> dict[str, Path]:
     """With several blocks `proof.npz` becomes `proof-1-NAME.npz`, `proof-2-NAME.npz` and so on."""
     if len(blocks) == 1:
-        return outputs
+        return files
     block = blocks[number]
     name = block.file.stem if block.label == str(block.file) else str(block.name)
     tag = f"{number + 1}-{re.sub(r'[^A-Za-z0-9]+', '_', name).strip('_')[-40:]}"
-    paths = (path and path.with_stem(f"{path.stem}-{tag}") for path in outputs[3:])
-    return Outputs(outputs.as_json, outputs.overwrite, outputs.page, *paths)
+    return {key: path.with_stem(f"{path.stem}-{tag}") for key, path in files.items()}
 
 
 def _failure(block: _Block, error: Exception, as_json: bool) -> Status:
     if as_json:
         say_json({"status": "error", "file": block.file, "block": block.name, "error": str(error)})
-    if not isinstance(error, InputError):
-        show_crash(error)
-        return Status.CRASH
     # An error in loading names the file already.
-    complain(str(error) if block.name is None else f"{block.label}: {error}")
-    return Status.BAD_INPUT
+    return failure(error, None if block.name is None else block.label)
 
 
-def _deliver(block: _Block, report: Report, outputs: Outputs) -> Status:
+def _deliver(block: _Block, report: Report, files: dict[str, Path], as_json: bool) -> Status:
     """Save a block's files and print its report. The status is that of the saving."""
-    proof, status = report.verdict.proof, Status.OK
-    savers: dict[str, tuple[Path | None, Callable[[Path], None] | None]] = {
-        "proof": (outputs.proof, None if proof is None else proof.save),
-        "rest_state": (
-            outputs.rest_state,
-            None if report.rest_state is None else report.save_rest_state,
-        ),
-        "trigger": (outputs.trigger, None if report.trigger is None else report.save_trigger),
-    }
+    status = Status.OK
     saved: dict[str, Path | None] = {}
     lines = []
-    for key, (path, save) in savers.items():
-        what = key.replace("_", " ")
-        if path is None:
-            continue
+    for key, path in files.items():
+        what, save = _FILES[key].kind.name, _FILES[key].saver(report)
         saved[key] = None
         if save is None:
             lines.append(f"No {what} was found, so {path} was not written")
@@ -196,13 +198,12 @@ def _deliver(block: _Block, report: Report, outputs: Outputs) -> Status:
         try:
             save(path)
         except InputError as error:
-            complain(str(error))
-            status = Status.BAD_INPUT
+            status = failure(error)
         else:
             saved[key] = path
             several = key == "trigger" and report.network.input_size > 1
             lines.append(f"Saved the {what} as {path}{', with a channel for each input' * several}")
-    if outputs.as_json:
+    if as_json:
         say_json({"file": block.file, "block": block.name, **report.as_dict(), "saved": saved})
     else:
         columns = shutil.get_terminal_size().columns if sys.stdout.isatty() else WIDTH

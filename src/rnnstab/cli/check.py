@@ -1,11 +1,11 @@
 """`rnnstab check`."""
 
-import time
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from rnnstab.budget import Stopwatch
 from rnnstab.cli import options
 from rnnstab.cli.loading import model_options
 from rnnstab.cli.outputs import Overwrite
@@ -60,12 +60,13 @@ def command(
     Exits 0 for stable, 1 for unstable, 2 for bad input and 3 for undecided. With several blocks,
     2 wins, then 1, then 3; the time limit is for each, and saved files are numbered.
     """
-    began = time.monotonic()
+    clock = Stopwatch()
     from rnnstab.cli.batch import Outputs, Request, check_files
 
-    outputs = Outputs(as_json, overwrite, report, save_proof, save_rest_state, save_trigger)
+    files = {"proof": save_proof, "rest_state": save_rest_state, "trigger": save_trigger}
+    outputs = Outputs(as_json, overwrite, report, {key: p for key, p in files.items() if p})
     settings = {"tol": tol, "sample_rate": sample_rate, "tighten": tighten, "seed": seed}
     request = Request(
         models, loading, input, input_range, rest_input, data, columns, time_limit, settings
     )
-    raise typer.Exit(check_files(request, outputs, began, jobs, scheduler))
+    raise typer.Exit(check_files(request, outputs, clock, jobs, scheduler))

@@ -6,13 +6,11 @@ from typing import Annotated, Any
 import typer
 
 from rnnstab.cli import options
-from rnnstab.cli.console import progress, say, say_json
+from rnnstab.cli.console import progress, say, say_json, say_notes
 from rnnstab.cli.loading import model_options
 from rnnstab.cli.outputs import PLOT, POINTS, Output, Overwrite, guard
 from rnnstab.errors import InputError
-from rnnstab.phrases import counted, printable
-
-Csv = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a row for each point.")]
+from rnnstab.phrases import counted
 
 
 @model_options
@@ -36,7 +34,7 @@ def command(
     basins: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Plot the basins: png, svg or pdf.")
     ] = None,
-    csv: Csv = None,
+    csv: options.Csv = None,
     overwrite: Overwrite = False,
     time_limit: Annotated[
         float, typer.Option(metavar="SECONDS", help="For the proof that the list is complete.")
@@ -87,11 +85,6 @@ def command(
                 plot_fixed_points(found, plot, data=samples)
             if basins:
                 plot_basins(found, basins)
-
-
-def say_notes(notes: list[str]) -> None:
-    for note in notes:
-        say(printable(f"Note: {note}"))
 
 
 def _is_number(text: str) -> bool:

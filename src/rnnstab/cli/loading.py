@@ -21,7 +21,7 @@ OPTIONS = {
     "weights": ("ARRAY", "Bare arrays: the recurrent matrix, or a formula such as 'J+m@n/512'."),
     "input_weights": ("ARRAY", "Bare arrays: the input matrix."),
     "bias": ("ARRAY", "Bare arrays: the bias."),
-    "form": ("elman|rate", "Bare arrays: φ(Wx + Uu + b) is elman, W φ(x) + Uu + b is rate."),
+    "form": ("elman|rate", "Bare arrays: f(Wx + Uu + b) is elman, W f(x) + Uu + b is rate."),
     "transposed": (None, "Bare arrays: the model computes x @ W."),
     "reset_state": ("ARRAY", "Bare arrays: the state that runs start from."),
     "readout": ("NAME", "The Linear layer after the block; for bare arrays, 'MATRIX+BIAS'."),

@@ -38,6 +38,9 @@ Columns = Annotated[
     str | None,
     typer.Option("--columns", metavar="A,B", help="Columns of --data: names, or numbers from 0."),
 ]
+Csv = Annotated[
+    Path | None, typer.Option("--csv", metavar="FILE", help="Write a row for each point.")
+]
 TimeLimit = Annotated[
     float, typer.Option("--time-limit", metavar="SECONDS", help="The most time to spend.")
 ]

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from rnnstab.cli import options
-from rnnstab.cli.console import progress, say, say_json
+from rnnstab.cli.console import progress, say, say_json, say_notes
 from rnnstab.cli.loading import model_options
 from rnnstab.cli.outputs import MODEL, PROOF, Output, Overwrite, guard
 from rnnstab.errors import InputError
@@ -83,7 +83,8 @@ def command(
             say_json({**place, **mended_record(result), "notes": notes})
             continue
         say(printable(f"{model}: {name}" if len(results) > 1 else str(model)))
-        for line in [*str(result).splitlines(), *(f"Note: {note}" for note in notes)]:
+        for line in str(result).splitlines():
             say(f"  {printable(line)}")
+        say_notes(notes, "  ")
     if not as_json:
         say(printable(f"Wrote {output}. The proof is of the weights as that file holds them."))

@@ -7,8 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from rnnstab.cli import options
-from rnnstab.cli.console import Status, progress, say, say_json, show_crash
-from rnnstab.cli.fixed_points import Csv, say_notes
+from rnnstab.cli.console import progress, say, say_json, say_notes
 from rnnstab.cli.loading import model_options
 from rnnstab.cli.outputs import PLOT, SWEEP, Output, Overwrite, guard
 from rnnstab.errors import InputError
@@ -54,7 +53,7 @@ def command(
     plot: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The bifurcation diagram: png, svg or pdf.")
     ] = None,
-    csv: Csv = None,
+    csv: options.Csv = None,
     overwrite: Overwrite = False,
     time_limit: Annotated[float, typer.Option(metavar="SECONDS", help="For each proof.")] = 5,
     seed: options.Seed = 0,
@@ -95,7 +94,7 @@ def command(
             say_json({"model": model} | station_record(result, station))
     else:
         say(sweep_text(str(model), result))
-        say_notes(list(net.notes))
+        say_notes(net.notes)
     if csv:
         write_csv(result, csv)
     if plot:
@@ -103,8 +102,7 @@ def command(
 
         plot_sweep(result, plot)
     if errors := [station.error for station in result if station.error]:
-        show_crash(errors[0])
-        raise typer.Exit(Status.CRASH)
+        raise errors[0]
 
 
 def _grid(text: str, count: int | None) -> list[float]:

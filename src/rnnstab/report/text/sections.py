@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 import numpy as np
 
 from rnnstab.checking.result import Report
+from rnnstab.dynamics.measure.orbits import repelling_orbits
 from rnnstab.dynamics.measure.settling import Ending
 from rnnstab.intervals import Array
 from rnnstab.phrases import at_least, at_most, counted
@@ -78,9 +79,16 @@ def _meaning(report: Report) -> str:
     things = "equilibria" if proof.period == 1 else "periodic orbits"
     pair = _two_outputs(report, proof.states, proof.inputs[-1])
     outputs = "" if pair is None else f" (with outputs {pair[0]} and {pair[1]})"
+    found = f"Proved:{under(proof.inputs)} it has two {things}{outputs}"
+    repelling = repelling_orbits(report.network, proof)
+    if repelling == 0:
+        return f"{found}, so what it does can depend forever on what came before."
+    sentence = f"{found}, so runs that start exactly on them never meet."
+    if repelling is None:
+        return sentence
     return (
-        f"Proved:{under(proof.inputs)} it has two {things}{outputs}, so what it does can depend "
-        "forever on what came before."
+        f"{sentence} {'Both push' if repelling > 1 else 'One pushes'} nearby runs away (measured), "
+        "so this alone does not show that ordinary runs stay apart."
     )
 
 

@@ -1,0 +1,33 @@
+"""A report's first sentences claim what was proved, and no more."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+import rnnstab as rs
+from rnnstab.search.certify import refuted
+from rnnstab.search.refute.witnesses import accepted
+
+REST = 0.9575040240772687  # tanh(2 x) = x
+
+
+@pytest.fixture(scope="module")
+def two_latches():
+    return rs.check(rs.Elman(2 * np.eye(2)), time_limit=5)
+
+
+@pytest.mark.parametrize(
+    ("states", "words"),
+    [
+        ([[REST, REST], [-REST, REST]], "can depend forever"),
+        ([[REST, REST], [0, REST]], "One pushes nearby runs away"),
+        ([[0, REST], [REST, 0]], "Both push nearby runs away"),
+    ],
+)
+def test_only_attractors_are_called_a_lasting_memory(two_latches, states, words):
+    net, box = two_latches.network, two_latches.verdict.box
+    found = accepted(net, "two_orbits", np.zeros((1, 0)), np.array(states)[:, None])
+    text = " ".join(str(dataclasses.replace(two_latches, verdict=refuted(box, found))).split())
+    assert words in text
+    assert text.count("forever") == words.count("forever")
