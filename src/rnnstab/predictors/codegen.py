@@ -1,7 +1,8 @@
-"""What the compiled loops need from LLVM: plain loops, tuples passed by address, and lane moves.
+"""What the compiled loops need from LLVM: plain loops, tuples passed by address, and lane sums.
 
 Our loops are short and already work on vectors. Left alone, LLVM unrolls and vectorises them again
-at each level of inlining, which triples the time to compile and halves a small predictor's speed.
+at each level of inlining. Without `reference` and `plain_loops`, the first compile takes twice as
+long (19 s against 9 s), and a predictor of 2 neurons runs at 0.8 of its speed.
 """
 
 from typing import Any
@@ -78,31 +79,8 @@ def _total(typing: Any, lanes: Any) -> Any:
     return types.float64(lanes), emit
 
 
-def _shifted_in(typing: Any, lanes: Any, value: Any, low: Any, high: Any) -> Any:
-    """Lane `low` takes `value`, and each later one below `high` takes its predecessor's."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        old, *scalars = arguments
-        picks, numbers = ir.VectorType(ir.IntType(32), LANES), list(range(LANES))
-
-        def everywhere(scalar: Any) -> Any:
-            blank = ir.VectorType(scalar.type, LANES)(ir.Undefined)
-            first = builder.insert_element(blank, scalar, ir.IntType(32)(0))
-            return builder.shuffle_vector(first, first, picks(None))
-
-        value, low, high = map(everywhere, scalars)
-        lane, moved = low.type(numbers), builder.shuffle_vector(old, old, picks([0, *numbers[:-1]]))
-        inside = builder.and_(
-            builder.icmp_signed(">", lane, low), builder.icmp_signed("<", lane, high)
-        )
-        kept = builder.select(inside, moved, old)
-        return builder.select(builder.icmp_signed("==", lane, low), value, kept)
-
-    return lanes(lanes, types.float64, types.int64, types.int64), emit
-
-
 register_model(_Reference)(_Model)
 infer_getattr(_Fields)
 lower_getattr_generic(_Reference)(_read_field)
 reference, plain_loops = intrinsic(_reference), intrinsic(_plain_loops)
-total, shifted_in = intrinsic(_total), intrinsic(_shifted_in)
+total = intrinsic(_total)

@@ -1,11 +1,14 @@
 """Compiled arithmetic on padded rows. Offsets are into an array as if it were flat, unchecked.
 
-Sums have a fixed order, so results do not depend on where an array lies in memory.
+Sums have a fixed order, so results do not depend on where an array lies in memory, and a
+stored predictor goes on with the same numbers. Plain Numba loops give that up, since they vectorise
+a sum only under `fastmath`. With them here and in `kalman` and `sensitivity`, and no `codegen`,
+predictors of 2 to 11 neurons run at 0.65 to 0.87 of their speed, and take twice as long to compile.
 """
 
 from rnnstab.compiling import inlined
 from rnnstab.intervals import Array
-from rnnstab.predictors.codegen import plain_loops, shifted_in, total
+from rnnstab.predictors.codegen import plain_loops, total
 from rnnstab.running.lanes import load, multiply_add, pointer_to, spread, store
 from rnnstab.running.lowering import LANES
 
@@ -40,13 +43,9 @@ def set_multiple(a: Array, a_start: int, factor: float, b: Array, b_start: int, 
 
 @inlined
 def push(line: Array, start: int, length: int, value: float) -> None:
-    """Put `value` at the head of a delay line in a padded row.
-
-    It writes whole vectors, since loading one just after a write to a part of it stalls.
-    """
+    """Put `value` at the head of a delay line in a padded row."""
     plain_loops()
     entries = pointer_to(line)
-    for i in range(start & -LANES, start + length, LANES):
-        block = shifted_in(load(entries, i), value, max(start - i, 0), start + length - i)
-        value = entries[i + LANES - 1]
-        store(entries, i, block)
+    for i in range(start + length - 1, start, -1):
+        entries[i] = entries[i - 1]
+    entries[start] = value
