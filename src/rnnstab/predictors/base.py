@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from rnnstab import arrays, storage
+from rnnstab import arguments, arrays, storage
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array
 from rnnstab.networks import Network
@@ -16,7 +16,7 @@ from rnnstab.predictors import fitting, layout, running
 from rnnstab.predictors import series as data
 from rnnstab.predictors.layout import Memory, Plan
 from rnnstab.predictors.running import Progress
-from rnnstab.predictors.settings import MAX_WEIGHTS, Settings, differences, whole
+from rnnstab.predictors.settings import MAX_WEIGHTS, Settings, differences
 
 FORMAT_KIND, FORMAT_VERSION = "predictor", 1
 MAX_JACOBIAN, MAX_FORECAST = 2**28, 10**8
@@ -64,9 +64,9 @@ class Predictor(Settings):
         # A silent or missing opening teaches nothing, and must not use up the batch.
         change = int((present & (columns[0] != columns[0][present.argmax()])).argmax())
         first = max(int(present.argmax()), change - plan.taps)
-        size = self._whole("batch_size", fewest, MAX_JACOBIAN // plan.size)
+        size = arguments.whole(self.batch_size, "batch_size", fewest, MAX_JACOBIAN // plan.size)
         batch = [column[first : first + size] for column in columns]
-        iterations = self._whole("iterations", 0, 10**6)
+        iterations = arguments.whole(self.iterations, "iterations", 0, 10**6)
         state.iterations = fitting.fit(plan, state.memory, batch, iterations, progress)
         rest = [column[first + size :] for column in columns]
         running.run(plan, state.memory, rest, progress=progress)
@@ -96,7 +96,7 @@ class Predictor(Settings):
 
     def fewest_samples(self) -> int:
         """How many samples `fit` needs."""
-        return self._whole("taps", 1, MAX_WEIGHTS) + _FEWEST_TARGETS
+        return arguments.whole(self.taps, "taps", 1, MAX_WEIGHTS) + _FEWEST_TARGETS
 
     def partial_fit(self, series: Any, *, inputs: Any = None) -> Self:
         """Learn online from `series`, as `filter` does."""
@@ -108,7 +108,7 @@ class Predictor(Settings):
 
         The predictor is left as it was. Outside inputs that are not given keep their last values.
         """
-        gap = np.broadcast_to(np.nan, whole("steps", steps, 0, MAX_FORECAST))
+        gap = np.broadcast_to(np.nan, arguments.whole(steps, "steps", 0, MAX_FORECAST))
         columns = [gap] * (1 + self._started.plan.inputs)
         if inputs is not None:
             columns = data.as_columns(gap, inputs)
@@ -191,7 +191,7 @@ class Predictor(Settings):
 
     def _start(self, inputs: Any, count: int) -> _State:
         plan = self._plan(count)
-        weights = running.random_weights(plan, self._whole("seed", 0, 2**63))
+        weights = running.random_weights(plan, arguments.seed(self.seed))
         if self.initial_weights is not None:
             used = layout.feedback_columns(plan).stop
             given = arrays.matrix(self.initial_weights, "initial_weights", len(weights), used)
@@ -240,7 +240,7 @@ def restore(path: storage.PathLike, kinds: Mapping[str, type[Predictor]]) -> Pre
     content = storage.read(path, FORMAT_KIND, FORMAT_VERSION, {})
     try:
         predictor = kinds[content["kind"]](**content["settings"])
-        plan = predictor._plan(whole("inputs", content["inputs"], 0, MAX_WEIGHTS))
+        plan = predictor._plan(arguments.whole(content["inputs"], "inputs", 0, MAX_WEIGHTS))
         memory = layout.filled(plan, content["memory"])
         samples, iterations, names = content["progress"]
         settings = predictor._settings()

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rnnstab import storage
+from rnnstab import arguments, storage
 from rnnstab.intervals import Array
 from rnnstab.networks import NARMA, NARX, Dense, Elman, Link, Network, Pipelined, Readout
 from rnnstab.predictors import layout
@@ -22,7 +22,7 @@ class RNNPredictor(Predictor):
     neurons: int = 11
 
     def _structure(self) -> dict[str, Any]:
-        return {"neurons": self._whole("neurons", 1, 100), "has_readout": True}
+        return {"neurons": arguments.whole(self.neurons, "neurons", 1, 100), "has_readout": True}
 
     def _network(self, plan: Plan, memory: Memory) -> Network:
         """Its input is the window. The blend is folded into the readout."""
@@ -54,7 +54,7 @@ class NARMAPredictor(Predictor):
     order: int = 3
 
     def _structure(self) -> dict[str, Any]:
-        return {"neurons": 1, "delays": self._whole("order", 1, 1000)}
+        return {"neurons": 1, "delays": arguments.whole(self.order, "order", 1, 1000)}
 
     def _network(self, plan: Plan, memory: Memory) -> Network:
         if plan.inputs:
@@ -88,13 +88,15 @@ class PRNNPredictor(Predictor):
 
     def _structure(self) -> dict[str, Any]:
         return {
-            "neurons": self._whole("neurons", 1, 100),
-            "modules": self._whole("modules", 1, 200),
-            "module_weight": self._real("module_weight", 0.05, 1.0),
-            "stage": self._choice("stage", _STAGES),
-            "stage_taps": self._whole("stage_taps", 1, 1000),
-            "stage_rate": self._real("stage_rate", 0.0, 100.0),
-            "stage_forgetting": self._real("stage_forgetting", 0.5, 1.0),
+            "neurons": arguments.whole(self.neurons, "neurons", 1, 100),
+            "modules": arguments.whole(self.modules, "modules", 1, 200),
+            "module_weight": arguments.between(self.module_weight, "module_weight", 0.05, 1.0),
+            "stage": arguments.choice(self.stage, "stage", _STAGES),
+            "stage_taps": arguments.whole(self.stage_taps, "stage_taps", 1, 1000),
+            "stage_rate": arguments.between(self.stage_rate, "stage_rate", 0.0, 100.0),
+            "stage_forgetting": arguments.between(
+                self.stage_forgetting, "stage_forgetting", 0.5, 1.0
+            ),
         }
 
     def _network(self, plan: Plan, memory: Memory) -> Network:

@@ -2,14 +2,13 @@
 
 import dataclasses
 import math
-import numbers
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
+from rnnstab import arguments
 from rnnstab.errors import InputError
 from rnnstab.predictors import layout
 from rnnstab.predictors.layout import Plan
@@ -22,7 +21,6 @@ METHODS = {
     "normalized": layout.NORMALISED,
 }
 _SWITCH = {True: True, False: False}
-T = TypeVar("T")
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -89,10 +87,10 @@ class Settings(ABC):
             "stage_rate": 0.0,
             "stage_forgetting": 1.0,
         } | self._structure()
-        taps = self._whole("taps", 1, MAX_WEIGHTS)
+        taps = arguments.whole(self.taps, "taps", 1, MAX_WEIGHTS)
         input_taps = max(2, taps // max(inputs, 1))
         if self.input_taps is not None:
-            input_taps = self._whole("input_taps", 1, MAX_WEIGHTS)
+            input_taps = arguments.whole(self.input_taps, "input_taps", 1, MAX_WEIGHTS)
         window, fed_back = taps + inputs * input_taps, fields["neurons"] * fields["delays"]
         width = layout.padded(window + 1 + fed_back)
         size = (fields["neurons"] + fields["has_readout"]) * width
@@ -101,65 +99,43 @@ class Settings(ABC):
                 f"These settings need {size:,} weights in {fields['modules']} module(s); the limit "
                 f"is {MAX_WEIGHTS:,}, less with many modules. Use fewer neurons, taps or inputs."
             )
-        method = self._choice("method", METHODS)
+        method = arguments.choice(self.method, "method", METHODS)
         learning_rate = 0.02 / (window + 1) if method == layout.GRADIENT else 0.2
         if self.learning_rate is not None:
             limit = 2.0 if method == layout.NORMALISED else math.inf
-            learning_rate = self._real("learning_rate", 0.0, limit, below=True)
-        logistic = self._choice("activation", {"tanh": False, "logistic": True, "sigmoid": True})
-        scaling, blend = (self._choice(name, _SWITCH) for name in ("scaling", "blend"))
+            learning_rate = arguments.between(
+                self.learning_rate, "learning_rate", 0.0, limit, below=True
+            )
+        logistic = arguments.choice(
+            self.activation, "activation", {"tanh": False, "logistic": True, "sigmoid": True}
+        )
+        scaling, blend = (
+            arguments.choice(self.scaling, "scaling", _SWITCH),
+            arguments.choice(self.blend, "blend", _SWITCH),
+        )
         # An output neuron's range is made to span eight standard deviations on either side.
         squeezed = scaling and not fields["has_readout"]
         return Plan(
             taps=taps,
             inputs=inputs,
             input_taps=input_taps,
-            input_delay=self._whole("input_delay", 0, 1),
+            input_delay=arguments.whole(self.input_delay, "input_delay", 0, 1),
             window=window,
             width=width,
             size=size,
             logistic=logistic,
-            rate=math.inf if self.rate is None else self._real("rate", 0.0, 1.0, below=True),
+            rate=math.inf
+            if self.rate is None
+            else arguments.between(self.rate, "rate", 0.0, 1.0, below=True),
             method=method,
             learning_rate=learning_rate,
-            drift=self._real("drift", 0.0, 1.0),
+            drift=arguments.between(self.drift, "drift", 0.0, 1.0),
             scaling=scaling,
             blend=blend,
             gain=(16.0 if logistic else 8.0) if squeezed else 1.0,
             rest=0.5 if logistic and squeezed else 0.0,
             **fields,
         )
-
-    def _whole(self, name: str, low: int, high: int) -> int:
-        return whole(name, getattr(self, name), low, high)
-
-    def _real(self, name: str, low: float, high: float, *, below: bool = False) -> float:
-        value = getattr(self, name)
-        inside = isinstance(value, numbers.Real) and low <= float(value) <= high
-        if not inside or (below and value == high):
-            raise InputError(
-                f"{name} must be at least {low:g} and {'below' if below else 'at most'} {high:g}, "
-                f"not {value!r:.40}."
-            )
-        return float(value)
-
-    def _choice(self, name: str, choices: Mapping[Any, T]) -> T:
-        value = getattr(self, name)
-        key = value.strip().lower() if isinstance(value, str) else value
-        if not isinstance(key, str | int | np.bool_ | None) or key not in choices:
-            listed = ", ".join(map(repr, choices))
-            raise InputError(f"{name} must be one of {listed}, not {value!r:.40}.")
-        return choices[key]
-
-
-def whole(name: str, value: Any, low: int, high: int) -> int:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, int | np.integer)
-        or not low <= value <= high
-    ):
-        raise InputError(f"{name} must be a whole number, {low} to {high:,}, not {value!r:.40}.")
-    return int(value)
 
 
 def differences(new: dict[str, Any], old: dict[str, Any]) -> list[str]:
