@@ -1,4 +1,5 @@
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 import soundfile
@@ -55,6 +56,8 @@ def test_tables_as_people_save_them(text, tmp_path):
         ("date,y\n2024-01-01,\n2024-01-02,1\n2024-01-03,2\n2024-01-04,\n", [NAN, 1, 2, NAN]),
         ("y\nnan\n1\n2\nnan\n", [NAN, 1, 2, NAN]),
         ('y\n1\n""\n2\n', [1, NAN, 2]),
+        ("y\n1\n2\n\n3\n\n", [1, 2, NAN, 3]),
+        ("y\n\n1\n\n2\n\n3\n", [1, 2, 3]),
         ("nan\n1\n2\n", [NAN, 1, 2]),
         ("time\n3\n2\n1\n", [3, 2, 1]),
         ("time,0\n1,0.5\n2,0.25\n", [0.5, 0.25]),
@@ -136,6 +139,37 @@ def test_sound_is_scaled_to_one(subtype, tmp_path):
     soundfile.write(tmp_path / "a", [[0.5, -0.25], [-1.0, 0.0]], 44100, subtype, format="WAV")
     signal = read_signal(tmp_path / "a", columns=0)
     assert (signal.values.tolist(), signal.sample_rate) == ([[0.5], [-1.0]], 44100)
+
+
+def test_an_unknown_suffix_is_not_written(tmp_path):
+    with pytest.raises(rs.InputError, match=r"save a signal as \.csv"):
+        write_signal(tmp_path / "a.xlsx", TWO)
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_array_past_the_limit_is_refused(tmp_path):
+    np.lib.format.open_memmap(tmp_path / "a.npy", "w+", np.int8, (2**28 + 1,))
+    with pytest.raises(rs.InputError, match="past the limit"):
+        read_signal(tmp_path / "a.npy")
+
+
+def test_workbooks(tmp_path):
+    frame = pd.DataFrame(TWO, pd.date_range("2024", periods=3, freq="h", name="when"), ["u", "y"])
+    with pd.ExcelWriter(path := tmp_path / "a.xlsx") as book:
+        pd.DataFrame({"notes": ["Tank 4", 2024]}).to_excel(book, sheet_name="Cover", index=False)
+        frame[::-1].to_excel(book, sheet_name="Data", startrow=2, startcol=1)
+    signal = read_signal(path)
+    assert (signal.names, signal.values.tolist()) == (("u", "y"), TWO)
+    np.testing.assert_array_equal(signal.times, frame.index)
+    book = openpyxl.load_workbook(path)
+    book.copy_worksheet(book["Data"])
+    book.save(path)
+    with pytest.raises(rs.InputError, match=r"several sheets hold numbers \(Data, Data Copy"):
+        read_signal(path)
+    book["Data"]["XFD1048576"] = 1
+    book.save(path)
+    with pytest.raises(rs.InputError, match="past the limit"):
+        read_signal(path)
 
 
 def test_corpus_tables_agree_with_pandas(corpus):

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import soundfile
 from numpy.testing import assert_allclose, assert_array_equal
@@ -78,6 +79,36 @@ def test_sound_goes_in_and_out(run):
     assert_allclose(predictions, RNNPredictor(neurons=3, taps=2).filter(X / 2), atol=1e-6)
 
 
+def test_output_rows_line_up_with_the_files_and_carry_its_dates(run):
+    dates = pd.date_range("2021-01-01", periods=len(X)).strftime("%b %d, %Y")
+    frame = pd.DataFrame({"day": dates, "level": X})
+    frame.assign(level=frame.level.where(frame.index != 200)).to_csv("clean.csv", index=False)
+    rows = np.random.default_rng(0).permutation([*range(200), *range(201, len(X)), 7])
+    frame.iloc[rows].to_csv("messy.csv", index=False)
+    clean, messy = (
+        run(f"{name}.csv", *SMALL, "--json", "-o", f"{name}_p.csv") for name in ("clean", "messy")
+    )
+    assert messy["forecast"] == clean["forecast"]
+    written = pd.read_csv("messy_p.csv")
+    assert written.day.tolist() == dates[rows].tolist()
+    assert_array_equal(written.prediction, pd.read_csv("clean_p.csv").prediction[rows])
+
+
+@pytest.mark.parametrize(
+    ("series", "suffix"), [("two.csv --column level", "csv"), ("x.npy", "tsv"), ("x.wav", "wav")]
+)
+def test_only_earlier_outputs_of_the_same_kind_are_replaced(run, series, suffix):
+    soundfile.write("x.wav", X / 2, 8000)
+    words, one, other = [*series.split(), *SMALL, "--train", 0], f"p.{suffix}", f"f.{suffix}"
+    for _ in range(2):
+        run(*words, "-o", one, "--save-forecast", other)
+    before = Path(other).read_bytes()
+    assert "--overwrite" in run(*words, "-o", other, status=2)
+    assert Path(other).read_bytes() == before
+    run(*words, "-o", other, "--overwrite")
+    assert Path(other).stat().st_size == Path(one).stat().st_size
+
+
 def test_a_saved_predictor_resumes_exactly_even_for_one_sample(run):
     run("x.npy", *SMALL, "--train", 100, "-o", "whole.npy")
     for number, part in enumerate(np.split(X, [200, 299])):
@@ -111,6 +142,9 @@ def test_a_constant_series_with_gaps_has_a_forecast_but_no_gain(run):
         ("x.npy --model narma --neurons 2", "has no --neurons"),
         ("x.npy --forecast 999999999999", "--forecast"),
         ("x.npy -o x.npy", "also uses it"),
+        ("x.npy -o p.xlsx", "save a prediction as"),
+        ("x.npy -o short.csv", "--overwrite"),
+        ("x.npy --save-forecast two.csv", "--overwrite"),
         ("x.npy -o p.wav", "no sample rate"),
         ("x.npy -o p.csv --plot p.doc", ".png, .svg or .pdf"),
         ("x.npy --resume p.npz --taps 3", "Leave out --taps"),

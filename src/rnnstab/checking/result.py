@@ -132,7 +132,7 @@ class Report:
 
         if self.trigger is None:
             raise InputError("There is no trigger to save: no input led to another attractor.")
-        write_signal(path, self.trigger.signal, sample_rate=self.sample_rate)
+        write_signal(path, self.trigger.signal, sample_rate=self.sample_rate, kind="trigger")
 
     def __str__(self) -> str:
         from rnnstab.report.text.terminal import text

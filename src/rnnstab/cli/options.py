@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import math
-import os
 import re
-from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -129,20 +127,6 @@ def parse_data(path: Path | None, columns: str | None) -> data.Data | None:
     from rnnstab.data import open_data
 
     return open_data(path, columns)
-
-
-def check_destinations(outputs: Iterable[Path | None], sources: Iterable[Path | None] = ()) -> None:
-    """Before long work, refuse an output that has no folder, is given twice, or is an input."""
-    taken = {os.path.realpath(path) for path in sources if path is not None}
-    for path in filter(None, outputs):
-        real = os.path.realpath(path)
-        if real in taken:
-            raise InputError(f"Cannot write {path}: this command also uses it. Give another name.")
-        if os.path.isdir(real):
-            raise InputError(f"Cannot write {path}: it is a folder. Give a file name.")
-        if not os.path.isdir(os.path.dirname(real)):
-            raise InputError(f"Cannot write {path}: its folder does not exist.")
-        taken.add(real)
 
 
 def _items(text: str, option: str) -> list[str]:

@@ -169,7 +169,9 @@ def _table(name: str, first_column: int) -> Kind:
 
 def signal(name: str) -> Kind:
     """A signal that `write_signal` marks with this name."""
-    return Kind(name, (".csv", ".tsv", ".txt", ".npy", ".wav", ""))
+    from rnnstab.formats.signals import SIGNAL_SUFFIXES, written_kind
+
+    return Kind(name, SIGNAL_SUFFIXES, lambda path: written_kind(path) == name)
 
 
 PAGE = Kind("page", (".html", ".htm", ""), _is_page)

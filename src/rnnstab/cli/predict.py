@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from rnnstab.cli import outputs
 from rnnstab.cli.console import progress, say, say_json
-from rnnstab.cli.options import Json, check_destinations
+from rnnstab.cli.options import Json
+from rnnstab.cli.outputs import PLOT, PREDICTOR, Output, Overwrite
 from rnnstab.errors import InputError
 from rnnstab.phrases import printable
 
@@ -33,7 +35,7 @@ def _file(help: str, *names: str) -> Any:
 
 
 def command(
-    series: Annotated[Path, typer.Argument(metavar="SERIES", help="A CSV, npy or WAV file.")],
+    series: Annotated[Path, typer.Argument(metavar="SERIES", help="A CSV, xlsx, npy or WAV file.")],
     column: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="What to predict: a name, or a number from 0."),
@@ -46,7 +48,7 @@ def command(
     ] = None,
     forecast: Annotated[int, _count("Samples to forecast past the end.", 0, 10**7)] = 10,
     output: Annotated[
-        Path | None, _file("Write a prediction for each sample: CSV, npy or WAV.", "--output", "-o")
+        Path | None, _file("Write a prediction for each row: CSV, npy or WAV.", "--output", "-o")
     ] = None,
     save_forecast: Annotated[Path | None, _file("Write the forecast: CSV, npy or WAV.")] = None,
     plot: Annotated[Path | None, _file("Draw the result: PNG, SVG or PDF.")] = None,
@@ -65,25 +67,28 @@ def command(
         float | None, typer.Option(metavar="R", help="The contraction rate kept.  [default: 0.99]")
     ] = None,
     seed: Annotated[int | None, _count("Seed of the first weights.  [default: 0]", 0)] = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Predict a series one step ahead with a network that stays stable, and forecast it."""
-    check_destinations([output, save_forecast, plot], [series, resume])
-    check_destinations([output, save_forecast, plot, save], [series])
+    files = [
+        Output(output, outputs.signal("prediction")),
+        Output(save_forecast, outputs.signal("forecast")),
+        Output(plot, PLOT),
+        Output(save, PREDICTOR, updates=resume),
+    ]
+    outputs.guard(files, [series, resume], overwrite)
     if resume and train:
         raise InputError("--train would discard what --resume loads. Leave one out.")
     settings = {"taps": taps, "neurons": neurons, "order": order, "modules": modules}
     with progress("Reading") as tell:
         from rnnstab.formats.signals import write_signal
-        from rnnstab.report.prediction import run_trial
+        from rnnstab.predictors.trial import run_trial
+        from rnnstab.report.prediction import trial_lines, trial_record
 
-        if plot:
-            from rnnstab.report.plots import prediction
-
-            prediction.plot_format(plot)
         signal, helpers = _read(series, column, inputs)
-        for path in filter(None, (output, save_forecast)):
-            if path.suffix.lower() == ".wav" and not signal.sample_rate:
+        for path in (output, save_forecast):
+            if path and path.suffix.lower() == ".wav" and not signal.sample_rate:
                 raise InputError(f"Cannot write {path}: {series} has no sample rate. Write .csv.")
         trial = run_trial(
             _predictor(model, resume, settings | {"method": method, "rate": rate, "seed": seed}),
@@ -94,21 +99,26 @@ def command(
             progress=tell,
         )
         tell("Writing")
-        results = {"prediction": trial.predictions["predictor"], "forecast": trial.forecast}
-        for target, (name, values) in zip((output, save_forecast), results.items(), strict=True):
-            if target:
-                write_signal(target, values, sample_rate=signal.sample_rate, names=[name])
+        for path, kind, values, like in (
+            (output, "prediction", trial.predictions["predictor"], signal),
+            (save_forecast, "forecast", trial.forecast, None),
+        ):
+            if path:
+                hertz = signal.sample_rate
+                write_signal(path, values, sample_rate=hertz, names=[kind], like=like, kind=kind)
         if plot:
-            prediction.write_plot(trial, plot)
+            from rnnstab.report.plots.prediction import write_plot
+
+            write_plot(trial, plot)
         # Last, so that a failed command can be run again from the same predictor.
         if save:
             trial.predictor.save(save)
     if as_json:
         source = {"series": series, "column": signal.names[0], "inputs": helpers and helpers.names}
-        say_json(source | trial.record() | {"notes": signal.notes})
+        say_json(source | trial_record(trial) | {"notes": signal.notes})
         return
-    first, *others = trial.lines()
-    written = [f"Wrote {path}." for path in (output, save_forecast, plot, save) if path]
+    first, *others = trial_lines(trial)
+    written = [f"Wrote {file.path}." for file in files if file.path]
     notes = [f"Note: {note}" for note in signal.notes]
     for line in (f"{series}, column {signal.names[0]}: {first}", *others, *notes, *written):
         say(printable(line))

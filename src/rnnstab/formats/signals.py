@@ -1,4 +1,4 @@
-"""Signals in CSV, TSV, `.npy` and sound files: one reader for every command that takes data."""
+"""Signals in tables, `.npy` and sound files: one reader for every command that takes data."""
 
 import csv
 import io
@@ -14,12 +14,16 @@ from numpy.typing import ArrayLike
 from rnnstab.atomic import atomic_write
 from rnnstab.errors import InputError
 from rnnstab.formats.common import files
-from rnnstab.formats.tables import signal_tables, table_layout
+from rnnstab.formats.tables import signal_tables, table_layout, tables, workbooks
+from rnnstab.formats.tables.columns import Columns as TableColumns
+from rnnstab.formats.tables.dates import Times
 from rnnstab.intervals import Array
+from rnnstab.phrases import printable
 from rnnstab.storage import PathLike
 
 Columns: TypeAlias = str | int | Sequence[str | int] | None
 
+SIGNAL_SUFFIXES = (".csv", ".tsv", ".txt", ".npy", ".wav", "")
 SOUND_MARKS = (
     b"RIFF",
     b"RIFX",
@@ -31,20 +35,28 @@ SOUND_MARKS = (
     b"ID3\x03",
     b"ID3\x04",
 )
+_SOFTWARE = "rnnstab"
+_CHANNEL_COST = 2**12  # values that a channel counts as, however short it is
+_BLOCK = 2**16  # rows that are turned into text at a time
 
 
 @dataclass(frozen=True, eq=False)
 class Signal:
-    """`values` is (steps, channels), with NaN in gaps. `notes` say which columns were left out."""
+    """`values` is (steps, channels), with NaN in gaps. `notes` say how the file was read.
+
+    A table with times gives `times`, a date, duration or number for each step, and `rows`.
+    """
 
     values: Array
     names: tuple[str, ...]
     sample_rate: float | None = None
     notes: tuple[str, ...] = ()
+    times: Times | None = None
+    rows: signal_tables.Rows | None = None
 
 
 def read_signal(path: PathLike, *, columns: Columns = None) -> Signal:
-    """Read a table, an array or a sound file.
+    """Read a table, a workbook, an array or a sound file.
 
     `columns` are names, or positions from 0, in a list or separated by commas. By default they are
     all that hold a signal: not text, dates, times, a row index or a lone value.
@@ -54,25 +66,38 @@ def read_signal(path: PathLike, *, columns: Columns = None) -> Signal:
         files.check_file(file)
         with file.open("rb") as stream:
             mark = stream.read(4)
-        if mark.startswith(b"PK"):
-            raise InputError("this is a workbook or an archive. Save the signal as CSV or .npy.")
-        rate: float | None = None
-        notes: tuple[str, ...] = ()
-        if mark in SOUND_MARKS or mark == b"\x93NUM":
-            values, rate = _sound(file) if mark in SOUND_MARKS else (_array(file), None)
-            files.check_shape((values.shape[1], 2**12))
-            names = [str(k) for k in range(values.shape[1])]
-            if (chosen := _choose(names, columns)) is not None:
-                values, names = values[:, chosen], [names[k] for k in chosen]
+        if mark in SOUND_MARKS:
+            signal = _channels(*_sound(file), columns)
+        elif mark == b"\x93NUM":
+            signal = _channels(_array(file), None, columns)
+        elif mark == b"PK\3\4":
+            signal = _tabled(TableColumns(workbooks.read_table(file)), columns)
+        elif mark == b"\xd0\xcf\x11\xe0":
+            raise InputError("this is an old or locked workbook. Save it as .xlsx or CSV.")
         else:
-            table = signal_tables.SignalTable(file)
-            values, names, notes = table.take(_choose(table.names, columns))
+            signal = _tabled(TableColumns(*tables.read_long_table(file)), columns)
+        values = signal.values
         if not values.size or np.isnan(values).all():
             raise InputError("it holds no samples.")
         if np.isinf(values).any():
             step = int(np.isinf(values).any(axis=1).argmax()) + 1
             raise InputError(f"sample {step} is infinite. Correct it, or leave it empty as a gap.")
-        return Signal(values, tuple(names), rate, notes)
+        return signal
+
+
+def _channels(values: Array, rate: float | None, columns: Columns) -> Signal:
+    files.check_shape((values.shape[1], _CHANNEL_COST))
+    names = [str(k) for k in range(values.shape[1])]
+    if (chosen := _choose(names, columns)) is not None:
+        values, names = values[:, chosen], [names[k] for k in chosen]
+    return Signal(values, tuple(names), rate)
+
+
+def _tabled(table: TableColumns, columns: Columns) -> Signal:
+    taken = signal_tables.take(table, _choose(table.names, columns))
+    names = tuple(table.names[k] for k in taken.chosen)
+    notes = tuple(map(printable, taken.notes))
+    return Signal(taken.values, names, None, notes, taken.times, taken.rows)
 
 
 def _choose(names: list[str], columns: Columns) -> list[int] | None:
@@ -103,6 +128,8 @@ def _position(names: list[str], column: str | int) -> int:
 def _array(path: Path) -> Array:
     from rnnstab.formats.arrays.numpy_files import read_npy
 
+    if path.stat().st_size > files.MAX_ELEMENTS:  # a smaller file cannot hold too many
+        files.check_shape(np.load(path, mmap_mode="r").shape)
     array = read_npy(path)
     if array.dtype.kind not in "biuf" or array.ndim not in (1, 2):
         raise InputError(
@@ -127,44 +154,91 @@ def write_signal(
     *,
     sample_rate: float | None = None,
     names: Sequence[str] | None = None,
+    like: Signal | None = None,
+    kind: str = "signal",
 ) -> None:
-    """Write (steps,) or (steps, channels) values as `.npy`, `.wav`, `.tsv` or else CSV.
+    """Write (steps,) or (steps, channels) values as `.csv`, `.tsv`, `.npy` or `.wav`.
 
-    A `.wav` holds 32-bit floats and needs `sample_rate`. NaN is written to text as `nan`.
+    A `.wav` holds 32-bit floats, needs `sample_rate`, and names `kind` in its software tag. NaN is
+    written to text as `nan`. Given `like`, the signal whose steps these are, the file gets the rows
+    of that signal's file, and in text their times.
     """
+    suffix = Path(path).suffix.lower()
+    if suffix not in SIGNAL_SUFFIXES:
+        raise InputError(f"Cannot write {path}: save a signal as .csv, .tsv, .npy or .wav.")
     array: Any = np.asarray(values, dtype=np.float64)
     table = array[:, None] if array.ndim == 1 else array
     if table.ndim != 2 or (names is not None and len(names) != table.shape[1]):
         raise InputError(
             f"Cannot write {path}: shape {array.shape} is not a row a step, a column a name."
         )
-    suffix = Path(path).suffix.lower()
+    if like and len(like.values) != len(table):
+        raise InputError(
+            f"Cannot write {path}: it needs a row for each of {len(like.values)} steps."
+        )
+    labels = []
+    if like and like.rows:
+        array, table, labels = array[like.rows.steps], table[like.rows.steps], like.rows.labels()
     if suffix == ".wav" and not (sample_rate or 0) >= 1:
         raise InputError(f"Cannot write {path}: a WAV needs a sample rate. Write .csv or .npy.")
     with atomic_write(path) as stream:
         if suffix == ".npy":
             np.save(stream, array)
         elif suffix == ".wav":
-            import soundfile
-
-            sound = io.BytesIO()  # a full disk inside soundfile's callbacks would go unreported
-            soundfile.write(sound, table, round(sample_rate or 0), "FLOAT", format="WAV")
-            stream.write(sound.getbuffer())
+            stream.write(_wav(table, round(sample_rate or 0), kind).getbuffer())
         else:
             text = io.TextIOWrapper(stream, encoding="utf-8", newline="", write_through=True)
             writer = csv.writer(
                 text, "excel-tab" if suffix == ".tsv" else "excel", lineterminator="\n"
             )
             if names is not None:
-                writer.writerow(map(_as_text, names))
-            for start in range(0, len(table), 2**16):
-                writer.writerows(table[start : start + 2**16].tolist())
+                writer.writerow(map(_as_text, [*(name for name, _ in labels), *names]))
+            for start in range(0, len(table), _BLOCK):
+                part = slice(start, start + _BLOCK)
+                times = (map(_as_time, cells[part]) for _, cells in labels)
+                writer.writerows(zip(*times, *table[part].T.tolist(), strict=True))
             text.detach()
+
+
+def written_kind(path: Path) -> str | None:
+    """The `kind` of a WAV that `write_signal` wrote, or the name of a table's only channel.
+
+    A table has no room for a mark that other readers would pass over, so its heading stands in.
+    """
+    with path.open("rb") as stream:
+        head = stream.read(_BLOCK)
+    if head[:4] in SOUND_MARKS:
+        import soundfile
+
+        with soundfile.SoundFile(path) as sound:
+            found = re.match(rf"{_SOFTWARE} (\w+)", sound.software)
+        return found[1] if found else None
+    if head.startswith(b"\x93NUM") or b"\r" in head:
+        return None
+    table = TableColumns(*tables.read_long_table(path))
+    taken = signal_tables.take(table, None)
+    clock = taken.rows.clock if taken.rows else ()
+    return table.names[-1] if table.lines[0] == 2 and len(clock) + 1 == len(table.heading) else None
+
+
+def _wav(table: Array, rate: int, kind: str) -> io.BytesIO:
+    import soundfile
+
+    content = io.BytesIO()  # a full disk inside soundfile's callbacks would go unreported
+    with soundfile.SoundFile(content, "w", rate, table.shape[1], "FLOAT", format="WAV") as sound:
+        sound.software = f"{_SOFTWARE} {kind}"
+        sound.write(table)
+    return content
+
+
+def _as_time(cell: str) -> str:
+    """A time as it was written, unless a spreadsheet could take that for a formula."""
+    return cell if cell[:1].isalnum() or tables.is_number(cell) else _as_text(cell)
 
 
 def _as_text(name: str) -> str:
     """A heading that neither a spreadsheet takes for a formula, nor our reader for a sample."""
-    name = files.one_line(str(name))
+    name = printable(str(name))
     if name.isdigit():
         return f"channel {name}"
     return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@", "#")) else name

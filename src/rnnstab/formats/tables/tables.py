@@ -38,37 +38,34 @@ def read_table(path: Path) -> Table:
     return _table(_text(path))
 
 
-def read_long_table(path: Path) -> tuple[Table, Array | None]:
-    """The first rows, and all others as an array if they are regular, which is far faster."""
+def read_long_table(path: Path) -> tuple[Table, list[files.Tensor]]:
+    """The first rows, and the columns of all others if they are regular, which is far faster."""
     text = _text(path)
     lines = text.rstrip("\n").split("\n")
     if len(lines) > HEAD_LINES:
         head = _table("\n".join(lines[:HEAD_LINES]))
         # Taking the head's last rows too shows that the samples have begun before it ends.
-        if (bulk := _bulk(lines[HEAD_LINES - OVERLAP :], head)) is not None:
-            return head, bulk[OVERLAP:]
-    return _table(text), None
+        if bulk := _bulk(lines[HEAD_LINES - OVERLAP :], head):
+            return head, [column[OVERLAP:] for column in bulk]
+    return _table(text), []
 
 
-def _bulk(lines: list[str], head: Table) -> Array | None:
-    """NaN stands for a column of text. None if any line needs a closer look."""
+def _bulk(lines: list[str], head: Table) -> list[files.Tensor]:
+    """Columns of floats or of text. None at all if any line needs a closer look."""
     columns = zip(*head.rows[-OVERLAP:], strict=False)
     is_text = [not any(is_gap(cell) or is_number(cell) for cell in cells) for cells in columns]
     if all(is_text) or decimal_mark(head.rows) != "." or not all(lines):
-        return None
+        return []
     # Comments and totals could hide in a first column of text, so it must hold dates.
     if is_text[0] and not all(line.lstrip('" ')[:1].isdigit() for line in lines):
-        return None
-    kinds = [(str(k), "U1" if text else "f8") for k, text in enumerate(is_text)]
+        return []
+    kinds = [(str(k), "O" if text else "f8") for k, text in enumerate(is_text)]
     try:
         separator = head.separator.strip(" ") or None
         rows = np.loadtxt(lines, kinds, comments=None, delimiter=separator, quotechar='"')
     except ValueError:
-        return None
-    if len(rows) != len(lines):
-        return None
-    blank = np.full(len(rows), np.nan)
-    return np.column_stack([blank if text else rows[str(k)] for k, text in enumerate(is_text)])
+        return []
+    return [rows[name] for name, _ in kinds] if len(rows) == len(lines) else []
 
 
 def _text(path: Path) -> str:
@@ -92,11 +89,15 @@ def _table(text: str) -> Table:
         if row and row[0].startswith("#") and not (is_gap(row[0]) or SHEET_ERROR.match(row[0])):
             continue
         quoted_gap = row == [""] and separator != " " and '""' in raw[reader.line_num - 1]
-        while row and not row[-1].strip() and not quoted_gap:
-            row.pop()
-        rows.append(row)
+        rows.append(row if quoted_gap else trimmed(row))
         lines.append(reader.line_num)
     return Table(rows, lines, separator)
+
+
+def trimmed(row: list[str]) -> list[str]:
+    while row and not row[-1].strip():
+        row.pop()
+    return row
 
 
 def _separator(text: str) -> str:
@@ -142,6 +143,10 @@ def _number(cell: str, decimal: str) -> float | None:
         return float(text.replace(decimal, "."))
     except ValueError:
         return None
+
+
+def spelt(number: float) -> str:
+    return repr(number).removesuffix(".0")
 
 
 def is_number(cell: str) -> bool:

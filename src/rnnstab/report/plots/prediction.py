@@ -2,36 +2,21 @@
 
 from pathlib import Path
 
-import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
-from rnnstab.atomic import atomic_write
-from rnnstab.errors import InputError
-from rnnstab.report.plots.style import BLUE, GREY, ORANGE, PALE
-from rnnstab.report.prediction import LABELS, Trial
+from rnnstab.predictors.trial import Trial
+from rnnstab.report.plots.style import BLUE, GREY, ORANGE, PALE, drawing
+from rnnstab.report.prediction import LABELS
 
-_FORMATS = ("png", "svg", "pdf")
 _LAST_SAMPLES, _MOST_FORECAST, _BINS, _SMALLEST_BIN = 200, 2000, 100, 10
 
 
-def plot_format(path: Path) -> str:
-    suffix = path.suffix.lower().removeprefix(".")
-    if suffix not in _FORMATS:
-        raise InputError(f"Cannot write {path}: a plot's name must end in .png, .svg or .pdf.")
-    return suffix
-
-
 def write_plot(trial: Trial, path: Path) -> None:
-    with matplotlib.style.context("default"), atomic_write(path) as stream:
-        figure = Figure(figsize=(9, 6), layout="constrained")
+    with drawing(path, (9, 6)) as figure:
         for axes, draw in zip(figure.subplots(2), (_ending, _errors), strict=True):
             draw(axes, trial)
-            axes.spines[["top", "right"]].set_visible(False)
             axes.ticklabel_format(axis="x", style="plain", useOffset=False)
-            axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False)
-        figure.savefig(stream, format=plot_format(path), dpi=120)
 
 
 def _ending(axes: Axes, trial: Trial) -> None:
