@@ -40,7 +40,8 @@ def seed(value: Any) -> int:
 
 
 def positive(value: Any, name: str) -> float:
-    number = arrays.number(value, name)
+    is_plain = type(value) is float and math.isfinite(value)  # `relax` counts its microseconds
+    number: float = value if is_plain else arrays.number(value, name)
     if number <= 0:
         raise InputError(f"{name} must be positive, not {number:g}.")
     return number
@@ -62,6 +63,13 @@ def choice(value: Any, name: str, choices: Mapping[Any, T]) -> T:
         listed = ", ".join(map(repr, choices))
         raise InputError(f"{name} must be one of {listed}, not {value!r:.40}.")
     return choices[key]
+
+
+def norm(value: Any) -> float:
+    """The p of a vector norm."""
+    if value not in (1, 2, math.inf):
+        raise InputError(f"norm must be 1, 2 or inf, not {value!r:.40}.")
+    return float(value)
 
 
 def rate(value: Any) -> float:

@@ -32,7 +32,7 @@ class LocalProof:
         return replace(self, radius=radius) if radius > 0 else None
 
 
-class Basin:
+class Ellipsoids:
     """Tests ellipsoids `eᵀ P e <= size²` around the equilibrium near `state`. P is symmetric."""
 
     @quiet

@@ -62,12 +62,6 @@ def _slope_bounds(net: Any, units: int) -> Array:
     return np.full(units, net.activation.slope_bound)
 
 
-def _checked_norm(norm: float) -> float:
-    if norm not in (1, 2, math.inf):
-        raise InputError(f"norm must be 1, 2 or inf, not {norm!r:.40}.")
-    return norm
-
-
 def gain_matrix(net: Network) -> Array:
     """`G = Σ_d L |W_d|`: how much an error in each neuron can add to each neuron's next error."""
     weights = np.abs(feedback_by_delay(net)).sum(axis=0)
@@ -85,9 +79,9 @@ def narma_bound(net: NARMA) -> Condition:
 def jacobian_bound(net: Network, norm: float = 2) -> Condition:
     """Eq. 7.33, `max(L) Σ_d ‖W_d‖ < 1`, in the induced 1-, 2- or max norm."""
     weights = feedback_by_delay(net)
-    if isinstance(net, Pipelined) and _checked_norm(norm) != math.inf:
+    if isinstance(net, Pipelined) and arguments.norm(norm) != math.inf:
         raise InputError("For a pipeline, eq. 7.33 is only known to suffice with norm=inf.")
-    size = np.linalg.norm(weights, _checked_norm(norm), axis=(1, 2)).sum()
+    size = np.linalg.norm(weights, arguments.norm(norm), axis=(1, 2)).sum()
     slope = _slope_bounds(net, weights.shape[1]).max()
     return _condition(f"Jacobian bound, {norm:g}-norm (7.33)", slope * size, net)
 
@@ -125,7 +119,7 @@ def general_bound(net: Network, norm: float | None = None) -> Condition:
     A, B, W = map(dense, (form.A, form.B, form.W))
     slopes = _slope_bounds(form, len(W))
     if norm is not None:
-        linear, out, into = (float(np.linalg.norm(M, _checked_norm(norm))) for M in (A, B, W))
+        linear, out, into = (float(np.linalg.norm(M, arguments.norm(norm))) for M in (A, B, W))
         loop = out * slopes.max() * into
         scale = (1 - linear) * reciprocal(loop) if linear < 1 else 0.0
         return _condition(f"general form, {norm:g}-norm (7.40)", linear + loop, form, scale)

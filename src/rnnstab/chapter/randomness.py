@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rnnstab import arrays
+from rnnstab import arguments, arrays
 from rnnstab.arguments import whole
 from rnnstab.chapter.bounds import Condition, reciprocal
 from rnnstab.errors import InputError
@@ -54,7 +54,7 @@ def iterate_random(
     if not isinstance(maps, Sequence) or not maps or not all(map(callable, maps)):
         raise InputError("maps must be a list of one or more functions.")
     start, steps = arrays.numbers(x0, "x0"), whole(steps, "steps")
-    random = np.random.default_rng(whole(seed, "seed"))
+    random = np.random.default_rng(arguments.seed(seed))
     path = np.empty((steps + 1, *start.shape))
     path[0] = start
     for k, drawn in enumerate(random.choice(len(maps), steps, p=_odds(probabilities, len(maps)))):

@@ -99,7 +99,7 @@ def check(
     span = exam.output_span(settling)
     exam.tell("Measuring the memory and the Lyapunov exponent")
     share = 0.3 if data is None else 0.5
-    driven = drive(net, box, samples, tol, budget.part(share, work=0.02), exam.rng)
+    driven = drive(net, box, samples, settling, tol, budget.part(share, work=0.02), exam.rng)
 
     verdict = exam.decide(box, 0.8, tighten=tighten)
     at_rest = _carried_to(u, verdict)

@@ -7,13 +7,15 @@ import numpy as np
 from rnnstab.budget import Budget
 from rnnstab.checking.result import Driven
 from rnnstab.dynamics.measure.exponents import driven_drift, lyapunov_exponent, merging
+from rnnstab.dynamics.measure.settling import Ending, Settling
 from rnnstab.intervals import Array
 from rnnstab.networks import Network
 from rnnstab.proofs import Box
 from rnnstab.running.long_runs import affordable_steps, noise, playing, random_starts
 
 _RANDOM_STARTS = 8
-_LONGEST_NOISE, _NOISE_SAMPLES = 2**16, 2**11
+_LONGEST_NOISE = 2**16  # steps to wait for runs that are not closing in
+_NOISE_SAMPLES = 2**11  # steps, over all the runs, that the exponent is averaged over
 
 
 def bounded(box: Box) -> Box:
@@ -23,7 +25,13 @@ def bounded(box: Box) -> Box:
 
 
 def drive(
-    net: Network, box: Box, data: Array | None, tol: float, budget: Budget, rng: np.random.Generator
+    net: Network,
+    box: Box,
+    data: Array | None,
+    settling: Settling,
+    tol: float,
+    budget: Budget,
+    rng: np.random.Generator,
 ) -> Driven:
     """Memory, the largest Lyapunov exponent and drift. `budget.seconds` limits only the memory."""
     reset = net.reset_state
@@ -49,6 +57,8 @@ def drive(
     if data is None:
         feed = noise(span.low, span.high, rng)
     # Runs that have merged do not depend on the time since the reset.
-    suspect = data is not None or merged.memory_steps is None
+    # And a run under noise that is shorter than the warm-up shows only the warm-up.
+    warming = settling.ending == Ending.UNFINISHED or exponent.steps < (settling.warmup_steps or 0)
+    suspect = data is not None or (merged.memory_steps is None and not warming)
     drift = driven_drift(net, exponent, feed, budget) if suspect else None
     return Driven(None if data is None else len(data), span, merged, exponent, drift)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from rnnstab import arguments, arrays
 from rnnstab.arguments import input_box, start_count, state_rows, whole
-from rnnstab.budget import Budget
+from rnnstab.budget import MAX_SWEEP_VALUES, Budget
 from rnnstab.dynamics.fixed_points.finder import check_size, default_count, extended, fixed_points
 from rnnstab.dynamics.fixed_points.result import FixedPoints, Kind
 from rnnstab.dynamics.fixed_points.velocity import Velocity
@@ -26,7 +26,7 @@ from rnnstab.search.refute.witnesses import refute_with
 from rnnstab.solvers.parallel import parallel_map
 
 PARAMETERS = ("slope", "scale", "input")
-MAX_VALUES = 10_000
+_MOST_STARTS = 256  # by default; fewer than for one search, since neighbours help each other
 
 
 class Station(NamedTuple):
@@ -136,9 +136,9 @@ def sweep(
     for extreme in (grid.min(), grid.max()) if vary else ():
         vary(net, extreme)  # type: ignore[misc]  # refuses what would fail in every worker
     if starts is None:
-        starts = min(default_count(Velocity(net, u)), 256)
+        starts = min(default_count(Velocity(net, u)), _MOST_STARTS)
     starts = start_count(net, starts) if np.isscalar(starts) else state_rows(net, starts, "starts")
-    seed, seconds = whole(seed, "seed"), arguments.time_limit(time_limit)
+    seed, seconds = arguments.seed(seed), arguments.time_limit(time_limit)
     tasks = [
         _Task(net, vary, v, *_held(u, box, channel, v), starts, seed, seconds)
         for v in grid.tolist()
@@ -191,8 +191,10 @@ def _channel(net: Network, parameter: str, channel: int | None) -> int | None:
 
 def _grid(values: ArrayLike) -> Array:
     grid = np.atleast_1d(arrays.numbers(values, "values"))
-    if grid.ndim > 1 or not 0 < len(grid) <= MAX_VALUES:
-        raise InputError(f"values must list 1 to {MAX_VALUES:,} numbers, not shape {grid.shape}.")
+    if grid.ndim > 1 or not 0 < len(grid) <= MAX_SWEEP_VALUES:
+        raise InputError(
+            f"values must list 1 to {MAX_SWEEP_VALUES:,} numbers, not shape {grid.shape}."
+        )
     return grid
 
 

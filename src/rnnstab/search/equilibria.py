@@ -1,6 +1,11 @@
-"""Newton's method on the map over one period; an equilibrium has period 1."""
+"""Newton's method on the map over one period; an equilibrium has period 1.
+
+Periodic inputs are (period, m) if all the starts share them, and otherwise (starts, period, m).
+"""
 
 from functools import partial, reduce
+from itertools import accumulate
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,14 +16,17 @@ from rnnstab.intervals.rounding import quiet
 from rnnstab.program.differentials import jacobian
 from rnnstab.program.evaluation import step
 from rnnstab.program.operations import Program
-from rnnstab.solvers.newton import Floats, Roots, Rows, newton
+from rnnstab.solvers.newton import Direction, Floats, Roots, Rows, damped, newton
+
+_SOLVED = 1e-9  # a relative residual that is worth trying to prove
+ROUNDING = 4e-16  # a residual that no step can be expected to improve
 
 
 def orbits_from(program: Program, x: Floats, inputs: Array) -> Array:
-    """For starts (k, n) and inputs (k, period, m), the starts and all the states that follow."""
+    """The starts (k, n) and all the states that follow them, as (k, period + 1, n)."""
     states = [np.asarray(x, np.float64)]
-    for k in range(inputs.shape[1]):
-        states.append(step(program, states[-1], inputs[:, k]))
+    for u in np.moveaxis(inputs, -2, 0):
+        states.append(step(program, states[-1], u))
     return np.stack(states, axis=1)
 
 
@@ -39,26 +47,37 @@ def solve_periodic(
     tol: float = 1e-11,
     max_steps: int = 25,
     budget: Budget = UNLIMITED,
+    direction: Direction | None = None,
 ) -> Roots:
-    """From each start, look for a state that its row of `inputs` leads back to."""
+    """From each start, look for a state that its inputs lead back to.
 
-    def residual(x: Floats, rows: Rows) -> Floats:
-        return orbits_from(program, x, inputs[rows])[:, -1] - x
+    A caller who knows the Jacobian's structure solves the linear systems in `direction`.
+    """
 
-    def derivative(x: Floats, rows: Rows) -> Floats:
-        states = orbits_from(program, x, inputs[rows, :-1]).swapaxes(0, 1)
-        steps = map(partial(jacobian, program), states, inputs[rows].swapaxes(0, 1))
+    def by_step(rows: Rows) -> Array:
+        return inputs if inputs.ndim == 2 else inputs[rows].swapaxes(0, 1)
+
+    def residual(x: Any, rows: Rows) -> Floats:
+        gap: Floats = reduce(partial(step, program), by_step(rows), x) - x
+        return gap
+
+    def derivative(x: Any, rows: Rows) -> Floats:
+        own = by_step(rows)
+        states = accumulate(own[:-1], partial(step, program), initial=x)
+        steps = map(partial(jacobian, program), states, own)
         return reduce(lambda product, J: J @ product, steps) - np.eye(program.state_size)
 
-    points, residuals, _ = newton(
-        residual, derivative, starts, tol=tol, max_steps=max_steps, budget=budget
-    )
-    return Roots(points, residuals, residuals <= 1e-9 * (1.0 + np.abs(points).max(axis=1)))
+    if direction is None:
+        roots = newton(residual, derivative, starts, tol=tol, max_steps=max_steps, budget=budget)
+    else:
+        roots = damped(residual, direction, starts, program.state_size, tol, max_steps, budget)
+    sizes = 1.0 + np.abs(roots.points).max(axis=1)
+    return roots._replace(converged=roots.residuals <= _SOLVED * sizes)
 
 
 def polish(program: Program, starts: Array, inputs: Array, budget: Budget = UNLIMITED) -> Roots:
     """Go on until rounding stops all progress, as a proof near a bifurcation needs."""
-    return solve_periodic(program, starts, inputs, tol=4e-16, max_steps=20, budget=budget)
+    return solve_periodic(program, starts, inputs, tol=ROUNDING, max_steps=20, budget=budget)
 
 
 def spread_out(points: Array, most: int, apart: float) -> NDArray[np.intp]:

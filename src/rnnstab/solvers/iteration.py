@@ -1,7 +1,6 @@
 """Fixed-point iteration of any map, with the bounds of the contraction mapping theorem."""
 
 import math
-import numbers
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rnnstab import arguments
 from rnnstab.errors import InputError
 from rnnstab.solvers import convergence
 from rnnstab.solvers.convergence import Array
@@ -80,7 +80,7 @@ class Iteration:
 
         None if the iteration did not get well within `tol`.
         """
-        if not min(self.error_estimate, self.error_bound) < _positive(tol, "tol"):
+        if not min(self.error_estimate, self.error_bound) < arguments.positive(tol, "tol"):
             return None
         return int(np.flatnonzero(np.append(True, self.errors > tol))[-1])
 
@@ -93,9 +93,8 @@ class Iteration:
 def steps_needed(lipschitz: float, first_step: float, tol: float) -> int:
     """The steps after which the a priori bound, `γ^k / (1-γ) ‖x(1) - x(0)‖`, is within `tol`."""
     gamma = _contraction(lipschitz)
-    if not (isinstance(first_step, numbers.Real) and 0 <= first_step < math.inf):
-        raise InputError(f"first_step must be a distance, not {first_step!r:.40}.")
-    if first_step / (1 - gamma) <= _positive(tol, "tol"):
+    first_step = arguments.between(first_step, "first_step", 0, math.inf, below=True)
+    if first_step / (1 - gamma) <= arguments.positive(tol, "tol"):
         return 0
     shortfall = math.log(tol) + math.log1p(-gamma) - math.log(first_step)
     return max(1, math.ceil(_SLACK * shortfall / math.log(gamma))) if gamma else 1
@@ -121,31 +120,21 @@ def iterate(
     2 and inf. The bounds allow each entry of each evaluation to be off by `noise`, by default four
     machine epsilons of the largest entry or of 1.
     """
-    tol = _positive(tol, "tol")
-    if not isinstance(max_steps, numbers.Integral) or max_steps < 1:
-        raise InputError(f"max_steps must be a whole number from 1, not {max_steps!r:.40}.")
-    if norm not in (None, 1, 2, math.inf):
-        raise InputError(f"norm must be 1, 2 or inf, not {norm!r:.40}.")
-    noise = None if noise is None else _positive(noise, "noise")
+    tol = arguments.positive(tol, "tol")
+    max_steps = arguments.whole(max_steps, "max_steps", 1)
+    norm = None if norm is None else arguments.norm(norm)
+    noise = None if noise is None else arguments.positive(noise, "noise")
     run = _Run(function, x0)
     bounds = None if lipschitz is None else _Bounds(_contraction(lipschitz), norm, noise)
     with np.errstate(all="ignore"):
         return _conclude(run, bounds, _advance(run, bounds, tol, max_steps))
 
 
-def _positive(value: float, name: str) -> float:
-    if not (isinstance(value, numbers.Real) and 0 < value < math.inf):
-        raise InputError(f"{name} must be a positive number, not {value!r:.40}.")
-    return float(value)
-
-
 def _contraction(lipschitz: float) -> float:
-    if not (isinstance(lipschitz, numbers.Real) and 0 <= lipschitz < 1):
-        raise InputError(
-            f"lipschitz must be at least 0 and below 1, not {lipschitz!r:.40}; "
-            "leave it out for a map that is not known to contract."
-        )
-    return float(lipschitz)
+    try:
+        return arguments.between(lipschitz, "lipschitz", 0, 1, below=True)
+    except InputError as error:
+        raise InputError(f"{error} Leave it out for a map not known to contract.") from None
 
 
 def _largest(x: Any) -> float:

@@ -12,9 +12,12 @@ Floats: TypeAlias = NDArray[np.floating[Any]]
 Rows: TypeAlias = NDArray[np.intp]
 # Takes points (k, n), and the index of the start that each one came from.
 Batched: TypeAlias = Callable[[Floats, Rows], Floats]
+# The same and their residuals, and gives the Newton steps to subtract.
+Direction: TypeAlias = Callable[[Floats, Rows, Floats], Floats]
 
 _MATRIX_ENTRIES = 2**20  # held at once, which also keeps the deadline and Ctrl-C prompt
 _HALVINGS = 12
+_LEAST_GAIN = 1e-4  # of the fall that the linearisation promises (Armijo)
 
 
 class Roots(NamedTuple):
@@ -51,7 +54,7 @@ def newton(
 
 def damped(
     residual: Batched,
-    direction: Callable[[Floats, Rows, Floats], Floats],
+    direction: Direction,
     starts: Floats,
     entries_per_row: int,
     tol: float,
@@ -88,7 +91,7 @@ def _backtrack(
             break
         trial = points[rows[left]] - length * directions[left]
         after = residual(trial, rows[left])
-        better = np.linalg.norm(after, axis=1) < (1.0 - 1e-4 * length) * before[left]
+        better = np.linalg.norm(after, axis=1) < (1.0 - _LEAST_GAIN * length) * before[left]
         points[rows[left[better]]], values[left[better]] = trial[better], after[better]
         moved[left[better]] = True
     return moved

@@ -18,8 +18,8 @@ from rnnstab.dynamics.fixed_points.velocity import (
 from rnnstab.intervals import Array
 from rnnstab.solvers.newton import Rows
 
-_HALVINGS = 2
-_MOST_PIECES = 40
+_HALVINGS = 2  # so a path is checked at seven points
+_MOST_PIECES = 40  # that are compared pair by pair
 _PROBES = (0.1, 0.01)  # a short segment is missed by the long probe
 
 

@@ -1,30 +1,37 @@
 """Domains of attraction: which fixed point each of many runs comes to. This is a measurement."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rnnstab import arguments
 from rnnstab.arguments import start_count, state_rows, whole
 from rnnstab.dynamics.fixed_points.continua import lies_on
 from rnnstab.dynamics.fixed_points.starts import typical_size
 from rnnstab.dynamics.fixed_points.velocity import Velocity, magnitude, rms, squared_distances
-from rnnstab.dynamics.relax.plans import step_plan
+from rnnstab.dynamics.plans import step_plan
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
-from rnnstab.running.long_runs import random_starts, stages
+from rnnstab.running.long_runs import Runs, Stretch, random_starts, stages
 from rnnstab.solvers.newton import Rows, chunks
 
-if TYPE_CHECKING:
-    from rnnstab.dynamics.fixed_points.result import FixedPoints
-
 MOVING, ELSEWHERE = -1, -2
-_CAPTURE, _AT_REST = 1e-3, 1e-12
+_CAPTURE = 1e-3  # a run this near an attractor, for its size, has reached it
+_AT_REST = 1e-12  # and one that moves less than this has stopped
 _WORK = 2**34  # runs, times steps, times the cost of a step
 _LONGEST, _MOST_STRIDES = 200_000, 100
+
+
+class Targets(NamedTuple):
+    """The fixed points that runs may come to, and the longest time constant of an attractor."""
+
+    velocity: Velocity
+    states: Array
+    attracting: NDArray[np.bool_]
+    continua: tuple[Array | None, ...]
+    slowest: float
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,8 +63,8 @@ class Domains:
 
 
 @quiet
-def domains(found: FixedPoints, given: Any, max_steps: int | None, seed: int) -> Domains:
-    net, rng = found.network, np.random.default_rng(whole(seed, "seed"))
+def domains(found: Targets, given: Any, max_steps: int | None, seed: int) -> Domains:
+    net, rng = found.velocity.net, np.random.default_rng(arguments.seed(seed))
     if given is None:
         given = int(np.clip(2**26 // net.state_size**2, 32, 500))
     if np.isscalar(given):
@@ -68,35 +75,34 @@ def domains(found: FixedPoints, given: Any, max_steps: int | None, seed: int) ->
     steps, enough = _patience(found, len(starts))
     if max_steps is not None:
         steps, enough = whole(max_steps, "max_steps", 1), True
-    judge, plan = _Judge(found, rng), step_plan(net.program, found.input)
+    judge, plan = _Judge(found, rng), step_plan(net.program, found.velocity.u)
     ends, forwarded = np.full(len(starts), MOVING), 0
-    for rows in chunks(np.arange(len(starts)), 16 * net.state_size + len(found)):
-        x = starts[rows]
-        for start, stop in stages(steps, first=8, growth=1.2):
-            x = plan(x, stop - start)
-            ends[rows] = judge(x)
-            going = (ends[rows] == MOVING) & np.isfinite(x).all(axis=1)
-            rows, x = rows[going], x[going]
-            if not len(rows):
-                break
-        if len(rows) and not enough:
-            ends[rows] = _fast_forward(judge, x)
+
+    def advance(x: Array, start: int, stop: int) -> Stretch:
+        return Stretch.between(start, stop, x, plan(x, stop - start))
+
+    for batch in chunks(np.arange(len(starts)), 16 * net.state_size + len(found.states)):
+        runs = Runs(advance, starts[batch], stages(steps, first=8, growth=1.2))
+        for _ in runs:
+            ends[batch[runs.rows]] = reached = judge(runs.x)
+            runs.keep((reached == MOVING) & np.isfinite(runs.x).all(axis=1))
+        if len(rows := batch[runs.rows]) and not enough:
+            ends[rows] = _fast_forward(judge, runs.x)
             forwarded += int(np.count_nonzero(ends[rows] != MOVING))
-    shares = np.bincount(ends[ends >= 0], minlength=len(found)) / len(ends)
+    shares = np.bincount(ends[ends >= 0], minlength=len(found.states)) / len(ends)
     return Domains(starts, ends, shares, steps, forwarded)
 
 
-def _patience(found: FixedPoints, runs: int) -> tuple[int, bool]:
+def _patience(found: Targets, runs: int) -> tuple[int, bool]:
     """The plain steps to take, and whether they cover the slowest attractor's approach."""
-    size = found.network.state_size
+    size, slowest = found.velocity.net.state_size, found.slowest
     affordable = int(np.clip(_WORK // ((runs + 64) * (size + 64) * (size + 4)), 500, _LONGEST))
-    slowest = np.abs(found.time_constants[found.attracting, 0]).max(initial=0.0)
     if 15 * slowest > max(affordable, 20 * size):  # about what the implicit steps cost
         return 500, False
     return int(min(2000 + 30 * slowest, max(affordable, 15 * slowest))), True
 
 
-def _fast_forward(judge: _Judge, x: Array) -> Rows:
+def _fast_forward(judge: "_Judge", x: Array) -> Rows:
     """Carry on the runs that only creep, by long implicit steps. These can end on a saddle, so
     only an attractor counts."""
     velocity, reach = judge.velocity, 0.05 * typical_size(judge.found.states)
@@ -118,10 +124,9 @@ def _fast_forward(judge: _Judge, x: Array) -> Rows:
 class _Judge:
     """Tells where states have arrived."""
 
-    def __init__(self, found: FixedPoints, rng: np.random.Generator) -> None:
+    def __init__(self, found: Targets, rng: np.random.Generator) -> None:
         self.found, self.rng = found, rng
-        self.velocity = Velocity(found.network, found.input)
-        self.attracting = found.attracting
+        self.velocity, self.attracting = found.velocity, found.attracting
         # An attractor captures only what is far nearer to it than any other fixed point is.
         self.reach = _CAPTURE * magnitude(found.states)
         for row in np.flatnonzero(self.attracting):

@@ -7,15 +7,15 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rnnstab import arguments
-from rnnstab.arguments import input_box, start_count, state_rows, whole
+from rnnstab.arguments import input_box, start_count, state_rows
 from rnnstab.bounds.completeness import MAX_DIMENSION, Coordinates, WholeState, cover
 from rnnstab.bounds.distances import error_bounds
 from rnnstab.bounds.gated_reduction import GatedReduced, resting_cell
 from rnnstab.bounds.reduction import Reduced, feedback
-from rnnstab.budget import Budget
+from rnnstab.budget import MAX_DENSE_STATES, Budget
+from rnnstab.data import read_data
 from rnnstab.dynamics.fixed_points import continua
 from rnnstab.dynamics.fixed_points.multistart import Multistart
-from rnnstab.dynamics.fixed_points.rank import low_rank_factors
 from rnnstab.dynamics.fixed_points.result import FixedPoints
 from rnnstab.dynamics.fixed_points.starts import data_starts, default_starts, typical_size
 from rnnstab.dynamics.fixed_points.velocity import Velocity, distinct, magnitude
@@ -26,9 +26,10 @@ from rnnstab.networks import Network
 from rnnstab.proofs import Box
 from rnnstab.proofs.unstable.orbits import enclose_equilibria
 from rnnstab.search.prove.prover import Prover
+from rnnstab.solvers.low_rank import low_rank_factors
 
-MAX_STATES = 4096  # each point needs a dense Jacobian
-_PILOT = 8
+_PILOT = 8  # starts that are tried before a certificate is
+_MOST_SUSPECTS = 1024  # states that one failed subdivision may add to the search
 _FARTHEST = 1e-6  # from a verified point to the true one, relative to its size
 _WORK = 2**33  # default starts times the cost of a Newton step
 
@@ -50,16 +51,19 @@ def fixed_points(
     it finds. `time_limit`, in seconds, bounds the proof that the list is complete.
     """
     box = input_box(net, 0.0 if input is None else input)
-    seconds, rng = arguments.time_limit(time_limit), np.random.default_rng(whole(seed, "seed"))
+    seconds, rng = arguments.time_limit(time_limit), np.random.default_rng(arguments.seed(seed))
     check_size(net)
-    return _search(Velocity(net, box.low), starts, data, seconds, rng, progress or (lambda _: None))
+    samples = None if data is None else read_data(data, net, box, trials=True).samples
+    return _search(
+        Velocity(net, box.low), starts, samples, seconds, rng, progress or (lambda _: None)
+    )
 
 
 def check_size(net: Network) -> None:
-    if net.state_size > MAX_STATES:
+    if net.state_size > MAX_DENSE_STATES:
         raise InputError(
-            f"{net.state_size:,} states is past the limit of {MAX_STATES:,} for fixed points. "
-            "rnnstab.relax finds the attracting ones of any network."
+            f"{net.state_size:,} states is past the limit of {MAX_DENSE_STATES:,} for fixed "
+            "points. rnnstab.relax finds the attracting ones of any network."
         )
 
 
@@ -83,7 +87,7 @@ class _Listing(NamedTuple):
 def _search(
     velocity: Velocity,
     given: Any,
-    data: Any,
+    data: Array | None,
     seconds: float,
     rng: np.random.Generator,
     tell: Callable[[str], None],
@@ -113,7 +117,7 @@ def _search(
         return result(listing, "certificate")
 
     # A contraction has one fixed point, and needs no wide search.
-    lone = not len(search.newton(starts[:_PILOT])) and len(search.found) == 1
+    lone = not len(search.follow(starts[:_PILOT])) and len(search.found) == 1
     if lone and (found := certified(_list(velocity, search.found, rng), 0.5, thorough=False)):
         return found
     search.try_starts(starts)
@@ -127,7 +131,7 @@ def _search(
             coverage = cover(coordinates, Interval.around(listing.states, listing.radii), budget)
             if coverage.complete:
                 return result(listing, "subdivision")
-            suspects = coverage.suspects[distinct(coverage.suspects, 1e-7)][:1024]
+            suspects = coverage.suspects[distinct(coverage.suspects, 1e-7)][:_MOST_SUSPECTS]
             longer = _list(velocity, np.vstack([listing.states, suspects]), rng)
             if len(longer.states) <= len(listing.states):
                 break
@@ -154,14 +158,14 @@ def extended(found: FixedPoints, guesses: Array, seed: int) -> FixedPoints:
     search = Multistart(velocity, typical_size(found.starts), rng, lambda _: None)
     search.add(np.vstack([found.states, *(own for own in found.continua if own is not None)]))
     known = len(search.found)
-    search.newton(guesses)
+    search.follow(guesses)
     if len(search.found) == known:
         return found
     return _result(velocity, _list(velocity, search.found, rng), None, found.starts)
 
 
 def _starts(
-    velocity: Velocity, given: Any, data: Any, rng: np.random.Generator
+    velocity: Velocity, given: Any, data: Array | None, rng: np.random.Generator
 ) -> tuple[Array, float]:
     """The starts, and the size of a typical entry of the state."""
     net, u = velocity.net, velocity.u

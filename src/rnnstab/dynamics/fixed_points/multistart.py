@@ -1,8 +1,9 @@
 """The search for fixed points from many starts.
 
-Newton's method runs with a cap on the step and no line search, which would trap it in local minima
-of the speed. Starts that get nowhere descend the speed and try again. Then, since fixed points
-come in clusters, new starts are made around each one found.
+This only finds where the points roughly are; `search.equilibria` then solves for them. Its Newton
+steps are rough and capped, with no line search, which would trap them in local minima of the
+speed. Starts that get nowhere descend the speed and try again. Then, since fixed points come
+in clusters, new starts are made around each one found.
 """
 
 from collections.abc import Callable
@@ -24,9 +25,13 @@ from rnnstab.solvers.newton import chunks
 _WAVE = 1024  # starts in hand at once
 _PATIENCE = 6  # Newton steps that a start may take without a marked gain
 _MOST_STEPS = 60
-_OFFSPRING = 8
+_OFFSPRING = 8  # new starts around each point found
 _FEW = 64  # points that are too few to be the samples of a continuum
 _SOLVES_PER_START = 20  # what the search around the points found may spend
+# These are shares of a typical entry's size.
+_CAP = 0.25  # on a step; it doubles while steps gain what they promise
+_ARRIVED = 1e-4  # the step after one this short would be lost in single precision
+_SAME = 1e-5
 
 
 class Multistart:
@@ -50,12 +55,12 @@ class Multistart:
         for wave in np.split(starts, range(_WAVE // 8, len(starts), _WAVE)):
             lost = self.velocity.confine(wave)
             if not self.rugged:
-                lost = self.newton(lost)
+                lost = self.follow(lost)
                 self.rugged = len(lost) > max(0.4 * len(wave), 16)
             if len(lost):
                 lost = self.velocity.descend(lost, steps)
                 lost = lost[np.argsort(rms(self.velocity(lost)))]
-                self.newton(lost[distinct(lost, 0.02 * self.scale)][: 3 * len(wave) // 4 + 1])
+                self.follow(lost[distinct(lost, 0.02 * self.scale)][: 3 * len(wave) // 4 + 1])
 
     def fast_forward(self, starts: Array) -> None:
         """Follow runs by ever longer implicit steps. In a network with very slow modes, Newton's
@@ -65,7 +70,7 @@ class Multistart:
             x, shifts = self.velocity.stride(x, shifts, 0.05 * self.scale)
             going = shifts > 1e-8
             if not going.all():
-                self.newton(x[~going])
+                self.follow(x[~going])
             x, shifts = x[going], shifts[going]
             if not len(x):
                 break
@@ -77,7 +82,7 @@ class Multistart:
             known = len(self.found)
             affordable = (limit - self.solves) // (8 * _OFFSPRING) + 1
             parents = self.found[done : done + min(affordable, _WAVE // _OFFSPRING)]
-            self.newton(self._offspring(parents))
+            self.follow(self._offspring(parents))
             done += len(parents)
             if len(self.found) > known:
                 fruitless = 0
@@ -100,11 +105,11 @@ class Multistart:
         mirrored = -(parents if len(self.found) <= _FEW else plain)
         return np.vstack([self.velocity.confine(mirrored), between, centre, moved])
 
-    def newton(self, starts: Array) -> Array:
-        """Add to `found`, and return the starts that led to no fixed point."""
+    def follow(self, starts: Array) -> Array:
+        """Take capped steps. Add to `found`, and return the starts that led to no fixed point."""
         self.progress(f"Searching: {len(self.found):,} fixed points so far")
         starts = starts[np.isfinite(starts).all(axis=1)]
-        usual = 0.25 * self.scale
+        usual = _CAP * self.scale
         x, lost = starts, np.zeros(len(starts), dtype=bool)
         rows: Any = np.arange(len(x))
         caps: Any = np.full(len(x), usual)
@@ -127,7 +132,7 @@ class Multistart:
             self.solves += len(x)
             length = rms(d)
             still = speed < 1e-13 * self.scale
-            arrived = still | (length < 1e-4 * self.scale)
+            arrived = still | (length < _ARRIVED * self.scale)
             self.add(np.where(still[:, None], x, x + d)[arrived])
             going = ~arrived & ~self._heading_home(x + d, length)
             share = np.minimum(1.0, caps / length)
@@ -151,4 +156,4 @@ class Multistart:
     def add(self, points: Array) -> None:
         if len(points):
             both = np.vstack([self.found, points[np.isfinite(points).all(axis=1)]])
-            self.found = both[distinct(both, 1e-5 * np.minimum(self.scale, magnitude(both)))]
+            self.found = both[distinct(both, _SAME * np.minimum(self.scale, magnitude(both)))]

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rnnstab.dynamics.fixed_points.attraction import attracts, on_kinks
-from rnnstab.dynamics.fixed_points.domains import Domains, domains
+from rnnstab.dynamics.fixed_points.domains import Domains, Targets, domains
 from rnnstab.dynamics.fixed_points.slow import slow_points
 from rnnstab.dynamics.fixed_points.starts import typical_size
 from rnnstab.dynamics.fixed_points.velocity import Velocity
@@ -127,7 +127,10 @@ class FixedPoints:
         [-1, 1] and the fixed points. `max_steps` defaults to many time constants of the slowest
         attractor.
         """
-        return domains(self, starts, max_steps, seed)
+        velocity = Velocity(self.network, self.input)
+        slowest = np.abs(self.time_constants[self.attracting, 0]).max(initial=0.0)
+        targets = Targets(velocity, self.states, self.attracting, self.continua, slowest)
+        return domains(targets, starts, max_steps, seed)
 
     @cached_property
     def slow_points(self) -> Array:

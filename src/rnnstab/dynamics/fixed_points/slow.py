@@ -9,7 +9,7 @@ from rnnstab.program.differentials import jacobian
 from rnnstab.solvers.newton import chunks, solve_each
 
 _STARTS, _MOST_STEPS = 256, 100
-_SHARES = (0.1, 0.3, 0.5, 0.7)
+_SHARES = (0.1, 0.3, 0.5, 0.7)  # of the way to a slower point, where a wall is looked for
 _WORK = 2**29  # candidates times the cube of the state's size
 
 

@@ -1,7 +1,5 @@
 """States from which to search for fixed points."""
 
-from typing import Any
-
 import numpy as np
 
 from rnnstab.dynamics.fixed_points.velocity import rms
@@ -11,8 +9,8 @@ from rnnstab.networks import Network
 from rnnstab.program.evaluation import step
 from rnnstab.running.long_runs import chunks, playing
 
-_SNAPSHOTS = (0, 1, 2, 4, 8, 16, 48, 128)
-_ESCAPED = 1e6
+_SNAPSHOTS = (0, 1, 2, 4, 8, 16, 48, 128)  # steps at which the runs give starts
+_ESCAPED = 1e6  # times the usual size of a state
 
 
 def default_starts(net: Network, u: Array, count: int, rng: np.random.Generator) -> Array:
@@ -35,9 +33,8 @@ def default_starts(net: Network, u: Array, count: int, rng: np.random.Generator)
     return np.vstack([net.reset_state, jittered(states, rng)])[:count]
 
 
-def data_starts(net: Network, data: Any, count: int, rng: np.random.Generator) -> Array:
-    """States that the run on `data` visits, (steps, inputs) or (steps, trials, inputs)."""
-    samples = net.as_signal(data)
+def data_starts(net: Network, samples: Array, count: int, rng: np.random.Generator) -> Array:
+    """States that the run on `samples` visits, (steps, inputs) or (steps, trials, inputs)."""
     if not samples.size:
         raise InputError("The data is empty, or the network takes no input. Leave the data out.")
     reset = np.broadcast_to(net.reset_state, (*samples.shape[1:-1], net.state_size))

@@ -1,29 +1,27 @@
 """The velocity `step(x) - x` under a constant input, and local ways to make it small."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rnnstab.dynamics.fixed_points.linearised import Linearised
+from rnnstab.dynamics.linearised import Linearised
 from rnnstab.intervals import Array
-from rnnstab.intervals.interval import apply
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
 from rnnstab.program import evaluation
+from rnnstab.program.adjoint import pull_back
 from rnnstab.program.differentials import tangent
-from rnnstab.program.operations import FIRST_RESULT, INPUT, STATE, Activate, Affine, Program, Value
-from rnnstab.solvers.newton import Rows, damped
+from rnnstab.search.equilibria import ROUNDING, solve_periodic
+from rnnstab.solvers.newton import Rows
 
 # A state is a fixed point if no entry moves by more than this, relative to max(1, its max norm).
 TOLERANCE = 1e-11
 SINGULAR = 1e6  # a gain of the inverse of J - I that suggests a continuum
-_ROUNDING = 4e-16
 
 
 class Velocity:
-    """Batches of states are rows. Callers silence NumPy's warnings of overflow."""
+    """A function of states, which are rows. Callers silence NumPy's warnings of overflow."""
 
     @quiet
     def __init__(self, net: Network, u: Array) -> None:
@@ -76,17 +74,15 @@ class Velocity:
         def direction(points: Any, _: Rows, values: Any) -> Array:
             return self.solve(points, values, np.clip(np.abs(values).max(axis=1), 1e-9, 1e-4))
 
-        return self._damped(x, direction, 0.01 * TOLERANCE)
+        return self._solved(x, direction, 0.01 * TOLERANCE)
 
     def sharpen(self, x: Array) -> Array:
         """Full Newton steps, which also settle the slowest directions."""
-        return self._damped(x, lambda points, _, values: self.solve(points, values), _ROUNDING)
+        return self._solved(x, lambda points, _, values: self.solve(points, values), ROUNDING)
 
-    def _damped(self, x: Array, direction: Any, tol: float) -> Array:
-        def residual(points: Any, _: Rows) -> Array:
-            return self(points)
-
-        return np.asarray(damped(residual, direction, x, x.shape[1], tol, 40).points, np.float64)
+    def _solved(self, x: Array, direction: Any, tol: float) -> Array:
+        program, inputs = self.net.program, self.u[None]
+        return solve_periodic(program, x, inputs, tol=tol, max_steps=40, direction=direction).points
 
     def descend(self, starts: Array, steps: int) -> Array:
         """Lower the speed by gradient descent with momentum, in single precision.
@@ -99,7 +95,7 @@ class Velocity:
         for k in range(steps):
             registers = evaluation.evaluate(program, x, u)  # type: ignore[arg-type]
             r = evaluation.result(program, registers) - x
-            gradient, speed = _transposed_jacobian(program, registers, r) - r, np.vecdot(r, r)
+            gradient, speed = pull_back(program, registers, r)[0] - r, np.vecdot(r, r)
             if k == 0:
                 bent = tangent(program, registers, gradient) - gradient
                 rate = np.vecdot(gradient, gradient) / (np.vecdot(bent, bent) + 1e-30)
@@ -115,41 +111,6 @@ class Velocity:
             motion -= gradient
             x += motion
         return self.confine(best.astype(np.float64))
-
-
-def _transposed_jacobian(program: Program, registers: Sequence[Array], r: Array) -> Array:
-    """`J.T @ r` for each row, by the chain rule backwards."""
-    adjoints: dict[int, Array] = {}
-
-    def give(value: Value | None, amount: Array) -> None:
-        if value is None or registers[value.register].ndim == 1:  # it does not depend on the state
-            return
-        if value.register not in adjoints:
-            adjoints[value.register] = np.zeros(registers[value.register].shape, r.dtype)
-        adjoints[value.register][:, value.start : value.stop] += amount
-
-    top = 0
-    for output in program.outputs:
-        give(output, r[:, top : (top := top + len(output))])
-    for register, operation in reversed(list(enumerate(program.operations, FIRST_RESULT))):
-        if (own := adjoints.get(register)) is None:
-            continue
-        if isinstance(operation, Affine):
-            for matrix, value in operation.terms:
-                if value.register != INPUT:
-                    give(value, own * matrix if matrix.ndim == 1 else apply(matrix.T, own))
-        elif isinstance(operation, Activate):
-            argument = operation.argument
-            give(argument, own * operation.activation.derivative(argument.read(registers)))
-        else:
-            gate, gap = operation.gate.read(registers), operation.a.read(registers)
-            give(operation.a, own * gate)
-            give(operation.added, own)
-            if operation.b is not None:
-                give(operation.b, own * (1.0 - gate))
-                gap = gap - operation.b.read(registers)
-            give(operation.gate, own * gap)
-    return adjoints.get(STATE, np.zeros_like(r))
 
 
 def magnitude(x: Array) -> Array:

@@ -11,7 +11,6 @@ from rnnstab.budget import Budget
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
-from rnnstab.program.differentials import jacobian
 from rnnstab.program.evaluation import step
 from rnnstab.running.long_runs import (
     Feed,
@@ -22,7 +21,7 @@ from rnnstab.running.long_runs import (
     repeating,
     stages,
 )
-from rnnstab.solvers.newton import newton
+from rnnstab.search.equilibria import solve_periodic
 
 _ROUNDING = 1e-13  # a relative motion below this is rounding error
 _MOST_PATIENCE = 2**18  # steps to wait for a run that shows no sign of slowing down
@@ -208,14 +207,8 @@ def _polished(net: Network, u: Array, x: Array, tol: float, budget: Budget) -> A
 def _equilibrium_near(net: Network, u: Array, x: Array, budget: Budget) -> Array | None:
     if not budget.affords_eigenvalues(net.state_size):
         return None
-    identity = np.eye(net.state_size)
-    roots = newton(
-        lambda points, _: step(net.program, np.asarray(points, np.float64), u) - points,
-        lambda points, _: jacobian(net.program, np.asarray(points, np.float64), u) - identity,
-        x[None],
-        tol=np.finfo(float).eps * np.abs(x).max(),
-        budget=budget,
-    )
+    tol = np.finfo(float).eps * np.abs(x).max()
+    roots = solve_periodic(net.program, x[None], u[None], tol=tol, max_steps=50, budget=budget)
     point: Array = roots.points[0]
     return point if roots.residuals[0] <= 1e-14 * max(1.0, np.abs(point).max()) else None
 

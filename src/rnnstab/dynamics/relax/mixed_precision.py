@@ -5,7 +5,8 @@ it obeys the linearised step, which single precision can follow again; only the 
 these stages need double precision. So the row goes where plain iteration does. A row whose
 residual grows may be passing a saddle, where rounding could decide its fate, and is left alone.
 
-A shortcut serves for the linearised stage. It is taken from the start only if the limit is unique.
+A shortcut, one of the `preconditioners`, serves for the linearised stage. It is taken from the
+start only if the limit is unique.
 """
 
 import math
@@ -15,26 +16,26 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from rnnstab.dynamics.relax.plans import Plan, premultiplied
+from rnnstab.dynamics.plans import Plan, premultiplied
 from rnnstab.dynamics.relax.preconditioners import (
-    Fold,
-    Leap,
+    Folded,
+    MeanNewton,
+    Plain,
     Route,
-    Walk,
     plainly_contracts,
-    powers_die_out,
 )
 from rnnstab.intervals import Array
 from rnnstab.networks import Elman, Network, RateRNN
 from rnnstab.program import evaluation
+from rnnstab.solvers.spectra import powers_die_out
 
 PILOT_ROWS = 24
 _FLOOR = 1e-6  # the relative residual that single precision reaches
 _PILOT_STEPS = 8
-_SLOW = 0.85  # a leap costs over two steps
+_SLOW = 0.85  # a rate that `MeanNewton`, which costs over two steps, can beat
 _NEAR = 1e-2  # the largest correction that the linearised step is trusted with
-_ROUNDS = 6
-_STRIDE, _FAR = 3, 100.0
+_ROUNDS = 6  # of correction; each gains about five digits
+_STRIDE, _FAR = 3, 100.0  # steps between looks at a squared residual this many times its goal
 _MOST_SHORTCUT_STATES = 2048
 # What a shortcut and a certificate must have a chance to save, in steps of as many rows as states.
 _SHORTCUT_COST, _CERTIFICATE_COST = 20, 800
@@ -56,10 +57,10 @@ class MixedPrecision:
         is_unique: Callable[[], bool],
     ) -> None:
         self.program, self.drives = premultiplied(net.program)
-        self.walk, self.tol, u = Walk(self.program), tol, self.drives(u)
-        self.shortcut: Walk | None = None
+        self.plain, self.tol, u = Plain(self.program), tol, self.drives(u)
+        self.shortcut: Plain | None = None
         self.unique = False
-        plan, start, *_ = self.walk.approach(x, u)
+        plan, start, *_ = self.plain.approach(x, u)
         pilot, rate = _rate(plan, plan(start, _PILOT_STEPS))
         if rate > _SLOW:
             pilot, rate = _rate(plan, plan(pilot, 4 * _PILOT_STEPS))
@@ -74,17 +75,18 @@ class MixedPrecision:
             self.unique = is_unique()
 
     def _choose(self, net: Network, x: Array, u: Array) -> None:
-        shortcut: Fold | Leap
+        shortcut: Folded | MeanNewton
         try:
             if isinstance(net, Elman | RateRNN) and isinstance(net.W, np.ndarray):
-                shortcut, self.unique = Fold(net, self.program, x, u), plainly_contracts(net)
+                shortcut, self.unique = Folded(net, self.program, x, u), plainly_contracts(net)
             elif self.slow:
-                shortcut = Leap(self.program, x, u)
+                shortcut = MeanNewton(self.program, x, u)
             else:
                 return
         except np.linalg.LinAlgError:
             return
-        self.shortcut = shortcut if self.unique or powers_die_out(shortcut.mean) else None
+        usable = self.unique or powers_die_out(shortcut.mean.astype(np.float32), squarings=20)
+        self.shortcut = shortcut if usable else None
 
     def relax(self, x0: Array, u: Array, max_steps: int) -> tuple[Array, Array, NDArray[np.int64]]:
         """The states, residuals and steps. A row that was left alone has an infinite residual."""
@@ -116,25 +118,25 @@ class MixedPrecision:
         return states, residuals, steps
 
     def _correct(self, registers: list[Array], r: Array, max_steps: int) -> _Ends:
-        def route(way: Walk, rows: Any) -> Route:
+        def route(way: Plain, rows: Any) -> Route:
             return way.correction(_select(registers, rows), r[rows])
 
         return self._settle(route, self.shortcut, max_steps, 0.2 * self.tol * self.slack)
 
     def _settle(
-        self, route: Callable[[Walk, Any], Route], shortcut: Walk | None, most: int, goal: float
+        self, route: Callable[[Plain, Any], Route], shortcut: Plain | None, most: int, goal: float
     ) -> _Ends:
         """Iterate until the residual's root mean square is `goal`; by `shortcut` if it works."""
-        first = route(shortcut or self.walk, slice(None))
+        first = route(shortcut or self.plain, slice(None))
         ends, steps, steady = self._iterate(first, most, goal, hasty=shortcut is not None)
         if shortcut and not steady.all():
             rows = np.flatnonzero(~steady)
-            again = self._iterate(route(self.walk, rows), most, goal, hasty=False)
+            again = self._iterate(route(self.plain, rows), most, goal, hasty=False)
             ends[rows], steps[rows], steady[rows] = again
         return ends, steps, steady
 
     def _iterate(self, route: Route, max_steps: int, goal: float, hasty: bool) -> _Ends:
-        plan, x, finish, leap = route
+        plan, x, finish, inverse = route
         ends, steps = np.zeros_like(x), np.zeros(len(x), dtype=np.int64)
         steady = np.zeros(len(x), dtype=bool)
         patience, growth = (self.patience, 1e4) if hasty else (400, 4.0)
@@ -151,7 +153,7 @@ class MixedPrecision:
             r = y - x
             squares = np.vecdot(r, r)
             target = np.maximum(goal**2 * x.shape[1], _FLOOR**2 * np.vecdot(y, y))
-            if leap is None and not mixing:  # looking at the residual costs a third of a step
+            if inverse is None and not mixing:  # looking at the residual costs a third of a step
                 far = 2 * np.count_nonzero(squares > _FAR * target) > len(x)
                 stride = _STRIDE if far or (self.slow and not hasty) else 1
             done = squares <= target
@@ -170,10 +172,10 @@ class MixedPrecision:
                 rows, y, least, mark, gained, lost = (
                     a[left] for a in (rows, y, least, mark, gained, lost)
                 )
-                if leap is not None or mixing:
+                if inverse is not None or mixing:
                     x, r, before = x[left], r[left], before and (before[0][left], before[1][left])
-            if leap is not None:
-                r = r @ leap
+            if inverse is not None:
+                r = r @ inverse
                 y = x + r
             x, before = (_secant(y, r, before), (y, r)) if mixing else (y, None)
         return finish(ends), steps, steady

@@ -1,8 +1,8 @@
 """Two ways to an equilibrium in fewer steps. Both sum the powers of a batch's mean Jacobian.
 
-They have the network's equilibria, but not its basins. A `Leap` suits any network and doubles the
-cost of a step. A `Fold` suits Elman and rate networks and adds nothing to it: their equilibria
-solve `v = W φ(v) + c`, and with mean slopes d and `M = (I - W d)⁻¹ W` that is
+They have the network's equilibria, but not its basins. `MeanNewton` suits any network and
+doubles the cost of a step. `Folded` suits Elman and rate networks and adds nothing to it: their
+equilibria solve `v = W φ(v) + c`, and with mean slopes d and `M = (I - W d)⁻¹ W` that is
 
     v = M t + c,  t = φ(v) - d (v - c),
 
@@ -14,26 +14,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rnnstab.dynamics.relax.plans import Plan, Precision, correction_plan, step_plan
+from rnnstab.dynamics.plans import Plan, Precision, correction_plan, step_plan
 from rnnstab.intervals import Array
 from rnnstab.networks import Elman, RateRNN
 from rnnstab.program import evaluation
 from rnnstab.program.differentials import jacobian
 from rnnstab.program.operations import Activate, Program
 
-_JACOBIANS = 8
+_JACOBIANS = 8  # that are averaged
 
 
 class Route(NamedTuple):
-    """Iterate `plan` from `start`, moving by `residual @ leap` if there is one; then `finish`."""
+    """Iterate `plan` from `start`, moving by `residual @ inverse` if given; then `finish`."""
 
     plan: Plan
     start: Any
     finish: Callable[[Any], Any] = lambda x: x
-    leap: Any = None
+    inverse: Any = None
 
 
-class Walk:
+class Plain:
     """Plain iteration, in single precision."""
 
     def __init__(self, program: Program) -> None:
@@ -48,7 +48,7 @@ class Walk:
         return Route(correction_plan(self.program, registers, r, self.single), r.astype(np.float32))
 
 
-class Leap(Walk):
+class MeanNewton(Plain):
     def __init__(self, program: Program, x: Array, u: Array) -> None:
         super().__init__(program)
         rows = range(min(len(x), _JACOBIANS))
@@ -57,13 +57,13 @@ class Leap(Walk):
         self.matrix = np.linalg.inv(np.eye(x.shape[1]) - self.mean.T).astype(np.float32)
 
     def approach(self, x: Array, u: Array) -> Route:
-        return super().approach(x, u)._replace(leap=self.matrix)
+        return super().approach(x, u)._replace(inverse=self.matrix)
 
     def correction(self, registers: Sequence[Array], r: Array) -> Route:
-        return super().correction(registers, r)._replace(leap=self.matrix)
+        return super().correction(registers, r)._replace(inverse=self.matrix)
 
 
-class Fold(Walk):
+class Folded(Plain):
     """`program` is the network's own, with inputs that are already multiplied by U."""
 
     def __init__(self, net: Elman | RateRNN, program: Program, x: Array, u: Array) -> None:
@@ -108,16 +108,6 @@ class Fold(Walk):
             return gap + (z if self.is_rate else slopes * z)
 
         return Route(plan, first, finish)
-
-
-def powers_die_out(matrix: Array) -> bool:
-    power = matrix.astype(np.float32)
-    for _ in range(20):
-        power = power @ power
-        size = np.linalg.norm(power)
-        if not 0.5 < size < 1e6:
-            break
-    return bool(size <= 0.5)
 
 
 def plainly_contracts(net: Elman | RateRNN) -> bool:

@@ -8,21 +8,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rnnstab import arrays
-from rnnstab.arguments import input_box, whole
+from rnnstab import arguments, arrays
+from rnnstab.arguments import whole
 from rnnstab.bounds.distances import error_bounds
 from rnnstab.budget import Budget
-from rnnstab.dynamics.fixed_points.linearised import Linearised
+from rnnstab.dynamics.linearised import Linearised
+from rnnstab.dynamics.plans import step_plan
 from rnnstab.dynamics.relax.mixed_precision import PILOT_ROWS, MixedPrecision
-from rnnstab.dynamics.relax.plans import step_plan
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array, Interval
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
-from rnnstab.program.evaluation import step
 from rnnstab.proofs import Box, Certificate, verify
+from rnnstab.search.equilibria import solve_periodic
 from rnnstab.search.prove.prover import Prover
-from rnnstab.solvers.newton import Rows, damped
+from rnnstab.solvers.newton import Rows
 
 OUTCOMES = ("converged", "unfinished", "cycle", "diverged", "stalled", "invalid")
 _CONVERGED, _UNFINISHED, _CYCLE, _DIVERGED, _STALLED, _INVALID = range(len(OUTCOMES))
@@ -33,6 +33,9 @@ _PLAIN_STEPS = 2048  # after which a certificate and Newton's method are worth t
 _MOST_NEWTON_STATES = 2048
 _STRIDE = 4  # steps between looks at the residual of a small network
 _PROOF_SECONDS = 10.0
+_MOST_SPLITS = 32  # of the inputs of a large network, in search of certificates
+_RETURNED = 1e-10  # a run that comes back this near, for the size of its steps, is in a cycle
+_LONGEST_CYCLE = 1024
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -81,7 +84,7 @@ class Relaxation:
                 bounds[part] = error_bounds(net, found, self.states[part], inputs)
             elif spread.any():
                 queue += np.array_split(part[np.argsort(inputs[:, spread.argmax()])], 2)
-            if budget.expired or (number > 32 and net.state_size > _MIXED_STATES):
+            if budget.expired or (number > _MOST_SPLITS and net.state_size > _MIXED_STATES):
                 break
         return bounds
 
@@ -117,11 +120,7 @@ def relax(
     `x0` is one state or a row for each input, and defaults to the reset state. Each row ends where
     plain iteration takes it. A `certificate` for the inputs saves the search for one.
     """
-    if not isinstance(net, Network):
-        input_box(net)  # raises, with advice
-    tol = tol if type(tol) is float else arrays.number(tol, "tol")
-    if not 0 < tol < np.inf:
-        raise InputError(f"tol must be a positive number, not {tol}.")
+    net, tol = arguments.network(net), arguments.positive(tol, "tol")
     max_steps, known = whole(max_steps, "max_steps"), []
     if certificate is not None:
         if verify(net, certificate).status != "stable":
@@ -233,9 +232,9 @@ def _iterate(net: Network, batch: _Batch, rows: Rows, tol: float, max_steps: int
     while len(rows):
         y = plan(x)
         residuals = np.abs(y - x).max(axis=1)
-        returned = np.abs(x - anchor).max(axis=1) <= 1e-10 * residuals
+        returned = np.abs(x - anchor).max(axis=1) <= _RETURNED * residuals
         over = ~((tol < residuals) & (residuals < np.inf)) | returned | (steps == max_steps)
-        if steps >= anchored + min(anchored, 1024):
+        if steps >= anchored + min(anchored, _LONGEST_CYCLE):
             anchor, anchored = x, steps
         if over.any():
             done, last = rows[over], residuals[over]
@@ -258,11 +257,9 @@ def _newton(net: Network, batch: _Batch, rows: Rows, tol: float) -> None:
         taken[own] += 1
         return linearised.solve(x, u[own], residuals, 0.0)
 
-    def residual(x: Any, own: Rows) -> Array:
-        velocity: Array = step(net.program, x, u[own]) - x
-        return velocity
-
-    roots: Any = damped(residual, direction, batch.x[rows], 8 * net.state_size, tol, 50)
+    roots = solve_periodic(
+        net.program, batch.x[rows], u[:, None], tol=tol, max_steps=50, direction=direction
+    )
     _accept(batch, rows, roots.points, roots.residuals, taken, tol)
 
 

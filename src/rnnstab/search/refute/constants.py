@@ -6,13 +6,17 @@ from rnnstab.budget import Budget
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
 from rnnstab.program.evaluation import step
+from rnnstab.running.long_runs import Runs, Stretch, stages
 from rnnstab.search.equilibria import affordable, solve_periodic, spread_out
 from rnnstab.search.refute.runaway import refute_runaway
 from rnnstab.search.refute.search_space import SearchSpace
 from rnnstab.search.refute.witnesses import Refutation, refute_with
 
 _STEPS = 200
-_NEWTON_FLOPS = 3e8
+_STARTS, _RUNS_PER_INPUT = 48, 6
+_NEWTON_FLOPS = 3e8  # for one step on all the guesses
+_STRIDE = 8  # steps between looks at whether the runs have stopped
+_STOPPED, _BLOWN_UP = 1e-6, 1e15  # both well within single precision, whose squares must fit too
 
 
 @quiet
@@ -20,7 +24,7 @@ def refute_at(
     space: SearchSpace, u: Array, budget: Budget, *, effort: int = 1
 ) -> Refutation | None:
     """Search at one input. Some runs are first driven hard, as a user's signal might drive them."""
-    net, count = space.net, 48 * effort
+    net, count = space.net, _STARTS * effort
     starts = space.starts(count)
     if not space.is_point:
         driven = slice(count // 2, None)
@@ -32,7 +36,7 @@ def refute_at(
     guesses = [_distinct(points, 1 + most // 3) for points in (ends, centres)]
     guesses += [np.zeros((1, net.state_size)), starts[1 : 1 + most // 3]]
     points = np.vstack(guesses)
-    roots = solve_periodic(net.program, points, np.tile(u, (len(points), 1, 1)), budget=budget)
+    roots = solve_periodic(net.program, points, u[None], budget=budget)
     found = refute_with(net, roots.points[roots.converged], u[None], budget)
     return found or refute_runaway(space, u, ends, budget)
 
@@ -40,7 +44,7 @@ def refute_at(
 @quiet
 def refute_constant(space: SearchSpace, budget: Budget) -> Refutation | None:
     """Search over constant inputs, and prefer small ones."""
-    net, count, runs = space.net, 48, 6
+    net, count, runs = space.net, _STARTS, _RUNS_PER_INPUT
     directions = space.rng.uniform(-1, 1, (count // 2, net.input_size))
     directions[::3] = np.sign(directions[::3])
     directions /= np.abs(directions).max(axis=1, keepdims=True)
@@ -72,18 +76,23 @@ def _settle(
 ) -> tuple[Array, Array]:
     """Where each run ends, and its average over the last half. A run that blows up is held."""
     x, u = space.rough(x), space.rough(u)
-    centre = x
-    for k in range(steps):
-        after = step(space.rough_program, x, u)
-        if not np.abs(after).max() < 1e15:
-            after = np.where((np.abs(after) < 1e15).all(axis=1, keepdims=True), after, x)
-        before, x = x, after
-        centre = x if 2 * k <= steps else centre + (x - centre) / (k - steps // 2)
-        if k % 8 == 7 and np.abs(x - before).max() < 1e-6:
-            return x.astype(np.float64), x.astype(np.float64)
-        if budget.expired:
-            break
-    return x.astype(np.float64), centre.astype(np.float64)
+    total = np.zeros(x.shape)
+
+    def advance(x: Array, start: int, stop: int) -> Stretch:
+        for k in range(start, stop):
+            before, x = x, step(space.rough_program, x, u)
+            if not np.abs(x).max() < _BLOWN_UP:
+                x = np.where((np.abs(x) < _BLOWN_UP).all(axis=1, keepdims=True), x, before)
+            if 2 * k > steps:
+                np.add(total, x, out=total)
+        return Stretch.between(stop - 1, stop, before, x)
+
+    for last in Runs(advance, x, stages(steps, first=_STRIDE, growth=1), budget):
+        ends = last.last.astype(np.float64)
+        if last.width.max() < _STOPPED:
+            return ends, ends
+    averaged = last.stop - 1 - steps // 2
+    return ends, total / averaged if averaged > 0 else ends
 
 
 def _distinct(points: Array, most: int) -> Array:

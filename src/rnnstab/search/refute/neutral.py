@@ -22,6 +22,7 @@ from rnnstab.search.refute.witnesses import Refutation, accepted
 
 MOST_STATES = 512
 _RUNS, _STEPS, _TURNS = 16, 256, 60
+_WIDENINGS = 100  # of a trap, before an end that still moves is sent to infinity
 _PERIODS = (1, 2, 3, 4, 6)  # the only turns that a rational rotation of the plane can have
 # Values on this grid stay exact when they are divided by a small whole number.
 _GRID = 315 * 2.0**-20
@@ -75,7 +76,7 @@ def _kept(matrix: Array) -> tuple[NDArray[np.intp], Array]:
 
 def _from(net: Network, x: Array, u: Array, budget: Budget) -> Refutation | None:
     """A run that circles does so around an equilibrium, which is the simpler witness."""
-    run = orbits_from(net.program, x[None], np.tile(u, (1, _TURNS, 1)))[0]
+    run = orbits_from(net.program, x[None], np.tile(u, (_TURNS, 1)))[0]
     misses = np.abs(run[list(_PERIODS)] - x).max(axis=1)
     period = _PERIODS[int(np.argmax(misses <= 2 * misses.min() + 1e-12))]
     found = _two_orbits(net, run[1:].mean(axis=0), u[None], budget)
@@ -87,7 +88,7 @@ def _from(net: Network, x: Array, u: Array, budget: Budget) -> Refutation | None
 def _two_orbits(net: Network, x: Array, inputs: Array, budget: Budget) -> Refutation | None:
     """Two neighbours on the continuum of orbits that `x` is near, if there is one."""
     program = net.program
-    run = orbits_from(program, x[None], inputs[None])[0]
+    run = orbits_from(program, x[None], inputs)[0]
     entries, directions = _kept(monodromy(jacobian(program, run[:-1], inputs)))
     if not len(entries):
         return None
@@ -98,12 +99,10 @@ def _two_orbits(net: Network, x: Array, inputs: Array, budget: Budget) -> Refuta
         start[entries] = wanted
         if len(inputs) == 1:
             held = pinned(program, np.isin(np.arange(len(x)), entries))
-            start = polish(held, start[None], np.append(inputs, start)[None, None], budget).points[
-                0
-            ]
+            start = polish(held, start[None], np.append(inputs, start)[None], budget).points[0]
         short = np.round(start * 2.0**30) * 2.0**-30
         start = np.where(np.abs(short - start) < 1e-13 * max(np.abs(x).max(), 1), short, start)
-        orbit: Array = orbits_from(program, start[None], inputs[None])[0]
+        orbit: Array = orbits_from(program, start[None], inputs)[0]
         return orbit
 
     closed: list[Array] = []
@@ -168,12 +167,12 @@ def _directions(J: Array, velocity: Array) -> Iterator[Array]:
 def _trap(program: Program, start: Array, signs: Array, u: Array) -> Interval | None:
     """A box around the rest of the run, widened until it holds its image."""
     box = Interval(np.where(signs < 0, -np.inf, start), np.where(signs > 0, np.inf, start))
-    for round_ in range(200):
+    for round_ in range(2 * _WIDENINGS):
         image = enclose_step(program, box, Interval.of(u))
         if image.within(box).all():
             return box
         under, over = image.low < box.low, image.high > box.high
-        stretch = 1.0 if round_ < 100 else np.inf
+        stretch = 1.0 if round_ < _WIDENINGS else np.inf
         low = np.where(under, image.low - stretch * (box.low - image.low), box.low)
         box = Interval(
             low, np.where(over, image.high + stretch * (image.high - box.high), box.high)

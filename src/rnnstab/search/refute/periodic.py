@@ -19,10 +19,11 @@ from rnnstab.search.refute.witnesses import Refutation, refute_with
 
 _WINDOW = 48
 _PERIODS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 48)  # each divides the window
-_SEPARATION = 1e-2
+_SEPARATION = 1e-2  # wide enough for single precision, and to feel a nearby basin
 _CLIMBS_PER_ROUND = 10
 _ROUNDS_PER_POPULATION = 4
-_NEWTON_FLOPS = 2e8
+_NEWTON_FLOPS = 2e8  # for one step on all the candidates
+_LEAST_GROWTH = -0.05  # an input under which gaps close faster than this is not worth solving
 _PROOF_FLOPS = 1e10  # verifying an orbit costs period² n³, so large networks get short periods
 
 
@@ -114,7 +115,7 @@ class _Population:
         space, net, (growth, inputs, x) = self._space, self._space.net, self._best
         self._best = (np.full(len(x), -np.inf), inputs, x)
         ranked = np.argsort(-growth)
-        ranked = ranked[growth[ranked] > -0.05]
+        ranked = ranked[growth[ranked] > _LEAST_GROWTH]
         spent = np.cumsum(self._periods[ranked] + 2)
         chosen = ranked[: 2 + np.searchsorted(spent, affordable(net.program, 1, _NEWTON_FLOPS))]
         for period in np.unique(self._periods[chosen]):

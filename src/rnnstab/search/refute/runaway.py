@@ -39,7 +39,7 @@ def refute_runaway(space: SearchSpace, u: Array, seeds: Array, budget: Budget) -
             return found
     # With no one fastest direction there is no narrow cone, but there may be an orthant.
     for direction in directions if space.net.state_size <= MOST_STATES else ():
-        run = orbits_from(program, 1e6 * direction[None], np.tile(u, (1, _LONGEST_PERIOD, 1)))[0]
+        run = orbits_from(program, 1e6 * direction[None], np.tile(u, (_LONGEST_PERIOD, 1)))[0]
         if found := refute_drifting(space.net, run, u, budget):
             return found
     return None
@@ -47,7 +47,7 @@ def refute_runaway(space: SearchSpace, u: Array, seeds: Array, budget: Budget) -
 
 def _along(space: SearchSpace, direction: Array, u: Array) -> Refutation | None:
     program, inputs = space.net.program, np.tile(u, (_LONGEST_PERIOD, 1))
-    run = orbits_from(program, _FAR * direction[None], inputs[None])[0]
+    run = orbits_from(program, _FAR * direction[None], inputs)[0]
     misses = np.abs(run[1:] / np.abs(run[1:]).max(axis=1, keepdims=True) - direction).max(axis=1)
     period = 1 + int(np.argmax(misses <= 3 * np.nanmin(misses, initial=np.inf) + 1e-3))
     M = monodromy(jacobian(program, run[:period], inputs[:period]))

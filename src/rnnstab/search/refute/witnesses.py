@@ -14,8 +14,9 @@ from rnnstab.networks import Network
 from rnnstab.program.differentials import jacobian
 from rnnstab.proofs import Claim, Witness, verify
 from rnnstab.search.equilibria import monodromy, orbits_from, polish, spread_out
+from rnnstab.solvers.spectra import eigenvalue_moduli, powers_die_out
 
-_MOST_ORBITS = 6
+_MOST_ORBITS, _MOST_PAIRS = 6, 4  # each costs dense algebra, in interval arithmetic for a pair
 
 
 class Refutation(NamedTuple):
@@ -49,17 +50,16 @@ def refute_with(net: Network, starts: Array, inputs: Array, budget: Budget) -> R
     if not len(starts):
         return None
     starts = starts[np.sort(spread_out(starts, _MOST_ORBITS, 1e-7))]
-    each = np.broadcast_to(inputs, (len(starts), *inputs.shape))
-    if len(starts) == 1 and _is_clearly_stable(net, starts, each):
+    if len(starts) == 1 and _is_clearly_stable(net, starts, inputs):
         return None
-    orbits = orbits_from(net.program, polish(net.program, starts, each, budget).points, each)
+    orbits = orbits_from(net.program, polish(net.program, starts, inputs, budget).points, inputs)
     orbits = orbits[:, :-1]
     moduli: list[Array] = []
     for orbit in orbits:
         if not moduli or not budget.expired:
-            moduli.append(_moduli(monodromy(jacobian(net.program, orbit, inputs))))
+            moduli.append(eigenvalue_moduli(monodromy(jacobian(net.program, orbit, inputs))))
     order = sorted(range(len(moduli)), key=lambda row: moduli[row][0] >= 1)
-    for pair in list(combinations(order, 2))[:4]:
+    for pair in list(combinations(order, 2))[:_MOST_PAIRS]:
         if found := accepted(net, "two_orbits", inputs, orbits[list(pair)]):
             return found
     for row in order:
@@ -69,22 +69,8 @@ def refute_with(net: Network, starts: Array, inputs: Array, budget: Budget) -> R
 
 
 def _is_clearly_stable(net: Network, start: Array, inputs: Array) -> bool:
-    """Squaring shows most stable orbits to be so, for much less than their eigenvalues cost."""
     orbit = orbits_from(net.program, start, inputs)[0, :-1]
-    power = monodromy(jacobian(net.program, orbit, inputs[0]))
-    for _ in range(14):
-        size = np.vdot(power, power)
-        if not 0.5 < size < 1e12:
-            return bool(size <= 0.5)
-        power = power @ power
-    return False
-
-
-def _moduli(matrix: Array) -> Array:
-    """The eigenvalues' moduli, largest first."""
-    if not np.isfinite(matrix).all():
-        return np.array([np.inf])
-    return np.sort(np.abs(np.linalg.eigvals(matrix)))[::-1].astype(np.float64)
+    return powers_die_out(monodromy(jacobian(net.program, orbit, inputs)), squarings=13)
 
 
 def _repel(net: Network, orbit: Array, inputs: Array, moduli: Array) -> Refutation | None:

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rnnstab.arrays import dense
-from rnnstab.dynamics.fixed_points.rank import low_rank_factors
 from rnnstab.intervals import Array, Matrix
 from rnnstab.networks import Network, Stack
 from rnnstab.program import evaluation
 from rnnstab.program.differentials import Algebra, differentiate, jacobian, tangent
 from rnnstab.program.operations import Program, Value
+from rnnstab.solvers.low_rank import low_rank_factors
 from rnnstab.solvers.newton import chunks, solve_each
 
 # From this size on, single-precision LAPACK beats NumPy's batched solve, which is always double.

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from rnnstab.intervals import Array
+from rnnstab.solvers.convergence import Array
 
 # Weights stored in single precision, or printed to six digits, are this far from their product.
 _REMAINDER = 1e-5
-_MOST = 32
+_MOST_RANK = 32
+_SPARE_PROBES = 8  # make it all but certain that random probes span the rows
 
 
 def low_rank_factors(
@@ -14,10 +15,10 @@ def low_rank_factors(
 ) -> tuple[Array, Array] | None:
     """L and R, with orthonormal rows and at most `most` of them, such that `L @ R` is `matrix`
     but for the fraction `remainder` of its norm. None if there are none."""
-    most = min(most, _MOST)
+    most = min(most, _MOST_RANK)
     if most < 1:
         return None
-    probes = np.random.default_rng(0).standard_normal((most + 8, len(matrix)))
+    probes = np.random.default_rng(0).standard_normal((most + _SPARE_PROBES, len(matrix)))
     basis = np.linalg.qr((probes @ matrix).T)[0]
     _, values, directions = np.linalg.svd(matrix @ basis, full_matrices=False)
     rank = max(int((values > remainder * values[0]).sum()), 1)
