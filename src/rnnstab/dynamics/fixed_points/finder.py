@@ -13,7 +13,7 @@ from rnnstab.bounds.distances import error_bounds
 from rnnstab.bounds.gated_reduction import GatedReduced, resting_cell
 from rnnstab.bounds.reduction import Reduced, feedback
 from rnnstab.budget import MAX_DENSE_STATES, Budget
-from rnnstab.data import read_data
+from rnnstab.data import open_data, read_data
 from rnnstab.dynamics.fixed_points import continua
 from rnnstab.dynamics.fixed_points.multistart import Multistart
 from rnnstab.dynamics.fixed_points.result import FixedPoints
@@ -53,10 +53,17 @@ def fixed_points(
     box = input_box(net, 0.0 if input is None else input)
     seconds, rng = arguments.time_limit(time_limit), np.random.default_rng(arguments.seed(seed))
     check_size(net)
-    samples = None if data is None else read_data(data, net, box, trials=True).samples
+    samples = None if data is None else _samples(data, net, box)
     return _search(
         Velocity(net, box.low), starts, samples, seconds, rng, progress or (lambda _: None)
     )
+
+
+def _samples(data: Any, net: Network, box: Box) -> Array:
+    given = open_data(data)
+    if not given.samples.size:
+        raise InputError("The data is empty. Give some steps of input, or leave the data out.")
+    return read_data(given, net, box, trials=True).samples
 
 
 def check_size(net: Network) -> None:

@@ -3,7 +3,6 @@
 import numpy as np
 
 from rnnstab.dynamics.fixed_points.velocity import rms
-from rnnstab.errors import InputError
 from rnnstab.intervals import Array
 from rnnstab.networks import Network
 from rnnstab.program.evaluation import step
@@ -35,8 +34,6 @@ def default_starts(net: Network, u: Array, count: int, rng: np.random.Generator)
 
 def data_starts(net: Network, samples: Array, count: int, rng: np.random.Generator) -> Array:
     """States that the run on `samples` visits, (steps, inputs) or (steps, trials, inputs)."""
-    if not samples.size:
-        raise InputError("The data is empty, or the network takes no input. Leave the data out.")
     reset = np.broadcast_to(net.reset_state, (*samples.shape[1:-1], net.state_size))
     total = samples.size // net.input_size
     wanted, visited, first = rng.integers(total, size=count), [], 0
