@@ -106,7 +106,7 @@ def command(
 
 
 def _grid(text: str, count: int | None) -> list[float]:
-    from rnnstab.dynamics.sweep import MAX_VALUES
+    from rnnstab.budget import MAX_SWEEP_VALUES
 
     if ":" not in text:
         if count is not None:
@@ -115,8 +115,8 @@ def _grid(text: str, count: int | None) -> list[float]:
     ends, count = [options.parse_number(end, "--values") for end in text.split(":")], count or 41
     if len(ends) != 2 or not math.isfinite(ends[1] - ends[0]):
         raise InputError("--values takes a finite LOW:HIGH, with --count for how many, or a list.")
-    if count > MAX_VALUES:
-        raise InputError(f"--count is past the limit of {MAX_VALUES:,}.")
+    if count > MAX_SWEEP_VALUES:
+        raise InputError(f"--count is past the limit of {MAX_SWEEP_VALUES:,}.")
     # Rounded, so that 0.3 is not 0.30000000000000004 and a range across zero holds it.
     low, high = ends
     digits = 13 - math.ceil(math.log10(max(abs(low), abs(high), 1e-300)))
