@@ -13,7 +13,7 @@ import torch
 from published import delta_iss_holds, largest_multiple
 
 import rnnstab as rs
-from rnnstab.search import prove
+from rnnstab.search.prove.prover import prove
 
 FULL = "--full" in sys.argv
 

@@ -100,7 +100,7 @@ def examine(net, box, seed, counts, *, deep):
     certificate = prover.attempt(Budget.lasting(2 if deep else 0.3), thorough=deep).certificate
     if certificate or deep:
         refuter = Refuter(net, box, seed, lambda _: None)
-        found = refuter.quickly(math.inf) or (deep and refuter.thoroughly(1, math.inf))
+        found = refuter.quickly(UNLIMITED) or (deep and refuter.thoroughly(1, UNLIMITED))
     else:  # nothing is left to contradict, so one input will do
         found = refute_at(SearchSpace(net, box, seed), box.nearest_zero, UNLIMITED)
     counts.update(["networks", "proved" if certificate else "refuted" if found else "undecided"])

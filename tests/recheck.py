@@ -28,6 +28,7 @@ CURVES = {
     "unit_clip": lambda v, p: _clip(v, 0, 1),
     "clip": lambda v, p: _clip(v, -p, p),
     "elu": lambda v, p: v if v.mid() > 0 else p * _clip(v, -BITS, 0).expm1(),
+    "silu": lambda v, p: v * (1 + (v / 2).tanh()) / 2,
     "softsign": lambda v, p: v / (1 + abs(v)),
     "softplus": lambda v, p: (v + abs(v)) / 2 + (-_clip(abs(v), 0, BITS)).exp().log1p(),
 }

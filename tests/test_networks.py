@@ -4,9 +4,7 @@ import torch
 from zoo import KINDS, network
 
 import rnnstab as rs
-from rnnstab import storage
 from rnnstab.intervals import Interval
-from rnnstab.networks import CLASSES
 from rnnstab.program import differentials, evaluation
 
 
@@ -76,7 +74,7 @@ def test_a_saved_network_comes_back_whole(kind, tmp_path):
     net = network(kind)
     net = net.replace(reset_state=0.25, notes=["a note"], sample_rate=8000)
     net.save(tmp_path / "net.npz")
-    back = storage.read(tmp_path / "net.npz", "network", 1, CLASSES)
+    back = rs.load(tmp_path / "net.npz")
     inputs = np.ones((5, net.input_size))
     assert np.array_equal(back.run(inputs), net.run(inputs))
     assert (back.fingerprint, back.notes, back.sample_rate) == (net.fingerprint, ("a note",), 8000)

@@ -40,6 +40,7 @@ def _kinds(rng, n, m, scale):
         "relu": lambda: plain(rs.Elman, activation="relu"),
         "rate": lambda: plain(rs.RateRNN, leak=0.2),
         "rate_softplus": lambda: plain(rs.RateRNN, activation="softplus"),
+        "silu": lambda: plain(rs.Elman, activation="silu"),
         "lure": lambda: rs.Lure(
             0.3 * free(n, n) / np.sqrt(n), free(n, 2), recurrent(2, n), free(2), free(2, m), "elu"
         ),

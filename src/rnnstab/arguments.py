@@ -150,11 +150,7 @@ def input_box(net: Network, input: Any = None, input_range: Any = (-1, 1)) -> Bo
         point = one_input(net, input)
         return Box(point, point)
     box = input_range if isinstance(input_range, Box) else Box(*_ends(input_range))
-    if box.low.ndim and len(box.low) != size:
-        raise InputError(
-            f"The input range has {len(box.low)} channels, but the network takes {size}."
-        )
-    return Box(np.full(size, box.low), np.full(size, box.high))
+    return box.for_channels(size)
 
 
 def _ends(pair: Any) -> list[Array]:

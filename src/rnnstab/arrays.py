@@ -96,6 +96,11 @@ def input_matrix(value: Any, name: str, rows: int) -> Matrix:
     return matrix(value, name, rows)
 
 
+def texts(value: Any) -> tuple[str, ...]:
+    """One sentence or several."""
+    return (value,) if isinstance(value, str) else tuple(map(str, value))
+
+
 def dense(value: Matrix) -> Array:
     return value if isinstance(value, np.ndarray) else frozen(value.toarray())
 

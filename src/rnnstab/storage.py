@@ -4,8 +4,6 @@ A file is an `.npz`. Its member `rnnstab` is a JSON header: the kind of thing st
 of that kind's format, a checksum, and a tree of values whose arrays are the other members.
 """
 
-import dataclasses
-import hashlib
 import json
 import math
 import os
@@ -17,10 +15,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rnnstab.atomic import atomic_write
+from rnnstab.encoding import Arrays as Arrays
+from rnnstab.encoding import checksum_of, encode
 from rnnstab.errors import InputError
 
 PathLike: TypeAlias = str | os.PathLike[str]
-Arrays: TypeAlias = dict[str, NDArray[Any]]
 
 HEADER = "rnnstab"
 MAX_BYTES = 2**31
@@ -30,15 +29,15 @@ MAX_MEMBERS = 100_000
 def write(path: PathLike, kind: str, version: int, content: object) -> None:
     """Store dataclasses, dicts, sequences, arrays (sparse too) and plain values."""
     arrays: Arrays = {}
-    tree = _encode(content, arrays)
-    header = {"kind": kind, "version": version, "sha256": _checksum(tree, arrays), "tree": tree}
+    tree = encode(content, arrays)
+    header = {"kind": kind, "version": version, "sha256": checksum_of(tree, arrays), "tree": tree}
     members: dict[str, Any] = {HEADER: np.array(json.dumps(header)), **arrays}
     with atomic_write(path) as stream:
         np.savez(stream, **members)
 
 
 def read(path: PathLike, kind: str, version: int, classes: Mapping[str, type]) -> Any:
-    """Rebuild what `write` stored. Only the dataclasses in `classes` are constructed."""
+    """Rebuild what `write` stored, in any format up to `version`. Only `classes` are built."""
     arrays = read_arrays(path)
     if HEADER not in arrays:
         raise InputError(f"{path} is not a {kind} saved by rnnstab.")
@@ -46,12 +45,12 @@ def read(path: PathLike, kind: str, version: int, classes: Mapping[str, type]) -
         header = json.loads(str(arrays.pop(HEADER)))
         if header["kind"] != kind:
             raise InputError(f"{path} holds a {header['kind']!s:.40}, not a {kind}.")
-        if header["version"] != version:
+        if header["version"] not in range(1, version + 1):
             raise InputError(
-                f"{path} has {kind} format {header['version']!s:.20}; this release reads format "
+                f"{path} has {kind} format {header['version']!s:.20}; this release reads up to "
                 f"{version}. Upgrade rnnstab."
             )
-        if header["sha256"] != _checksum(header["tree"], arrays):
+        if header["sha256"] != checksum_of(header["tree"], arrays):
             raise InputError(f"{path} was altered or damaged after it was saved. Save it again.")
         return _decode(header["tree"], arrays, classes)
     except InputError:
@@ -94,42 +93,6 @@ def read_array(stream: IO[bytes], size: int) -> NDArray[Any] | None:
         raise ValueError("an array is shorter than its header says")
     stream.seek(0)
     return npy.read_array(stream, allow_pickle=False)
-
-
-def digest(content: object) -> str:
-    """A SHA-256 of anything that `write` takes."""
-    arrays: Arrays = {}
-    return _checksum(_encode(content, arrays), arrays)
-
-
-def _checksum(tree: object, arrays: Arrays) -> str:
-    checksum = hashlib.sha256(json.dumps(tree, sort_keys=True).encode())
-    for name, array in sorted(arrays.items()):
-        checksum.update(f"{name}{array.dtype.str}{array.shape}".encode())
-        checksum.update(array.tobytes())
-    return checksum.hexdigest()
-
-
-def _encode(value: Any, arrays: Arrays) -> Any:
-    if isinstance(value, np.generic):
-        return value.item()
-    if value is None or isinstance(value, bool | int | float | str):
-        return value
-    if isinstance(value, np.ndarray):
-        name = f"array{len(arrays)}"
-        arrays[name] = value
-        return {"array": name}
-    if isinstance(value, list | tuple):
-        return [_encode(item, arrays) for item in value]
-    if isinstance(value, dict):
-        return {"dict": {key: _encode(item, arrays) for key, item in value.items()}}
-    if dataclasses.is_dataclass(value):
-        fields = {
-            f.name: _encode(getattr(value, f.name), arrays) for f in dataclasses.fields(value)
-        }
-        return {"class": type(value).__name__, "fields": fields}
-    parts = (value.data, value.indices.astype(np.int64), value.indptr.astype(np.int64))
-    return {"csr": _encode(parts, arrays), "shape": [int(size) for size in value.shape]}
 
 
 def _decode(node: Any, arrays: Arrays, classes: Mapping[str, type]) -> Any:

@@ -12,7 +12,7 @@ import zoo
 import rnnstab as rs
 from rnnstab.intervals import Interval
 from rnnstab.program.activations import NAMES
-from rnnstab.proofs.small.exact import Budget, ExactStep
+from rnnstab.proofs.small.exact import Allowance, ExactStep
 
 BELOW_ONE = math.nextafter(1, 0)
 NO_INPUT = np.zeros((1, 0))
@@ -155,7 +155,7 @@ def test_a_drift_cannot_claim_more():
 def test_straight_pieces_are_the_activations(activation):
     v = np.array([-9, -3, -1, -0.5, -0.1, 0, 0.1, 0.5, 1, 3, 9])
     net = rs.Elman(np.eye(len(v)), activation=activation)
-    step = ExactStep(net.program, Interval.of(v), np.zeros(0), Budget())
+    step = ExactStep(net.program, Interval.of(v), np.zeros(0), Allowance())
     np.testing.assert_allclose(
         [float(step.least(y)) for y in step.after], activation(v), atol=1e-13
     )
@@ -166,7 +166,7 @@ def test_exact_sums_hold_the_step(kind):
     net, random = zoo.network(kind, scale=3), np.random.default_rng(0)
     u, centre = random.normal(size=net.input_size), random.normal(size=net.state_size)
     radius = 0.3 * (random.random(net.state_size) < 0.5)
-    step = ExactStep(net.program, Interval(centre - radius, centre + radius), u, Budget())
+    step = ExactStep(net.program, Interval(centre - radius, centre + radius), u, Allowance())
     images = net.step(centre + radius * random.uniform(-1, 1, (200, net.state_size)), u)
     for total, values in zip(step.after, images.T, strict=True):
         assert step.least(total) <= Fraction(values.min() + 1e-13)

@@ -16,7 +16,7 @@ from rnnstab.proofs.small.scalar import Cuts
 from rnnstab.proofs.stable.certificate import Contraction
 from rnnstab.proofs.stable.gain import MaxNorm
 from rnnstab.proofs.stable.regions import region_after
-from rnnstab.search import prove
+from rnnstab.search.prove.prover import prove
 
 ABOVE_ONE = math.nextafter(1, 2)
 # It rings slowly towards its one equilibrium, from a box too wide for the other tests.

@@ -4,7 +4,6 @@ from zoo import KINDS, network
 
 import rnnstab as rs
 from rnnstab.dynamics import sweep
-from rnnstab.dynamics.variants import with_scale, with_slope
 
 KNOB = rs.Elman([[2.0]], [[0.1, 1.0]])
 FOLD = np.sqrt(2) - np.arctanh(np.sqrt(0.5))
@@ -52,9 +51,9 @@ def test_neighbours_top_up_a_poor_search():
     np.testing.assert_allclose(mended.states, whole.states, atol=1e-12)
 
 
-@pytest.mark.parametrize("kind", sorted(set(KINDS) - {"lstm_peepholes"}))
+@pytest.mark.parametrize("kind", KINDS)
 def test_scale_multiplies_just_the_recurrent_weights(kind):
-    scaled, made = with_scale(network(kind), 0.5), network(kind, scale=0.5)
+    scaled, made = network(kind).with_scale(0.5), network(kind, scale=0.5)
     x = np.random.default_rng(0).uniform(-1, 1, made.state_size)
     np.testing.assert_allclose(scaled.step(x, 0.3), made.step(x, 0.3), atol=1e-14)
 
@@ -62,7 +61,7 @@ def test_scale_multiplies_just_the_recurrent_weights(kind):
 def test_slope_reaches_every_layer():
     first, second = (rs.Elman([[w]], [1.0]) for w in (0.5, -0.3))
     h = np.tanh(3 * (0.5 * 0.2 + 0.1))
-    stepped = with_slope(rs.Stack([first, second]), 3).step([0.2, 0.4], 0.1)
+    stepped = rs.Stack([first, second]).with_slope(3).step([0.2, 0.4], 0.1)
     np.testing.assert_allclose(stepped, [h, np.tanh(3 * (h - 0.3 * 0.4))])
 
 

@@ -12,7 +12,7 @@ import zoo
 
 import rnnstab as rs
 from rnnstab.arguments import input_box
-from rnnstab.search import prove
+from rnnstab.search.prove.prover import prove
 
 ANYTHING = (-np.inf, np.inf)
 

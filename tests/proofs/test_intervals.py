@@ -47,6 +47,21 @@ def test_activations_enclose_arb_tightly(name):
     assert (box.high - box.low <= 1e-13 * np.maximum(box.magnitude, 1)).all()
 
 
+@pytest.mark.parametrize("name", NAMES)
+def test_enclosures_and_declared_slopes_hold_between_the_ends(name):
+    rng, activation = np.random.default_rng(1), NAMES[name]
+    low, high = np.sort(rng.normal(0, 3, (2, 200)), axis=0)
+    box, v = Interval(low, high), np.linspace(low, high, 300)
+    assert holds(activation.enclose(box).widened(1e-12), activation(v))
+    assert holds(activation.enclose_slope(box).widened(1e-9), activation.derivative(v))
+    everywhere, (least, most) = (
+        activation.enclose_slope(Interval.everything(1)),
+        activation.slope_range,
+    )
+    assert (everywhere.low, everywhere.high) == pytest.approx((least, most), abs=1e-5)
+    assert holds(Interval(least, most), activation.derivative(v))
+
+
 def test_arithmetic_encloses_rationals():
     rng = np.random.default_rng(1)
     a, b = of_any_size(rng, 2, 500, decades=200)

@@ -52,7 +52,7 @@ def test_an_edited_or_cut_file_is_refused(tmp_path):
     rs.certify(rs.Elman([[1.5]])).proof.save(path)
     members = dict(np.load(path))
     np.savez(tmp_path / "edited.npz", **members | {"array1": members["array1"] * (1 + 1e-15)})
-    header = str(members["rnnstab"]).replace('"version": 1', '"version": 99')
+    header = str(members["rnnstab"]).replace('"version": 2', '"version": 99')
     np.savez(tmp_path / "later.npz", **members | {"rnnstab": np.array(header)})
     (tmp_path / "cut.npz").write_bytes(path.read_bytes()[:-40])
     for name, cause in [("edited", "altered"), ("later", "Upgrade"), ("cut", "cut off")]:

@@ -5,7 +5,6 @@ In its region a layer contracts by `rate`, so a state that moves by r in one ste
 """
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,6 +14,7 @@ from rnnstab.intervals.rounding import above, down, quiet
 from rnnstab.networks import Network
 from rnnstab.program.evaluation import enclose_step
 from rnnstab.proofs.stable.certificate import Certificate
+from rnnstab.proofs.stable.metric import Norm
 from rnnstab.proofs.stable.regions import Region
 
 _MOST_ENTRY_STEPS = 500
@@ -22,7 +22,7 @@ _MOST_ENTRIES = 2**21  # of a run that is followed rigorously
 
 
 class _Layer:
-    def __init__(self, region: Region, metric: Any, rate: float, span: slice) -> None:
+    def __init__(self, region: Region, metric: Norm, rate: float, span: slice) -> None:
         self.region, self.metric, self.rate, self.span = region, metric, rate, span
         self.reach = metric.reach()
 
@@ -51,15 +51,11 @@ class _Layer:
 
 def _layers(net: Network, certificate: Certificate) -> list[_Layer]:
     """Empty unless every layer contracts in a norm."""
-    normed = all(p.rate < 1 and hasattr(p.metric, "length") for p in certificate.layers)
-    if certificate.network != net.fingerprint or not normed:
+    norms = [p.metric.norm for p in certificate.layers if p.metric.norm and p.rate < 1]
+    if certificate.network != net.fingerprint or len(norms) < len(certificate.layers):
         return []
-    layers, start = [], 0
-    for proof, region in zip(certificate.layers, certificate.regions(net), strict=True):
-        stop = start + region.layer.state_size
-        layers.append(_Layer(region, proof.metric, proof.rate, slice(start, stop)))
-        start = stop
-    return layers
+    rates = [proof.rate for proof in certificate.layers]
+    return list(map(_Layer, certificate.regions(net), norms, rates, net.spans))
 
 
 def _equilibria(layers: list[_Layer], states: Array, inputs: Interval) -> Iterator[Interval]:

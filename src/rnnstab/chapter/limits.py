@@ -10,8 +10,8 @@ import numpy as np
 from rnnstab import arguments
 from rnnstab.arguments import input_box
 from rnnstab.chapter.bounds import Condition, conditions
-from rnnstab.networks import NARMA, Network, Pipelined, WilliamsZipser
-from rnnstab.search import prove
+from rnnstab.networks import Network
+from rnnstab.search.prove.prover import prove
 
 _DOUBLINGS = 10
 _PRECISION = 1.005
@@ -38,18 +38,7 @@ def certified_bound(
     slope = getattr(getattr(net, "activation", None), "slope", None)
     largest_slope = None if slope is None else largest(_steeper) * float(np.max(slope))
     rate = prove(net, box, tighten=True, time_limit=seconds).nearest
-    return Condition("the tests of certify", rate, largest(_stronger), largest_slope)
-
-
-def _stronger(net: Any, scale: float) -> Network:
-    if isinstance(net, NARMA):
-        return net.replace(feedback=net.feedback * scale)
-    if isinstance(net, WilliamsZipser):
-        return net.replace(W_by_delay=net.W_by_delay * scale)
-    if isinstance(net, Pipelined):
-        return net.replace(W=net.W * np.repeat([1.0, scale], [net.taps + 1, net.neurons]))
-    scaled: Network = net.replace(W=net.W * scale)
-    return scaled
+    return Condition("the tests of certify", rate, largest(type(net).with_scale), largest_slope)
 
 
 def _steeper(net: Any, scale: float) -> Network:

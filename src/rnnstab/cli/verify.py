@@ -25,7 +25,8 @@ def command(
     Exits 0 if the proof is accepted, whether of stability or of instability, and 2 if it is not.
     """
     from rnnstab.formats import load_all
-    from rnnstab.proofs import load_proof, verify
+    from rnnstab.proofs import verify
+    from rnnstab.proofs.files import load_proof
 
     try:
         with progress("Verifying"):

@@ -15,7 +15,6 @@ from rnnstab.budget import MAX_SWEEP_VALUES, Budget
 from rnnstab.dynamics.fixed_points.finder import check_size, default_count, extended, fixed_points
 from rnnstab.dynamics.fixed_points.result import FixedPoints, Kind
 from rnnstab.dynamics.fixed_points.velocity import Velocity
-from rnnstab.dynamics.variants import with_scale, with_slope
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array
 from rnnstab.networks import Network
@@ -132,7 +131,7 @@ def sweep(
     point, allowed = _held(u, box, channel, 0.0)
     if not allowed.holds(point):
         raise InputError("The constant input lies outside the input range. Move it, or widen that.")
-    vary = {"slope": with_slope, "scale": with_scale}.get(parameter)
+    vary = {"slope": type(net).with_slope, "scale": type(net).with_scale}.get(parameter)
     for extreme in (grid.min(), grid.max()) if vary else ():
         vary(net, extreme)  # type: ignore[misc]  # refuses what would fail in every worker
     if starts is None:

@@ -11,13 +11,14 @@ import numpy as np
 
 from rnnstab import arrays
 from rnnstab.atomic import atomic_write
+from rnnstab.encoding import digest
 from rnnstab.errors import InputError
 from rnnstab.formats.common import files
 from rnnstab.formats.common.cells import Cell
 from rnnstab.formats.common.options import Keywords, Options
 from rnnstab.formats.loading import one_block, open_file
 from rnnstab.networks import Network
-from rnnstab.storage import PathLike, digest
+from rnnstab.storage import PathLike
 
 WEIGHTS = ("W", "U", "b", "candidate_bias", "projection", "peepholes")
 LOOSEST_ROUNDING = 2.0**-6  # a few units in the last place of bfloat16

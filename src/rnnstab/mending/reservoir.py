@@ -53,12 +53,12 @@ class Scaled:
         proof, ones = self.verdict.proof, np.ones(self.network.state_size)
         assert isinstance(proof, Certificate)
         (layer,), (region,) = proof.layers, proof.regions(self.network)
-        if layer.rate >= 1 or not hasattr(layer.metric, "length"):
+        if layer.rate >= 1 or (norm := layer.metric.norm) is None:
             return None
         runs = Interval(-ones, ones)
         for entry in range(MOST_ENTRY_STEPS):
             if runs.within(region.states).all():
-                gap = layer.metric.length(above(runs.high - runs.low, 1)) * layer.metric.reach()
+                gap = norm.length(above(runs.high - runs.low, 1)) * norm.reach()
                 excess = math.log(max(gap.max(), tol)) - math.log(tol)
                 steps = excess / -math.log(max(layer.rate, 1e-300))
                 # The extra step covers the rounding of this line.

@@ -1,13 +1,12 @@
-"""What a network is: activations and cells."""
+"""What a network is: cells, and stacks of them."""
 
-from rnnstab import arrays as arrays  # cells written outside the package take it from here
+from typing import TYPE_CHECKING
+
+import lazy_loader
+
+from rnnstab import arrays  # cells written outside the package take it from here
 from rnnstab.networks.base import Network
-from rnnstab.networks.delayed import NARMA, Pipelined, WilliamsZipser
-from rnnstab.networks.gated import GRU, LSTM
-from rnnstab.networks.general import Elman, Lure, RateRNN
-from rnnstab.networks.narx import NARX, Link
 from rnnstab.networks.readout import Dense, Readout
-from rnnstab.networks.stack import Stack
 from rnnstab.program.activations import (
     ELU,
     Activation,
@@ -18,10 +17,31 @@ from rnnstab.program.activations import (
     Linear,
     Logistic,
     ReLU,
+    SiLU,
     Softplus,
     Softsign,
     Tanh,
 )
+
+if TYPE_CHECKING:
+    from rnnstab.networks.delayed import NARMA, Pipelined, WilliamsZipser
+    from rnnstab.networks.gated import GRU, LSTM
+    from rnnstab.networks.general import Elman, Lure, RateRNN
+    from rnnstab.networks.narx import NARX, Link
+    from rnnstab.networks.stack import Stack
+    from rnnstab.networks.traced import Traced
+else:  # `verify` loads no cell but the one that it is given
+    __getattr__, _, _ = lazy_loader.attach(
+        __name__,
+        submod_attrs={
+            "delayed": ["NARMA", "Pipelined", "WilliamsZipser"],
+            "gated": ["GRU", "LSTM"],
+            "general": ["Elman", "Lure", "RateRNN"],
+            "narx": ["NARX", "Link"],
+            "stack": ["Stack"],
+            "traced": ["Traced"],
+        },
+    )
 
 __all__ = [
     "ELU",
@@ -45,12 +65,12 @@ __all__ = [
     "RateRNN",
     "ReLU",
     "Readout",
+    "SiLU",
     "Softplus",
     "Softsign",
     "Stack",
     "Tanh",
+    "Traced",
     "WilliamsZipser",
+    "arrays",
 ]
-
-# What a saved network may be made of, by name.
-CLASSES: dict[str, type] = {name: globals()[name] for name in __all__}

@@ -3,23 +3,33 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rnnstab import arrays, storage
+from rnnstab import arrays
+from rnnstab.encoding import digest
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array, Interval
 from rnnstab.networks.readout import Readout
 from rnnstab.program import differentials, evaluation
-from rnnstab.program.operations import INPUT, STATE, Builder, Program, Value
+from rnnstab.program.activations import Activation
+from rnnstab.program.domain import domain
+from rnnstab.program.operations import Builder, Program, Value, trace
 
-FORMAT_KIND, FORMAT_VERSION = "network", 1
+
+class Weights(NamedTuple):
+    """An array, and whether it feeds the state back: all of it, or entry by entry."""
+
+    values: Any
+    feeds_back: Any
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,8 +37,9 @@ class Network(arrays.Immutable, ABC):
     """An immutable float64 recurrent network.
 
     Every kind takes these keywords: `reset_state`, where runs start (zero by default); `readout`,
-    from the hidden output to the model's output; `sample_rate`, in steps a second; and `notes`,
-    sentences on what was read from a file and what was left out.
+    from the hidden output to the model's output; `sample_rate`, in steps a second; `notes`,
+    sentences on what was read from a file and what was left out; and `assumptions`, clauses on
+    what a file could not show, which every verdict repeats.
     """
 
     _: KW_ONLY
@@ -36,6 +47,7 @@ class Network(arrays.Immutable, ABC):
     readout: Readout | None = None
     sample_rate: float | None = None
     notes: tuple[str, ...] = ()
+    assumptions: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         self._check_weights()
@@ -45,8 +57,8 @@ class Network(arrays.Immutable, ABC):
             )
         start = arrays.vector(self.reset_state, "reset_state", self.state_size)
         arrays.settle(self, reset_state=start)
-        notes = [self.notes] if isinstance(self.notes, str) else self.notes
-        arrays.settle(self, notes=tuple(map(str, notes)))
+        assumptions = tuple(dict.fromkeys(arrays.texts(self.assumptions)))
+        arrays.settle(self, notes=arrays.texts(self.notes), assumptions=assumptions)
         if self.readout is not None:
             if not isinstance(self.readout, Readout):
                 raise InputError("readout must be a Readout, such as Readout(Dense(W, b)).")
@@ -90,47 +102,93 @@ class Network(arrays.Immutable, ABC):
         """The layers of a stack; any other network is its own only layer."""
         return (self,)
 
+    def with_layers(self, layers: Sequence[Network]) -> Network:
+        return layers[0]
+
     @property
+    def spans(self) -> list[slice]:
+        """Where each layer's state lies in the whole."""
+        ends = itertools.accumulate((layer.state_size for layer in self.layers), initial=0)
+        return [slice(start, stop) for start, stop in itertools.pairwise(ends)]
+
+    @property
+    def state_parts(self) -> dict[str, slice]:
+        """The parts of a layer's state, by the names that runtimes give them."""
+        return {"h": slice(0, self.state_size)}
+
+    @cached_property
     def domain(self) -> Interval:
-        """A box that holds every allowed start. No run leaves it."""
-        return Interval.everything(self.state_size)
+        """A box that holds every allowed start. Proofs derive it afresh from the equations."""
+        return Interval.concatenate([domain(net.program, net.reset_state) for net in self.layers])
 
     @property
-    def starts(self) -> Interval:
-        """A box that holds only allowed starts.
+    def feedback_weights(self) -> tuple[str, ...]:
+        """The fields that close a loop. Every loop but a leak or a keep gate passes through one."""
+        return ("W",)
 
-        Where it is the domain but for rounding, no isolated orbit is outside the domain.
-        """
-        return self.domain
+    @property
+    def other_weights(self) -> tuple[str, ...]:
+        """The other fields that mending may change. By default, all that are arrays."""
+        held = (name for name, value in self.own_fields.items() if getattr(value, "ndim", 0))
+        return tuple(name for name in held if name not in self.feedback_weights)
+
+    @property
+    def named_weights(self) -> dict[str, Weights]:
+        fields, names = self.own_fields, (*self.feedback_weights, *self.other_weights)
+        present = (name for name in names if fields.get(name) is not None)
+        return {name: Weights(fields[name], name in self.feedback_weights) for name in present}
+
+    def with_weights(self, changed: Mapping[str, Any]) -> Self:
+        """A copy with some of the `named_weights` changed."""
+        return self.replace(**changed)
+
+    def with_scale(self, scale: float) -> Self:
+        """A copy whose weights that feed back are multiplied by `scale`."""
+        scaled = {
+            name: values * (scale if feeds_back is True else np.where(feeds_back, scale, 1.0))
+            for name, (values, feeds_back) in self.named_weights.items()
+            if np.any(feeds_back)
+        }
+        if not scaled:
+            raise InputError(f"This {type(self).__name__} declares no weights that feed back.")
+        return self.with_weights(scaled)
+
+    def with_slope(self, slope: float) -> Network:
+        """A copy whose activation has this slope. Gates keep theirs."""
+        if isinstance(activation := self.own_fields.get("activation"), Activation):
+            return self.replace(activation=activation.with_slope(slope))
+        from rnnstab.networks.traced import Traced
+
+        return Traced.of(self).with_slope(slope)
 
     def output_equations(self, ops: Builder, x: Value, u: Value) -> Value:
         """The output, from (the start of) the state that the input `u` has just led to."""
         hidden = x[: self.hidden_size]
         return hidden if self.readout is None else self.readout.equations(ops, hidden, u)
 
-    def _trace(self, equations: Callable[[Builder, Value, Value], list[Value]]) -> Program:
-        ops = Builder()
-        outputs = equations(ops, Value(STATE, 0, self.state_size), Value(INPUT, 0, self.input_size))
-        present = tuple(output for output in outputs if len(output))
-        return Program(self.state_size, self.input_size, tuple(ops.operations), present)
-
     @cached_property
     def program(self) -> Program:
-        return self._trace(self.equations)
+        return trace(self.equations, self.state_size, self.input_size)
 
     @cached_property
     def output_program(self) -> Program:
-        return self._trace(lambda ops, x, u: [self.output_equations(ops, x, u)])
+        return trace(
+            lambda *given: [self.output_equations(*given)], self.state_size, self.input_size
+        )
 
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the kind and the weights, which ties a proof to this network."""
-        return storage.digest(self._dynamics())
+        return digest(self._dynamics())
 
     def _dynamics(self) -> object:
-        shared = {field.name for field in dataclasses.fields(Network)}
-        names = [field.name for field in dataclasses.fields(self) if field.name not in shared]
-        return [type(self).__name__, *(getattr(self, name) for name in names)]
+        return [type(self).__name__, *self.own_fields.values()]
+
+    @property
+    def own_fields(self) -> dict[str, Any]:
+        """The constructor's arguments, less those that every network has."""
+        names = (field.name for field in dataclasses.fields(self))
+        return {name: getattr(self, name) for name in names if name not in SHARED_FIELDS}
 
     def step(self, x: ArrayLike, u: ArrayLike | None = None) -> Array:
         """The next state. Batch axes come first and broadcast; `u=None` is a zero input."""
@@ -186,12 +244,17 @@ class Network(arrays.Immutable, ABC):
         """A copy with some of the constructor's arguments changed."""
         return dataclasses.replace(self, **changes)
 
-    def save(self, path: storage.PathLike) -> None:
+    def save(self, path: str | os.PathLike[str]) -> None:
         """Write a versioned `.npz`, which `rnnstab.load` opens."""
-        storage.write(path, FORMAT_KIND, FORMAT_VERSION, self)
+        from rnnstab.networks.files import save
+
+        save(path, self)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(states={self.state_size}, inputs={self.input_size})"
+
+
+SHARED_FIELDS = tuple(field.name for field in dataclasses.fields(Network))
 
 
 def _last_axis(array: Array, size: int, name: str) -> Array:

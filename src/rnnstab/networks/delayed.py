@@ -7,7 +7,7 @@ import numpy as np
 
 from rnnstab import arrays
 from rnnstab.errors import InputError
-from rnnstab.networks.base import Network
+from rnnstab.networks.base import Network, Weights
 from rnnstab.program.activations import as_activation
 from rnnstab.program.operations import Builder, Value
 
@@ -27,6 +27,9 @@ class NARMA(Network):
     feedforward: Any = ()
     bias: float = 0.0
     activation: Any = "logistic"
+
+    feedback_weights = ("feedback",)
+    other_weights = ("feedforward", "bias")
 
     def _check_weights(self) -> None:
         for name in ("feedback", "feedforward"):
@@ -66,6 +69,8 @@ class WilliamsZipser(Network):
     U: Any = None
     b: Any = None
     activation: Any = "logistic"
+
+    feedback_weights = ("W_by_delay",)
 
     def _check_weights(self) -> None:
         W = arrays.numbers(self.W_by_delay, "W_by_delay")
@@ -124,6 +129,10 @@ class Pipelined(Network):
             )
         activation = as_activation(self.activation, len(W))
         arrays.settle(self, W=W, modules=int(modules), activation=activation)
+
+    @property
+    def named_weights(self) -> dict[str, Weights]:
+        return {"W": Weights(self.W, np.arange(self.W.shape[1]) > self.taps)}
 
     @property
     def neurons(self) -> int:

@@ -7,8 +7,6 @@ import numpy as np
 
 from rnnstab import arrays
 from rnnstab.errors import InputError
-from rnnstab.intervals import Interval
-from rnnstab.intervals.rounding import TINY, gamma
 from rnnstab.networks.base import Network
 from rnnstab.program.activations import Activation, HardTanh, as_activation
 from rnnstab.program.operations import Builder, Value
@@ -75,23 +73,8 @@ class GRU(Gated):
         return int(self.W.shape[1])
 
     @property
-    def domain(self) -> Interval:
-        """The range of the candidate, provided that the gate makes h' an average of h and n."""
-        low, high = self.gate_activation.range
-        if low < 0 or high > 1:
-            return super().domain
-        return self._filled(*self.activation.range)
-
-    @property
-    def starts(self) -> Interval:
-        """The range of the candidate. Only a gain or ELU's alpha makes its ends inexact."""
-        (low, high), shape = self.activation.range, self.activation.shape
-        if shape.gain != 1 or shape.curve == "elu":
-            low, high = (end * (1.0 - gamma(0)) - np.sign(end) * TINY for end in (low, high))
-        return self._filled(low, high)
-
-    def _filled(self, low: float, high: float) -> Interval:
-        return Interval(np.full(self.state_size, low), np.full(self.state_size, high))
+    def other_weights(self) -> tuple[str, ...]:
+        return ("U", "b", "candidate_bias") if self.reset_after else ("U", "b")
 
     def equations(self, ops: Builder, x: Value, u: Value) -> list[Value]:
         W, U, b, gates = self.W, self.U, self.b, 2 * len(x)
@@ -118,6 +101,9 @@ class LSTM(Gated):
     peepholes: Any = None
     coupled: bool = False
 
+    feedback_weights = ("W", "peepholes")
+    other_weights = ("U", "b")
+
     def _check_weights(self) -> None:
         units = self._check_blocks(4)
         squash = self.activation if self.cell_activation is None else self.cell_activation
@@ -141,6 +127,10 @@ class LSTM(Gated):
     @property
     def state_size(self) -> int:
         return self.hidden_size + len(self.W) // 4
+
+    @property
+    def state_parts(self) -> dict[str, slice]:
+        return {"h": slice(0, self.hidden_size), "c": slice(self.hidden_size, self.state_size)}
 
     def equations(self, ops: Builder, x: Value, u: Value) -> list[Value]:
         h, c = x[: self.hidden_size], x[self.hidden_size :]

@@ -23,6 +23,8 @@ class Lure(Network):
     U: Any = None
     activation: Any = "tanh"
 
+    other_weights = ("A", "U", "s")
+
     def _check_weights(self) -> None:
         A = arrays.square(self.A, "A")
         W = arrays.matrix(self.W, "W", columns=A.shape[0])
@@ -63,6 +65,8 @@ class Leaky(Network):
     b: Any = None
     activation: Any = "tanh"
     leak: Any = 1.0
+
+    other_weights = ("U", "b")
 
     def _check_weights(self) -> None:
         W = arrays.square(self.W, "W")

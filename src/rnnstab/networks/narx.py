@@ -1,11 +1,12 @@
 """Layered networks with tapped delay lines."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from rnnstab import arrays
 from rnnstab.errors import InputError
-from rnnstab.networks.base import Network
+from rnnstab.networks.base import Network, Weights
 from rnnstab.networks.delayed import shifted
 from rnnstab.program.activations import Linear, as_activation
 from rnnstab.program.operations import Builder, Value
@@ -67,6 +68,21 @@ class NARX(Network):
             if link.delay == 0 and link.source >= link.target:
                 raise InputError(f"{name} feeds back, so it needs a delay of at least 1.")
             arrays.matrix(link.W, name, widths[link.target], widths[link.source])
+
+    @property
+    def named_weights(self) -> dict[str, Weights]:
+        links = [Weights(link.W, link.source >= link.target) for link in self.links]
+        named = {f"links.{k}": weights for k, weights in enumerate(links)}
+        return named | {f"biases.{k}": Weights(b, False) for k, b in enumerate(self.biases)}
+
+    def with_weights(self, changed: Mapping[str, Any]) -> Self:
+        values = [changed.get(name, old.values) for name, old in self.named_weights.items()]
+        links = [replace(link, W=W) for link, W in zip(self.links, values, strict=False)]
+        return self.replace(links=links, biases=values[len(links) :])
+
+    def with_slope(self, slope: float) -> Self:
+        own = [a if isinstance(a, Linear) else a.with_slope(slope) for a in self.activations]
+        return self.replace(activations=own)
 
     @property
     def _widths(self) -> list[int]:

@@ -1,15 +1,15 @@
 """Recurrent layers in a chain."""
 
 import itertools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from rnnstab import arrays
 from rnnstab.errors import InputError
-from rnnstab.intervals import Interval
-from rnnstab.networks.base import Network
+from rnnstab.networks.base import Network, Weights
 from rnnstab.program.operations import Builder, Value
 
 MAX_LAYERS = 256
@@ -42,6 +42,16 @@ class Stack(Network):
         if self.reset_state is None:
             arrays.settle(self, reset_state=np.concatenate([net.reset_state for net in given]))
         arrays.settle(self, layers=layers)
+        # Each layer's proof covers its own reset state, so that must be the one in use.
+        start = arrays.vector(self.reset_state, "reset_state", self.state_size)
+        layers = tuple(
+            net if (net.reset_state == start[span]).all() else net.replace(reset_state=start[span])
+            for net, span in zip(layers, self.spans, strict=True)
+        )
+        inherited = [clause for net in given for clause in net.assumptions]
+        arrays.settle(
+            self, layers=layers, assumptions=(*arrays.texts(self.assumptions), *inherited)
+        )
 
     @property
     def state_size(self) -> int:
@@ -60,18 +70,22 @@ class Stack(Network):
         return self.readout is not None or self.layers[-1].has_readout
 
     @property
-    def domain(self) -> Interval:
-        return Interval.concatenate([layer.domain for layer in self.layers])
+    def named_weights(self) -> dict[str, Weights]:
+        named = enumerate(layer.named_weights for layer in self.layers)
+        return {f"{k}.{name}": weights for k, own in named for name, weights in own.items()}
 
-    @property
-    def starts(self) -> Interval:
-        return Interval.concatenate([layer.starts for layer in self.layers])
+    def with_weights(self, changed: Mapping[str, Any]) -> Self:
+        own: list[dict[str, Any]] = [{} for _ in self.layers]
+        for key, values in changed.items():
+            number, _, name = key.partition(".")
+            own[int(number)][name] = values
+        return self.with_layers([n.with_weights(w) for n, w in zip(self.layers, own, strict=True)])
 
-    @property
-    def spans(self) -> list[slice]:
-        """Where each layer's state lies in the whole."""
-        ends = np.cumsum([0, *(layer.state_size for layer in self.layers)]).tolist()
-        return [slice(start, stop) for start, stop in itertools.pairwise(ends)]
+    def with_layers(self, layers: Sequence[Network]) -> Self:
+        return self.replace(layers=list(layers))
+
+    def with_slope(self, slope: float) -> Self:
+        return self.with_layers([layer.with_slope(slope) for layer in self.layers])
 
     def _dynamics(self) -> object:
         links = [layer.readout for layer in self.layers[:-1]]

@@ -1,11 +1,11 @@
-"""Activation functions. All are nondecreasing and globally Lipschitz."""
+"""Activation functions. All are globally Lipschitz."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +14,7 @@ from rnnstab import arrays
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array, Interval
 from rnnstab.intervals.rounding import quiet
-from rnnstab.program.curves import CURVES
+from rnnstab.program.curves import CURVES, Curve, Piece
 
 
 class Shape(NamedTuple):
@@ -51,6 +51,19 @@ class Activation(arrays.Immutable, ABC):
     def shape(self) -> Shape:
         return self._shape()
 
+    @property
+    def curve(self) -> Curve:
+        return CURVES[self.shape.curve]
+
+    @property
+    def pieces(self) -> list[Piece]:
+        """Where the curve is exactly straight."""
+        return self.curve.pieces(self.shape.parameter)
+
+    @property
+    def is_logistic(self) -> bool:
+        return self.shape.curve == "logistic" and (self.shape.gain, self.shape.offset) == (1, 0)
+
     @cached_property
     def _has_slope(self) -> bool:
         return bool(np.any(self.shape.slope != 1.0))
@@ -63,12 +76,12 @@ class Activation(arrays.Immutable, ABC):
 
     def __call__(self, v: ArrayLike) -> Array:
         shape = self.shape
-        y: Array = self._outer(CURVES[shape.curve].value(self._inner(_floats(v)), shape.parameter))
+        y: Array = self._outer(self.curve.value(self._inner(_floats(v)), shape.parameter))
         return y
 
     def derivative(self, v: ArrayLike) -> Array:
         """The slope at `v`; at a kink, that of the flatter side of a ReLU or clip."""
-        shape, curve = self.shape, CURVES[self.shape.curve]
+        shape, curve = self.shape, self.curve
         inner = self._inner(_floats(v))
         slope = curve.derivative(inner, curve.value(inner, shape.parameter), shape.parameter)
         return slope * (shape.gain * shape.slope) if self._has_slope or shape.gain != 1 else slope
@@ -77,14 +90,14 @@ class Activation(arrays.Immutable, ABC):
     def enclose(self, v: Interval) -> Interval:
         """Enclose the values over `v`."""
         shape = self.shape
-        result: Interval = self._outer(CURVES[shape.curve].enclose(self._inner(v), shape.parameter))
+        result: Interval = self._outer(self.curve.enclose(self._inner(v), shape.parameter))
         return result
 
     @quiet
     def enclose_slope(self, v: Interval) -> Interval:
         """Enclose the slopes over `v`, on both sides of any kink."""
         shape = self.shape
-        slope = CURVES[shape.curve].enclose_derivative(self._inner(v), shape.parameter)
+        slope = self.curve.enclose_derivative(self._inner(v), shape.parameter)
         slope = slope * shape.slope if self._has_slope else slope
         return slope * shape.gain if shape.gain != 1 else slope
 
@@ -95,12 +108,28 @@ class Activation(arrays.Immutable, ABC):
         return float(values.low.min()), float(values.high.max())
 
     @cached_property
-    @quiet
+    def slope_range(self) -> tuple[float | Array, float | Array]:
+        """The least and the greatest slope. The least may be negative."""
+        least, most = self.curve.slopes(self.shape.parameter)
+        return least * self.shape.gain * self.shape.slope, most * self.shape.gain * self.shape.slope
+
+    @cached_property
     def slope_bound(self) -> float | Array:
         """The Lipschitz constant L: `slope/4` for the logistic, `slope` for tanh."""
-        shape = self.shape
-        steepest = CURVES[shape.curve].enclose_derivative(Interval.everything(1), shape.parameter)
-        return float(steepest.high[0]) * shape.gain * shape.slope
+        return (
+            max(map(abs, self.curve.slopes(self.shape.parameter)))
+            * self.shape.gain
+            * self.shape.slope
+        )
+
+    def with_slope(self, slope: float) -> Self:
+        name, own = type(self).__name__, vars(self).get("slope")
+        if own is None or np.ptp(own) > 0:
+            has = "has no slope to set" if own is None else "has a slope for each unit"
+            raise InputError(
+                f"This network's {name} {has}. Sweep the scale of its weights instead."
+            )
+        return replace(self, slope=slope)  # type: ignore[call-arg]
 
     def _inner(self, v: Any) -> Any:
         v = v * self.shape.slope if self._has_slope else v
@@ -223,6 +252,14 @@ class Softplus(Activation):
         return Shape("softplus")
 
 
+@dataclass(frozen=True, eq=False)
+class SiLU(Activation):
+    """`v / (1 + exp(-v))`, also called swish. It is not monotone."""
+
+    def _shape(self) -> Shape:
+        return Shape("silu")
+
+
 NAMES: dict[str, Activation] = {
     "tanh": Tanh(),
     "logistic": Logistic(),
@@ -239,6 +276,8 @@ NAMES: dict[str, Activation] = {
     "elu": ELU(),
     "softsign": Softsign(),
     "softplus": Softplus(),
+    "silu": SiLU(),
+    "swish": SiLU(),
 }
 
 

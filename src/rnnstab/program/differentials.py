@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
@@ -12,83 +13,95 @@ from rnnstab.intervals import Array, Ball, Interval, Matrix
 from rnnstab.intervals.interval import apply, join
 from rnnstab.intervals.rounding import quiet
 from rnnstab.program.evaluation import enclose, evaluate
+from rnnstab.program.interpreter import Rules, interpret
 from rnnstab.program.operations import Activate, Affine, Blend, Program, Value
 
 D = TypeVar("D")
 Gain: TypeAlias = Any  # an Array or an Interval, as the registers are
 
 
-class Algebra(Generic[D]):
+class Algebra(ABC, Generic[D]):
     """How differentials of type D are sliced, mapped, scaled and added."""
 
-    def part(self, d: D, value: Value) -> D:
-        raise NotImplementedError
+    @abstractmethod
+    def part(self, d: D, value: Value) -> D: ...
 
-    def map(self, matrix: Matrix, d: D) -> D:
-        raise NotImplementedError
+    @abstractmethod
+    def map(self, matrix: Matrix, d: D) -> D: ...
 
-    def scale(self, gain: Gain, d: D) -> D:
-        raise NotImplementedError
+    @abstractmethod
+    def scale(self, gain: Gain, d: D) -> D: ...
 
-    def add(self, parts: list[D]) -> D:
-        raise NotImplementedError
+    @abstractmethod
+    def add(self, parts: list[D]) -> D: ...
 
     def mix(self, gate: Gain, a: D, b: D) -> D:
         return self.add([self.scale(gate, a), self.scale(1.0 - gate, b)])
+
+
+class _ChainRule(Rules[D | None]):
+    """Differentials at the `values` of a step's registers. None stands for zero."""
+
+    def __init__(self, algebra: Algebra[D], values: Sequence[Any]) -> None:
+        self.algebra, self.values = algebra, values
+
+    def affine(self, operation: Affine, registers: list[D | None]) -> D | None:
+        terms = ((matrix, self.read(value, registers)) for matrix, value in operation.terms)
+        return self._total([self.algebra.map(matrix, d) for matrix, d in terms if d is not None])
+
+    def activate(self, operation: Activate, registers: list[D | None]) -> D | None:
+        curve, v = operation.activation, operation.argument.read(self.values)
+        if (d := self.read(operation.argument, registers)) is None:
+            return None
+        slope = curve.enclose_slope(v) if isinstance(v, Interval) else curve.derivative(v)
+        return self.algebra.scale(slope, d)
+
+    def blend(self, operation: Blend, registers: list[D | None]) -> D | None:
+        algebra, gate, a, b = self.algebra, operation.gate, operation.a, operation.b
+        z, (da, db, dz) = gate.read(self.values), (self.read(v, registers) for v in (a, b, gate))
+        parts: list[D | None] = []
+        if da is not None:
+            parts.append(algebra.scale(z, da) if db is None else algebra.mix(z, da, db))
+        elif db is not None:
+            parts.append(algebra.scale(1.0 - z, db))
+        if dz is not None:
+            gap = a.read(self.values) if b is None else a.read(self.values) - b.read(self.values)
+            parts.append(algebra.scale(gap, dz))
+        return self._total([*parts, self.read(operation.added, registers)])
+
+    def read(self, value: Value | None, registers: list[D | None]) -> D | None:
+        d = None if value is None else registers[value.register]
+        return None if d is None or value is None else self.algebra.part(d, value)
+
+    def _total(self, parts: Sequence[D | None]) -> D | None:
+        present = [part for part in parts if part is not None]
+        return self.algebra.add(present) if len(present) > 1 else next(iter(present), None)
 
 
 def differentiate(
     program: Program, registers: Sequence[Any], algebra: Algebra[D], dx: D | None, du: D | None
 ) -> list[D | None]:
     """The differential of each output. None stands for zero."""
-    differentials = [dx, du]
-
-    def of(value: Value | None) -> D | None:
-        d = None if value is None else differentials[value.register]
-        return None if d is None or value is None else algebra.part(d, value)
-
-    def scaled(gain: Gain, d: D | None) -> D | None:
-        return None if d is None else algebra.scale(gain, d)
-
-    for operation in program.operations:
-        parts: list[D | None] = []
-        match operation:
-            case Affine(terms=terms):
-                parts = [algebra.map(m, d) for m, value in terms if (d := of(value)) is not None]
-            case Activate(activation=activation, argument=argument):
-                v = argument.read(registers)
-                slope = activation.enclose_slope if isinstance(v, Interval) else None
-                parts = [scaled((slope or activation.derivative)(v), of(argument))]
-            case Blend(gate=gate, a=a, b=b, added=added):
-                z, da, db, dz = gate.read(registers), of(a), of(b), of(gate)
-                if da is not None and db is not None:
-                    parts = [algebra.mix(z, da, db)]
-                else:
-                    parts = [scaled(z, da) if db is None else scaled(1.0 - z, db)]
-                if dz is not None:
-                    gap = a.read(registers) if b is None else a.read(registers) - b.read(registers)
-                    parts.append(algebra.scale(gap, dz))
-                parts.append(of(added))
-        present = [part for part in parts if part is not None]
-        differentials.append(
-            algebra.add(present) if len(present) > 1 else next(iter(present), None)
-        )
-    return [of(output) for output in program.outputs]
+    rules = _ChainRule(algebra, registers)
+    differentials = interpret(program, rules, dx, du)
+    return [rules.read(output, differentials) for output in program.outputs]
 
 
-class _Tangents(Algebra[Array]):
-    """Differentials along one direction."""
+class Tangents(Algebra[Any]):
+    """Differentials along one direction, in floats or enclosed."""
 
-    def part(self, d: Array, value: Value) -> Array:
+    def part(self, d: Any, value: Value) -> Any:
         return d[..., value.start : value.stop]
 
-    def map(self, matrix: Matrix, d: Array) -> Array:
-        return d * matrix if matrix.ndim == 1 else apply(matrix, d)
+    def map(self, matrix: Matrix, d: Any) -> Any:
+        if matrix.ndim == 1:
+            return d * matrix
+        return d.transformed(matrix) if isinstance(d, Interval) else apply(matrix, d)
 
-    def scale(self, gain: Array, d: Array) -> Array:
+    def scale(self, gain: Gain, d: Any) -> Any:
         return gain * d
 
-    def add(self, parts: list[Array]) -> Array:
+    def add(self, parts: list[Any]) -> Any:
         return sum(parts[1:], parts[0])
 
 
@@ -96,7 +109,7 @@ def tangent(
     program: Program, registers: Sequence[Array], dx: Array | None, du: Array | None = None
 ) -> Array:
     """The Jacobian at the evaluated `registers`, times (dx, du)."""
-    parts = differentiate(program, registers, _Tangents(), dx, du)
+    parts = differentiate(program, registers, Tangents(), dx, du)
     return join(
         [
             np.zeros(len(output), registers[0].dtype) if part is None else part

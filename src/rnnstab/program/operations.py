@@ -8,10 +8,10 @@ Register 0 holds the state, register 1 the input, and register `k + 2` the resul
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -52,6 +52,10 @@ class Affine:
     terms: tuple[tuple[Matrix, Value], ...]
     bias: Array | None
 
+    @property
+    def operands(self) -> list[Value]:
+        return [value for _, value in self.terms]
+
     @cached_property
     def absolute(self) -> tuple[Matrix, ...]:
         return tuple(abs(matrix) for matrix, _ in self.terms)
@@ -65,6 +69,10 @@ class Activate:
     activation: Activation
     argument: Value
 
+    @property
+    def operands(self) -> list[Value]:
+        return [self.argument]
+
 
 @dataclass(frozen=True, eq=False)
 class Blend:
@@ -76,8 +84,13 @@ class Blend:
     b: Value | None
     added: Value | None
 
+    @property
+    def operands(self) -> list[Value]:
+        return [value for value in (self.gate, self.a, self.b, self.added) if value is not None]
+
 
 Operation: TypeAlias = Affine | Activate | Blend
+Kind = TypeVar("Kind", Affine, Activate, Blend)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +107,52 @@ class Program:
         index = value.register - FIRST_RESULT
         return self.operations[index] if index >= 0 else None
 
+    def all(self, kind: type[Kind]) -> list[Kind]:
+        """The operations of one kind."""
+        return [operation for operation in self.operations if isinstance(operation, kind)]
+
+    def constant(self, value: Value) -> Array | None:
+        """The numbers of `value`, if it is a constant."""
+        source = self.source(value)
+        if isinstance(source, Affine) and source.bias is not None and not source.terms:
+            return source.bias[value.start : value.stop]
+        return None
+
+    def activation(self, value: Value) -> Activation | None:
+        """The activation that gives `value`, if one does."""
+        source = self.source(value)
+        return source.activation if isinstance(source, Activate) else None
+
+    def reads(self, values: Iterable[Value]) -> set[Value]:
+        """These values, and all that they are computed from."""
+        found, pending, seen = set(), list(values), {STATE, INPUT}
+        while pending:
+            found.add(value := pending.pop())
+            if value.register not in seen:
+                seen.add(value.register)
+                pending += self.operations[value.register - FIRST_RESULT].operands
+        return found
+
+    @cached_property
+    def gated(self) -> list[Blend]:
+        """The blends whose gates vary."""
+        return [blend for blend in self.all(Blend) if self.constant(blend.gate) is None]
+
+    @cached_property
+    def weight_count(self) -> int:
+        return sum(int(matrix.size) for affine in self.all(Affine) for matrix, _ in affine.terms)
+
+    @cached_property
+    def carriers(self) -> dict[int, Value]:
+        """For each blend that keeps a part of the state and is that part's next value, the part."""
+        carriers, start = {}, 0
+        for output in self.outputs:
+            source, part = self.source(output), Value(STATE, start, start + len(output))
+            if isinstance(source, Blend) and part in (source.a, source.b):
+                carriers[output.register] = part
+            start += len(output)
+        return carriers
+
 
 @dataclass
 class Builder:
@@ -107,7 +166,7 @@ class Builder:
         if not used and bias is None:
             bias = np.zeros(size)
         keep_bias = bias is not None and (bias.any() or not used)
-        return self._record(Affine(size, used, bias if keep_bias else None))
+        return self.record(Affine(size, used, bias if keep_bias else None))
 
     def constant(self, values: Array) -> Value:
         return self.affine(bias=values)
@@ -116,16 +175,25 @@ class Builder:
         return self.affine(*((np.ones(len(value)), value) for value in values))
 
     def activate(self, activation: Activation, argument: Value) -> Value:
-        return self._record(Activate(len(argument), activation, argument))
+        return self.record(Activate(len(argument), activation, argument))
 
     def product(self, gate: Value, a: Value, added: Value | None = None) -> Value:
         """`gate*a + added`."""
-        return self._record(Blend(len(a), gate, a, None, added))
+        return self.record(Blend(len(a), gate, a, None, added))
 
     def blend(self, gate: Value, a: Value, b: Value, added: Value | None = None) -> Value:
         """`gate*a + (1-gate)*b + added`."""
-        return self._record(Blend(len(a), gate, a, b, added))
+        return self.record(Blend(len(a), gate, a, b, added))
 
-    def _record(self, operation: Operation) -> Value:
+    def record(self, operation: Operation) -> Value:
         self.operations.append(operation)
         return Value(FIRST_RESULT + len(self.operations) - 1, 0, operation.size)
+
+
+def trace(
+    equations: Callable[[Builder, Value, Value], list[Value]], state_size: int, input_size: int
+) -> Program:
+    """The program that `equations` records."""
+    ops = Builder()
+    outputs = equations(ops, Value(STATE, 0, state_size), Value(INPUT, 0, input_size))
+    return Program(state_size, input_size, tuple(ops.operations), tuple(filter(len, outputs)))

@@ -1,7 +1,6 @@
 """Certificates, witnesses and `verify`: the trusted part. It imports no search."""
 
 from rnnstab.proofs.box import Box
-from rnnstab.proofs.files import load_proof
 from rnnstab.proofs.proof import Claim, Status, verify
 from rnnstab.proofs.stable.certificate import Certificate
 from rnnstab.proofs.unstable.witness import Witness
@@ -12,6 +11,5 @@ __all__ = [
     "Claim",
     "Status",
     "Witness",
-    "load_proof",
     "verify",
 ]

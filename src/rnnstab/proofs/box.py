@@ -51,6 +51,14 @@ class Box(arrays.Immutable):
         point: Array = np.clip(0.0, self.low, self.high)
         return point
 
+    def for_channels(self, size: int) -> "Box":
+        """The box with one entry for each of so many inputs."""
+        if self.low.ndim and len(self.low) != size:
+            raise InputError(
+                f"The input range has {len(self.low)} channels, but the network takes {size}."
+            )
+        return Box(np.full(size, self.low), np.full(size, self.high))
+
     def holds(self, points: Array) -> bool:
         return bool(Interval.of(points).within(self.interval).all())
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from rnnstab import arrays
 from rnnstab.errors import InvalidProof
-from rnnstab.intervals import Array
+from rnnstab.intervals import Array, Interval
+from rnnstab.proofs.box import Box
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,3 +56,10 @@ def number(value: object, name: str, low: float, high: float) -> float:
     fits = isinstance(plain, int | float) and low <= plain <= high and float(plain) == plain
     require(fits, f"its {name} is not from {low:g} to {high:g}")
     return float(cast(float, plain))
+
+
+def interval_of(box: Box, name: str, size: int) -> Interval:
+    require(type(box) is Box, f"its {name} is not a Box")
+    low, high = floats(box.low, name, size), floats(box.high, name, size)
+    require(((low <= high) & (low < np.inf) & (high > -np.inf)).all(), f"its {name} is empty")
+    return Interval(low, high)

@@ -1,15 +1,20 @@
-"""Open saved proofs."""
+"""Save proofs and open them."""
 
 import os
 
 from rnnstab import storage
 from rnnstab.errors import InputError, InvalidProof
 from rnnstab.proofs.box import Box
-from rnnstab.proofs.proof import FORMAT_KIND, FORMAT_VERSION
+from rnnstab.proofs.proof import Proof
 from rnnstab.proofs.stable.certificate import METRICS, Certificate, Contraction
 from rnnstab.proofs.unstable.witness import Witness
 
+FORMAT_KIND, FORMAT_VERSION = "proof", 2
 _CLASSES = {cls.__name__: cls for cls in (Box, Certificate, Contraction, Witness, *METRICS)}
+
+
+def save_proof(path: storage.PathLike, proof: Proof) -> None:
+    storage.write(path, FORMAT_KIND, FORMAT_VERSION, proof)
 
 
 def load_proof(path: storage.PathLike) -> Certificate | Witness:

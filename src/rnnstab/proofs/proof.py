@@ -1,15 +1,14 @@
 """What all proofs share, and `verify`, which alone decides."""
 
+import os
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from rnnstab import storage
 from rnnstab.errors import InputError
 from rnnstab.networks import Network
-from rnnstab.proofs.fields import Sealed, require
-
-FORMAT_KIND, FORMAT_VERSION = "proof", 1
+from rnnstab.proofs.box import Box
+from rnnstab.proofs.fields import Sealed, interval_of, require
 
 
 class Status(StrEnum):
@@ -20,15 +19,32 @@ class Status(StrEnum):
 
 @dataclass(frozen=True)
 class Claim:
-    """What a proof establishes. `rate` is a certificate's; `str()` gives the claim in words."""
+    """What a proof establishes for inputs in `box`. `rate` is a certificate's.
+
+    `str()` gives the claim in words.
+    """
 
     status: Status
     kind: str
     rate: float | None
     text: str
+    box: Box
+    assumptions: tuple[str, ...] = ()
+
+    def on(self, box: Box) -> "Claim":
+        """The same claim for other inputs: fewer if it is of stability, and more if not."""
+        own, asked = self.box.interval, interval_of(box, "box", len(self.box.low))
+        inside = asked.within(own) if self.status == Status.STABLE else own.within(asked)
+        require(inside.all(), f"it does not decide {box}")
+        return replace(self, box=box)
 
     def __str__(self) -> str:
-        return self.text
+        return self.text + proviso(self.assumptions)
+
+
+def proviso(assumptions: tuple[str, ...]) -> str:
+    """What a network's file could not show, as the end of a sentence."""
+    return f", assuming that {' and that '.join(assumptions)}" if assumptions else ""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,19 +57,22 @@ class Proof(Sealed, ABC):
     def check(self, net: Network) -> Claim:
         """The claim, if the evidence establishes it for `net`. Call `verify` instead."""
 
-    def save(self, path: storage.PathLike) -> None:
+    def save(self, path: str | os.PathLike[str]) -> None:
         """Write a versioned file, which `rnnstab.load_proof` opens."""
-        storage.write(path, FORMAT_KIND, FORMAT_VERSION, self)
+        from rnnstab.proofs.files import save_proof
+
+        save_proof(path, self)
 
 
-def verify(net: Network, proof: Proof) -> Claim:
+def verify(net: Network, proof: Proof, box: Box | None = None) -> Claim:
     """The claim that `proof` establishes about `net`, rounding included.
 
-    Raises `InvalidProof` if it establishes none.
+    Raises `InvalidProof` if it establishes none, or none for the inputs in `box`.
     """
     if not isinstance(net, Network):
         raise InputError(f"Expected a network, not a {type(net).__name__}. Use rnnstab.load.")
     require(isinstance(proof, Proof), f"a {type(proof).__name__} is not a proof")
     same = isinstance(proof.network, str) and proof.network == net.fingerprint
     require(same, "it is about another network, or other weights")
-    return proof.check(net)
+    claim = replace(proof.check(net), assumptions=net.assumptions)
+    return claim if box is None else claim.on(box.for_channels(net.input_size))

@@ -25,6 +25,21 @@ _ROUNDER = 1.5 * 2.0**52 + 1023
 _TAYLOR = tuple(1.0 / math.factorial(k) for k in range(14))
 _ATANH = tuple(2.0 / k for k in range(35, 0, -2))
 _EXP_LIMIT = 700.0
+# Each curve has a formula on lanes below. A test holds them to the curves' own.
+_TANH, _LOGISTIC, _RAMP, _UNIT_CLIP, _CLIP, _ELU, _SOFTSIGN, _SOFTPLUS, _SILU = (
+    lowering.CURVE_CODES[name]
+    for name in (
+        "tanh",
+        "logistic",
+        "ramp",
+        "unit_clip",
+        "clip",
+        "elu",
+        "softsign",
+        "softplus",
+        "silu",
+    )
+)
 
 
 @inlined
@@ -62,17 +77,23 @@ def _logistic(x: Any) -> Any:
 
 
 @inlined
-def _rarer_curve(code: int, x: Any, low: float, parameter: float) -> Any:
-    if code == lowering.CLIP:
-        return _clip(x, low, parameter)
-    if code == lowering.RAMP:
+def _rarer_curve(code: int, x: Any, parameter: float) -> Any:
+    if code == _CLIP:
+        return _clip(x, -parameter, parameter)
+    if code == _UNIT_CLIP:
+        return _clip(x, 0.0, 1.0)
+    if code == _SILU:
+        return x * _logistic(x)
+    if code == _RAMP:
         return if_less(x, 0.0, x * parameter if parameter else spread(0.0), x)
-    if code == lowering.SOFTSIGN:
+    if code == _SOFTSIGN:
         return x / (1.0 + copy_sign(x, 1.0))
     s, p = _exp(copy_sign(x, -1.0))
-    if code == lowering.ELU:
+    if code == _ELU:
         return if_less(x, 0.0, multiply_add(s, p, s - 1.0) * parameter, x)
-    # Softplus, through log(1 + e) = 2 atanh(e / (2 + e)).
+    if code != _SOFTPLUS:
+        return spread(math.nan)
+    # Through log(1 + e) = 2 atanh(e / (2 + e)).
     z = multiply_add(s, p, s) / multiply_add(s, p, s + 2.0)
     series = spread(0.0)
     for coefficient in _ATANH:
@@ -150,10 +171,10 @@ def advance(code: Any, all_weights: Any, all_indices: Any, workspace: Any, steps
             b = fields[at + 9] + t * fields[at + 10]
             if kind == lowering.DENSE:
                 _dense(memory, target, a, b, weights, fields[at + 3], size, fields[at + 2])
-            elif kind == lowering.LOGISTIC:
+            elif kind == _LOGISTIC:
                 for k in range(0, size, LANES):
                     store(memory, target + k, _logistic(load(memory, a + k)))
-            elif kind == lowering.TANH:
+            elif kind == _TANH:
                 for k in range(0, size, LANES):
                     store(memory, target + k, _tanh(load(memory, a + k)))
             elif kind == lowering.PRODUCT or kind == lowering.BLEND:
@@ -169,7 +190,7 @@ def advance(code: Any, all_weights: Any, all_indices: Any, workspace: Any, steps
                 )
             else:
                 for k in range(0, size, LANES):
-                    y = _rarer_curve(kind, load(memory, a + k), memory[b], memory[b + 1])
+                    y = _rarer_curve(kind, load(memory, a + k), memory[b])
                     store(memory, target + k, y)
 
 

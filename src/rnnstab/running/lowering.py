@@ -12,22 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rnnstab.intervals import Array, Matrix
-from rnnstab.program.operations import INPUT, Activate, Affine, Blend, Operation, Program, Value
+from rnnstab.program.curves import CURVES
+from rnnstab.program.interpreter import Rules, interpret
+from rnnstab.program.operations import INPUT, Activate, Affine, Blend, Program, Value
 
 LANES = 8
 PANEL = 4 * LANES  # rows of a dense matrix that are summed side by side
-COPY, PRODUCT, BLEND, DENSE, SPARSE, TANH, LOGISTIC, RAMP, CLIP, ELU, SOFTSIGN, SOFTPLUS = range(12)
-CURVE_CODES = {
-    "identity": COPY,
-    "tanh": TANH,
-    "logistic": LOGISTIC,
-    "ramp": RAMP,
-    "unit_clip": CLIP,
-    "clip": CLIP,
-    "elu": ELU,
-    "softsign": SOFTSIGN,
-    "softplus": SOFTPLUS,
-}
+COPY, PRODUCT, BLEND, DENSE, SPARSE, FIRST_CURVE = range(6)
+CURVE_CODES = {name: code for code, name in enumerate(CURVES, FIRST_CURVE)} | {"identity": COPY}
 # An instruction is: code, size, columns, where its weights and its indices start, and then the
 # offset and stride of the target and of three operands.
 FIELDS = 13
@@ -119,12 +111,11 @@ class _Pool:
         return whole
 
 
-class _Assembler:
+class _Assembler(Rules[Place]):
     def __init__(self, program: Program) -> None:
         self.program = program
         self.fixed, self.weights, self.indices = _Pool(), _Pool(), _Pool()
         self.instructions: list[tuple[list[int], list[Place]]] = []
-        self.registers = [Place(0, _STATES), Place(0, _FEED)]
         self.hoisted: list[Array] = []
         self.feed_size = program.input_size
         self.zeros = self.constant(0.0, max((op.size for op in program.operations), default=1))
@@ -132,10 +123,10 @@ class _Assembler:
     def constant(self, values: Array | float, size: int) -> Place:
         return Place(self.fixed.add(np.broadcast_to(values, size)))
 
-    def place(self, value: Value | None) -> Place:
+    def place(self, value: Value | None, registers: list[Place]) -> Place:
         if value is None:
             return self.zeros
-        offset, region = self.registers[value.register]
+        offset, region = registers[value.register]
         return Place(offset + value.start, region)
 
     def emit(
@@ -145,21 +136,15 @@ class _Assembler:
         self.instructions.append(([code, size, *matrix], [target, *operands]))
         return target
 
-    def operation(self, operation: Operation) -> Place:
-        if isinstance(operation, Activate):
-            return self.activate(operation)
-        return self.affine(operation) if isinstance(operation, Affine) else self.blend(operation)
-
-    def affine(self, operation: Affine) -> Place:
+    def affine(self, operation: Affine, registers: list[Place]) -> Place:
         size, bias = operation.size, operation.bias
         total = self.zeros if bias is None else self.constant(bias, size)
         # The terms that were computed last go last, so that the others need not wait for them.
         for matrix, value in sorted(operation.terms, key=_readiness):
-            total = self.term(matrix, value, size, total)
+            total = self.term(matrix, value, self.place(value, registers), size, total)
         return total
 
-    def term(self, matrix: Matrix, value: Value, size: int, total: Place) -> Place:
-        x = self.place(value)
+    def term(self, matrix: Matrix, value: Value, x: Place, size: int, total: Place) -> Place:
         if matrix.ndim == 1:
             return self.emit(PRODUCT, size, self.constant(matrix, size), x, total)
         if not isinstance(matrix, np.ndarray):
@@ -187,19 +172,18 @@ class _Assembler:
             return x
         return self.emit(PRODUCT, size, self.constant(factor, size), x, self.constant(added, size))
 
-    def activate(self, operation: Activate) -> Place:
+    def activate(self, operation: Activate, registers: list[Place]) -> Place:
         size, shape = operation.size, operation.activation.shape
-        x = self.rescale(size, self.place(operation.argument), shape.slope, shape.shift)
-        limits = (0.0, 1.0) if shape.curve == "unit_clip" else (-shape.parameter, shape.parameter)
-        y = self.emit(CURVE_CODES[shape.curve], size, x, self.constant(np.array(limits), 2))
+        x = self.rescale(size, self.place(operation.argument, registers), shape.slope, shape.shift)
+        y = self.emit(CURVE_CODES[shape.curve], size, x, self.constant(shape.parameter, 1))
         return self.rescale(size, y, shape.gain, shape.offset)
 
-    def blend(self, operation: Blend) -> Place:
-        size, added = operation.size, self.place(operation.added)
-        gate, a = self.place(operation.gate), self.place(operation.a)
+    def blend(self, operation: Blend, registers: list[Place]) -> Place:
+        size, added = operation.size, self.place(operation.added, registers)
+        gate, a = self.place(operation.gate, registers), self.place(operation.a, registers)
         if operation.b is None:
             return self.emit(PRODUCT, size, gate, a, added)
-        mixed = self.emit(BLEND, size, gate, a, self.place(operation.b))
+        mixed = self.emit(BLEND, size, gate, a, self.place(operation.b, registers))
         return mixed if operation.added is None else self.add(size, mixed, added)
 
 
@@ -210,12 +194,11 @@ def _readiness(term: tuple[Matrix, Value]) -> int:
 def lower(program: Program) -> Lowered:
     """The instructions for one step of `program`."""
     assembler = _Assembler(program)
-    for operation in program.operations:
-        assembler.registers.append(assembler.operation(operation))
+    registers = interpret(program, assembler, Place(0, _STATES), Place(0, _FEED))
     state_size = filled = program.state_size
     # Each copy may spill past its end, where the next one then writes.
     for output in program.outputs:
-        places = [Place(filled, _STATES), assembler.place(output)]
+        places = [Place(filled, _STATES), assembler.place(output, registers)]
         assembler.instructions.append(([COPY, len(output), 0, 0, 0], places))
         filled += len(output)
 

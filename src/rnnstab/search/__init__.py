@@ -2,7 +2,7 @@
 
 from rnnstab.search.certify import certify
 from rnnstab.search.local import prove_local
-from rnnstab.search.prove.prover import Attempt, prove
+from rnnstab.search.prove.prover import Attempt
 from rnnstab.search.verdict import Verdict
 
-__all__ = ["Attempt", "Verdict", "certify", "prove", "prove_local"]
+__all__ = ["Attempt", "Verdict", "certify", "prove_local"]

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from rnnstab import arguments
 from rnnstab.arguments import input_box
 from rnnstab.budget import Budget
-from rnnstab.errors import InvalidProof
 from rnnstab.networks import Network
 from rnnstab.phrases import at_most
 from rnnstab.proofs import Box, Status
@@ -130,9 +130,7 @@ def certified(box: Box, attempt: Attempt) -> Verdict:
 
 
 def refuted(box: Box, found: Refutation) -> Verdict:
-    witness, claim = found
-    if not box.holds(witness.inputs):  # `verify` knows nothing of the box
-        raise InvalidProof(f"The witness does not keep to {box}.")
+    witness, claim = replace(found.witness, box=box), found.claim.on(box)
     advice = ["If it should forget its start, `rnnstab stabilize` finds the nearest one that does."]
     if not (witness.inputs == box.nearest_zero).all():
         advice.insert(0, "If real inputs never look like the witness, check a narrower range.")
@@ -164,5 +162,11 @@ def _undecided(net: Network, box: Box, attempt: Attempt, *, out_of_time: bool) -
         advice.insert(0, "Try a narrower input range, or one constant input.")
     reason = f"{proving}; {refuting}"
     return Verdict(
-        Status.UNDECIDED, box, attempt.method, reason, nearest=nearest, advice=tuple(advice)
+        Status.UNDECIDED,
+        box,
+        attempt.method,
+        reason,
+        nearest=nearest,
+        advice=tuple(advice),
+        assumptions=net.assumptions,
     )

@@ -12,8 +12,8 @@ from rnnstab.formats.arrays import bare, named_arrays
 from rnnstab.formats.common import files
 from rnnstab.formats.common.blocks import Block, Layer, Model
 from rnnstab.formats.common.options import Options
-from rnnstab.networks import CLASSES, Network
-from rnnstab.networks.base import FORMAT_KIND, FORMAT_VERSION
+from rnnstab.networks import Network
+from rnnstab.networks import files as saved
 
 SPARSE_MEMBERS = {"format", "shape", "data"}
 
@@ -30,7 +30,7 @@ def read(source: Path | Network, options: Options) -> Model:
     with files.open_zip(source) as archive:
         members = {name.removesuffix(".npy") for name in archive.namelist()}
     if storage.HEADER in members:
-        return _own(storage.read(source, FORMAT_KIND, FORMAT_VERSION, CLASSES))
+        return _own(saved.load(source))
     tensors = storage.read_arrays(source)
     if tensors.keys() >= SPARSE_MEMBERS:
         return named_arrays.read("a sparse .npz file", {"W": _sparse(source, tensors)}, options)
@@ -68,7 +68,5 @@ def _sparse(path: Path, tensors: storage.Arrays) -> Any:
     return files.checked_sparse(load_npz(path))
 
 
-def _own(network: object) -> Model:
-    if not isinstance(network, Network):
-        raise InputError("the file holds no network.")
+def _own(network: Network) -> Model:
     return Model("", [Block("network", [Layer.of("", network)])])

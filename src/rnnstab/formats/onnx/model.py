@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
+from rnnstab.encoding import digest
 from rnnstab.errors import InputError
 from rnnstab.formats.common import files, wiring
 from rnnstab.formats.common.blocks import (
@@ -20,7 +21,6 @@ from rnnstab.formats.onnx.cells import INITIAL_H, OPERATORS, Recurrent
 from rnnstab.formats.onnx.graph import EXTERNAL, Graph, Node, Value, ancestors, schema
 from rnnstab.formats.onnx.links import LAYOUT, Links
 from rnnstab.formats.onnx.values import Evaluator
-from rnnstab.storage import digest
 
 MAX_RECURRENT_NODES = 2000
 BOOKKEEPING = LAYOUT | {

@@ -15,8 +15,8 @@ from typing import TypeAlias
 import numpy as np
 
 from rnnstab.intervals import Array, Interval, Matrix
-from rnnstab.program.activations import Shape
 from rnnstab.program.evaluation import enclose
+from rnnstab.program.interpreter import Rules, interpret
 from rnnstab.program.operations import STATE, Activate, Affine, Blend, Program, Value
 from rnnstab.proofs.fields import require
 
@@ -27,7 +27,7 @@ ONE = (-1, 0)
 MAX_PRODUCTS = 1_000_000
 
 
-class Budget:
+class Allowance:
     """Counts rational products, so that no proof takes long to check."""
 
     def __init__(self) -> None:
@@ -55,50 +55,26 @@ def _value(total: Sum) -> Fraction | None:
     return total.get(ONE, Fraction()) if total.keys() <= {ONE} else None
 
 
-def straight_pieces(shape: Shape) -> list[tuple[float, float, float, float]]:
-    """Each (low, high, slope, intercept) of the curve. A piece may be one point."""
-    p, inf = shape.parameter, math.inf
-    pieces: dict[str, list[tuple[float, float, float, float]]] = {
-        "identity": [(-inf, inf, 1, 0)],
-        "ramp": [(-inf, 0, p, 0), (0, inf, 1, 0)],
-        "unit_clip": [(-inf, 0, 0, 0), (0, 1, 1, 0), (1, inf, 0, 1)],
-        "clip": [(-inf, -p, 0, -p), (-p, p, 1, 0), (p, inf, 0, p)],
-        "elu": [(0, inf, 1, 0)],
-        "tanh": [(0, 0, 0, 0)],
-        "softsign": [(0, 0, 0, 0)],
-        "logistic": [(0, 0, 0, 0.5)],
-    }
-    return pieces.get(shape.curve, [])
+def _read(value: Value | None, k: int, sums: list[list[Sum]]) -> Sum:
+    return {} if value is None else sums[value.register][value.start + k]
 
 
-class ExactStep:
+class ExactStep(Rules[list[Sum]]):
     """`before` and `after` are the sums for the state and the next state, under the input `u`."""
 
-    def __init__(self, program: Program, states: Interval, u: Array, budget: Budget) -> None:
-        self._budget, self._boxes = budget, enclose(program, states, Interval.of(u))
+    def __init__(self, program: Program, states: Interval, u: Array, allowance: Allowance) -> None:
+        self._allowance, self._boxes = allowance, enclose(program, states, Interval.of(u))
         self.before = [
             constant(low) if low == high else {(STATE, j): Fraction(1)}
             for j, (low, high) in enumerate(zip(states.low, states.high, strict=True))
         ]
-        self._sums = [self.before, [constant(sample) for sample in u]]
-        for operation in program.operations:
-            if isinstance(operation, Affine):
-                self._sums.append(self._affine(operation))
-                continue
-            self._sums.append([])
-            for k in range(operation.size):
-                if isinstance(operation, Blend):
-                    total = self._blend(operation, k)
-                else:
-                    total = self._activate(operation, k)
-                symbol = {(len(self._sums) - 1, k): Fraction(1)}
-                self._sums[-1].append(symbol if total is None else total)
-        self.after = [self._read(part, k) for part in program.outputs for k in range(len(part))]
+        sums = interpret(program, self, self.before, [constant(sample) for sample in u])
+        self.after = [_read(part, k, sums) for part in program.outputs for k in range(len(part))]
 
     def combined(self, terms: Iterable[tuple[float | Fraction, Sum]]) -> Sum:
         total: Sum = {}
         for factor, term in terms:
-            self._budget.spend(1 + len(term))
+            self._allowance.spend(1 + len(term))
             for symbol, multiple in term.items():
                 total[symbol] = total.get(symbol, 0) + Fraction(factor) * multiple
         return {symbol: multiple for symbol, multiple in total.items() if multiple}
@@ -115,34 +91,38 @@ class ExactStep:
             bound += sign * multiple * Fraction(end)
         return bound
 
-    def _read(self, value: Value | None, k: int) -> Sum:
-        return {} if value is None else self._sums[value.register][value.start + k]
-
-    def _affine(self, operation: Affine) -> list[Sum]:
+    def affine(self, operation: Affine, registers: list[list[Sum]]) -> list[Sum]:
         bias = np.zeros(operation.size) if operation.bias is None else operation.bias
         rows = [[(1.0, constant(b))] for b in bias.tolist()]
         for matrix, value in operation.terms:
-            self._budget.spend(matrix.size)
+            self._allowance.spend(matrix.size)
             for i, j, weight in entries(matrix):
-                rows[i].append((weight, self._read(value, j)))
+                rows[i].append((weight, _read(value, j, registers)))
         return [self.combined(row) for row in rows]
 
-    def _activate(self, operation: Activate, k: int) -> Sum | None:
-        shape, argument = operation.activation.shape, self._read(operation.argument, k)
+    def activate(self, operation: Activate, registers: list[list[Sum]]) -> list[Sum]:
+        return [self._activated(operation, k, registers) for k in range(operation.size)]
+
+    def blend(self, operation: Blend, registers: list[list[Sum]]) -> list[Sum]:
+        return [self._blended(operation, k, registers) for k in range(operation.size)]
+
+    def _activated(self, operation: Activate, k: int, sums: list[list[Sum]]) -> Sum:
+        shape, argument = operation.activation.shape, _read(operation.argument, k, sums)
         slope = float(np.broadcast_to(shape.slope, operation.size)[k])
         v = self.combined([(slope, argument), (1, constant(shape.shift))])
         least, most = self.least(v), -self.least(v, -1)
-        for low, high, rise, intercept in straight_pieces(shape):
+        for low, high, rise, intercept in operation.activation.pieces:
             if low <= least and most <= high:
                 y = self.combined([(rise, v), (1, constant(intercept))])
                 return self.combined([(shape.gain, y), (1, constant(shape.offset))])
-        return None
+        return {(len(sums), k): Fraction(1)}
 
-    def _blend(self, operation: Blend, k: int) -> Sum | None:
+    def _blended(self, operation: Blend, k: int, sums: list[list[Sum]]) -> Sum:
         """`b + gate (a - b) + added` is a sum if either factor is a constant."""
-        gate, b = self._read(operation.gate, k), self._read(operation.b, k)
-        span = self.combined([(1, self._read(operation.a, k)), (-1, b)])
+        operands = operation.gate, operation.a, operation.b, operation.added
+        gate, a, b, added = (_read(value, k, sums) for value in operands)
+        span = self.combined([(1, a), (-1, b)])
         for factor, other in ((_value(gate), span), (_value(span), gate)):
             if factor is not None:
-                return self.combined([(1, b), (factor, other), (1, self._read(operation.added, k))])
-        return None
+                return self.combined([(1, b), (factor, other), (1, added)])
+        return {(len(sums), k): Fraction(1)}

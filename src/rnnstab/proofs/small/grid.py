@@ -7,7 +7,6 @@ that the tests of contraction need. It can then be given a new grid.
 
 import itertools
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +16,7 @@ from rnnstab.intervals.rounding import quiet
 from rnnstab.program.evaluation import enclose, enclose_step
 from rnnstab.proofs.fields import number, require
 from rnnstab.proofs.stable.gain import MaxNorm
+from rnnstab.proofs.stable.metric import Metric
 from rnnstab.proofs.stable.quadratic import Quadratic
 from rnnstab.proofs.stable.regions import Region
 
@@ -26,11 +26,11 @@ _BATCH_ENTRIES = 2**15
 
 
 @dataclass(frozen=True, eq=False)
-class Grids:
+class Grids(Metric):
     """How many cells each grid has along an axis, and the metric that contracts after the last."""
 
     sizes: tuple[int, ...]
-    metric: Any
+    metric: Metric
 
     @property
     def method(self) -> str:

@@ -18,20 +18,21 @@ from typing import TypeAlias
 
 import numpy as np
 
-from rnnstab.program.operations import Activate, Affine, Operation, Program, Value
+from rnnstab.program.interpreter import Rules, interpret
+from rnnstab.program.operations import Activate, Affine, Blend, Program, Value
 from rnnstab.proofs.fields import require
-from rnnstab.proofs.small.exact import Budget, entries
+from rnnstab.proofs.small.exact import Allowance, entries
+from rnnstab.proofs.stable.metric import Metric
 from rnnstab.proofs.stable.regions import Region
 
 # The positive gains from each state, by its index.
 Row: TypeAlias = dict[int, Fraction]
 
-STEEPEST = {"tanh": Fraction(1), "logistic": Fraction(1, 4)}
 _MAX_WEIGHT = 2**8192
 
 
 @dataclass(frozen=True, eq=False)
-class Marginal:
+class Marginal(Metric):
     """A level and a whole-number weight for each state."""
 
     levels: tuple[int, ...]
@@ -78,53 +79,55 @@ def _integers(values: object, name: str, size: int) -> list[int]:
 
 def exact_gains(program: Program, *, linear_part: bool = False) -> list[Row]:
     """The rows of M, or of A."""
-    gains = _ExactGains(program, linear_part)
-    for operation in program.operations:
-        gains.registers.append(gains.rows(operation))
-    return [row for output in program.outputs for row in gains.read(output)]
+    states = [{j: Fraction(1)} for j in range(program.state_size)]
+    inputs: list[Row] = [{}] * program.input_size
+    registers = interpret(program, _ExactGains(program, linear_part), states, inputs)
+    return [row for output in program.outputs for row in _read(output, registers)]
 
 
-class _ExactGains:
+def _read(value: Value, registers: list[list[Row]]) -> list[Row]:
+    return registers[value.register][value.start : value.stop]
+
+
+class _ExactGains(Rules[list[Row]]):
     def __init__(self, program: Program, linear_part: bool) -> None:
-        self.program, self.linear_part, self.budget = program, linear_part, Budget()
-        states = [{j: Fraction(1)} for j in range(program.state_size)]
-        self.registers: list[list[Row]] = [states, [{}] * program.input_size]
+        self.program, self.linear_part, self.allowance = program, linear_part, Allowance()
 
-    def read(self, value: Value) -> list[Row]:
-        return self.registers[value.register][value.start : value.stop]
+    def affine(self, operation: Affine, registers: list[list[Row]]) -> list[Row]:
+        totals: list[Row] = [{} for _ in range(operation.size)]
+        for matrix, value in operation.terms:
+            if any(rows := _read(value, registers)):
+                for i, j, entry in entries(matrix):
+                    self._add(totals[i], Fraction(entry), rows[j])
+        return totals
 
-    def add(self, total: Row, factor: Fraction, row: Row) -> None:
-        self.budget.spend(len(row))
+    def activate(self, operation: Activate, registers: list[list[Row]]) -> list[Row]:
+        shape, curve = operation.activation.shape, operation.activation.curve
+        require(curve.is_sigmoid, "a gain of 1 only suffices for tanh and the logistic")
+        steepest = 0 if self.linear_part else curve.slopes(shape.parameter)[1]
+        slopes = np.broadcast_to(shape.slope, operation.size).tolist()
+        factors = [Fraction(steepest) * Fraction(shape.gain) * Fraction(s) for s in slopes]
+        return self._sum([(factors, operation.argument)], registers)
+
+    def blend(self, operation: Blend, registers: list[list[Row]]) -> list[Row]:
+        values = self.program.constant(operation.gate)
+        require(values is not None, "a gain of 1 does not suffice for a gated cell")
+        gate = [Fraction(z) for z in np.asarray(values).tolist()]
+        terms = [(gate, operation.a), ([1 - z for z in gate], operation.b)]
+        return self._sum([*terms, ([Fraction(1)] * operation.size, operation.added)], registers)
+
+    def _sum(
+        self, terms: list[tuple[list[Fraction], Value | None]], registers: list[list[Row]]
+    ) -> list[Row]:
+        totals: list[Row] = [{} for _ in terms[0][0]]
+        for factors, operand in terms:
+            if operand is not None:
+                for parts in zip(totals, factors, _read(operand, registers), strict=True):
+                    self._add(*parts)
+        return totals
+
+    def _add(self, total: Row, factor: Fraction, row: Row) -> None:
+        self.allowance.spend(len(row))
         if factor:
             for j, gain in row.items():
                 total[j] = total.get(j, 0) + abs(factor) * gain
-
-    def rows(self, operation: Operation) -> list[Row]:
-        totals: list[Row] = [{} for _ in range(operation.size)]
-        terms: list[tuple[list[Fraction], Value | None]] = []
-        if isinstance(operation, Affine):
-            for matrix, value in operation.terms:
-                if any(rows := self.read(value)):
-                    for i, j, entry in entries(matrix):
-                        self.add(totals[i], Fraction(entry), rows[j])
-        elif isinstance(operation, Activate):
-            shape = operation.activation.shape
-            require(shape.curve in STEEPEST, "a gain of 1 only suffices for tanh and the logistic")
-            steepest = 0 if self.linear_part else STEEPEST[shape.curve] * Fraction(shape.gain)
-            slopes = np.broadcast_to(shape.slope, operation.size).tolist()
-            terms = [([steepest * Fraction(slope) for slope in slopes], operation.argument)]
-        else:
-            gate = self.constant(operation.gate)
-            terms = [(gate, operation.a), ([1 - z for z in gate], operation.b)]
-            terms.append(([Fraction(1)] * operation.size, operation.added))
-        for factors, operand in terms:
-            if operand is not None:
-                for total, factor, row in zip(totals, factors, self.read(operand), strict=True):
-                    self.add(total, factor, row)
-        return totals
-
-    def constant(self, value: Value) -> list[Fraction]:
-        source = self.program.source(value)
-        values = source.bias if isinstance(source, Affine) and not source.terms else None
-        require(values is not None, "a gain of 1 does not suffice for a gated cell")
-        return [Fraction(z) for z in np.asarray(values)[value.start : value.stop].tolist()]

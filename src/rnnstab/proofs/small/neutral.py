@@ -18,7 +18,7 @@ from rnnstab.intervals import Array, Interval
 from rnnstab.program.evaluation import enclose_step
 from rnnstab.program.operations import INPUT, Builder, Program, Value
 from rnnstab.proofs.fields import require
-from rnnstab.proofs.small.exact import Budget, ExactStep, constant
+from rnnstab.proofs.small.exact import Allowance, ExactStep, constant
 from rnnstab.proofs.unstable.orbits import enclose_orbits
 
 _REACH = 1e-9  # how far, relative to the state's size, a free entry may be from its given value
@@ -38,14 +38,14 @@ def pinned(program: Program, pins: NDArray[np.bool_]) -> Program:
 
 def enclose_neutral_orbit(program: Program, orbit: Array, inputs: Array) -> Interval:
     """A box that holds a periodic orbit. Every entry that can be pinned is."""
-    following, budget = np.roll(orbit, -1, axis=0), Budget()
+    following, allowance = np.roll(orbit, -1, axis=0), Allowance()
     reach = _REACH * max(np.abs(orbit).max(), 1.0)
     pins = np.ones(program.state_size, dtype=bool)
     while True:
         box = Interval.of(orbit).where(pins, Interval.around(orbit, reach))
         kept = pins.copy()
         for k, u in enumerate(inputs):
-            after = ExactStep(program, box[k], u, budget).after
+            after = ExactStep(program, box[k], u, allowance).after
             kept &= [total == constant(x) for total, x in zip(after, following[k], strict=True)]
         require(kept.any(), "no orbit is proved to pass through its states")
         if (kept == pins).all():
@@ -63,6 +63,6 @@ def drifts(program: Program, box: Interval, u: Array, direction: Array) -> bool:
     """Prove that every run from the box stays in it, and moves steadily in `direction`."""
     if not enclose_step(program, box, Interval.of(u)).within(box).all():
         return False
-    step = ExactStep(program, box, u, Budget())
+    step = ExactStep(program, box, u, Allowance())
     weights = [*direction.tolist(), *(-direction).tolist()]
     return step.least(step.combined(zip(weights, step.after + step.before, strict=True))) > 0

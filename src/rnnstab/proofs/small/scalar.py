@@ -12,31 +12,16 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from rnnstab.intervals import Array, Interval, Matrix
+from rnnstab.intervals import Array, Interval
 from rnnstab.intervals.rounding import quiet
-from rnnstab.program.differentials import Algebra, differentiate
+from rnnstab.program.differentials import Tangents, differentiate
 from rnnstab.program.evaluation import enclose, enclosed_result
-from rnnstab.program.operations import STATE, Value
-from rnnstab.proofs.fields import Sealed, finite, require
+from rnnstab.program.operations import STATE
+from rnnstab.proofs.fields import finite, require
+from rnnstab.proofs.stable.metric import Metric
 from rnnstab.proofs.stable.regions import Region
 
 _BATCH_ENTRIES = 2**16
-
-
-class _Slopes(Algebra[Interval]):
-    """Enclosures of the differentials along one direction."""
-
-    def part(self, d: Interval, value: Value) -> Interval:
-        return d[..., value.start : value.stop]
-
-    def map(self, matrix: Matrix, d: Interval) -> Interval:
-        return d * matrix if matrix.ndim == 1 else d.transformed(matrix)
-
-    def scale(self, gain: Interval, d: Interval) -> Interval:
-        return gain * d
-
-    def add(self, parts: list[Interval]) -> Interval:
-        return sum(parts[1:], parts[0])
 
 
 class ScalarMap:
@@ -75,7 +60,7 @@ class ScalarMap:
         """Enclosures of the values and slopes over intervals of the region."""
         program, registers = self.region.program, self._registers(x)
         direction = Interval.of(np.broadcast_to(self.moving, registers[STATE].low.shape))
-        parts = differentiate(program, registers, _Slopes(), direction, None)
+        parts = differentiate(program, registers, Tangents(), direction, None)
         slopes = [
             Interval.of(np.zeros((len(x.low), len(output)))) if part is None else part
             for part, output in zip(parts, program.outputs, strict=True)
@@ -113,7 +98,7 @@ class ScalarMap:
 
 
 @dataclass(frozen=True, eq=False)
-class Cuts(Sealed):
+class Cuts(Metric):
     """Where the interval is cut, and two points that hold the fixed point between them."""
 
     cuts: Array

@@ -2,25 +2,23 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from rnnstab.intervals import Interval
 from rnnstab.networks import Network
 from rnnstab.proofs.box import Box
-from rnnstab.proofs.fields import floats, number, require
+from rnnstab.proofs.fields import interval_of, number, require
 from rnnstab.proofs.proof import Claim, Proof, Status
 from rnnstab.proofs.small.grid import Grids
 from rnnstab.proofs.small.marginal import Marginal
 from rnnstab.proofs.small.scalar import Cuts
 from rnnstab.proofs.stable.gain import Gains, MaxNorm
+from rnnstab.proofs.stable.metric import Metric
 from rnnstab.proofs.stable.quadratic import Quadratic
 from rnnstab.proofs.stable.regions import MAX_ROUNDS, Region, region_after
 
-# Each has a `method`, and a `check(region, rate)` that raises unless two runs in the region
-# close in at that rate. Those that are norms also have `length` and `reach`.
-METRICS: tuple[type, ...] = (MaxNorm, Quadratic, Cuts, Grids, Marginal)
+METRICS: tuple[type[Metric], ...] = (MaxNorm, Quadratic, Cuts, Grids, Marginal)
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +27,7 @@ class Contraction:
 
     rounds: int
     rate: float
-    metric: Any
+    metric: Metric
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -59,14 +57,15 @@ class Certificate(Proof):
             require(slower, "a stack's rate must be above each layer's")
             require(not states or _has_bounded_input_gain(region), "a link's gain has no bound")
             states.append(region.states)
-        named = _checked(self.region, "region", net.state_size)
+        named = interval_of(self.region, "region", net.state_size)
         require(Interval.concatenate(states).within(named).all(), "runs may stay out of its region")
         meaning = (
             f"any two runs close in as C·{rate!r}^k"
             if rate < 1
             else "any two runs converge, at no geometric rate"
         )
-        return Claim(Status.STABLE, "contraction", rate, f"stable for {self.box}: {meaning}")
+        text = f"stable for {self.box}: {meaning}"
+        return Claim(Status.STABLE, "contraction", rate, text, self.box)
 
     def regions(self, net: Network) -> Iterator[Region]:
         """Each layer's last nested box, for the outputs of the one before."""
@@ -74,19 +73,12 @@ class Certificate(Proof):
         for layer, proof in zip(net.layers, self.layers, strict=True):
             require(type(proof) is Contraction, "a layer's proof is of no known kind")
             rounds = int(number(proof.rounds, "number of rounds", 1, MAX_ROUNDS))
-            inputs = region.outputs if region else _checked(self.box, "box", net.input_size)
+            inputs = region.outputs if region else interval_of(self.box, "box", net.input_size)
             region = region_after(layer, inputs, rounds)
             yield region
 
     def __repr__(self) -> str:
         return f"Certificate({self.box}, rate={self.rate:.6g}, {self.method})"
-
-
-def _checked(box: Box, name: str, size: int) -> Interval:
-    require(type(box) is Box, f"its {name} is not a Box")
-    low, high = floats(box.low, name, size), floats(box.high, name, size)
-    require(((low <= high) & (low < np.inf) & (high > -np.inf)).all(), f"its {name} is empty")
-    return Interval(low, high)
 
 
 def _has_bounded_input_gain(region: Region) -> bool:

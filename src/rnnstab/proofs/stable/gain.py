@@ -4,7 +4,6 @@ If two states in the region differ by at most v, entry by entry, their successor
 most `Gains(region)(v)`. For the general form that is `(|A| + |B| diag(h) |W|) v`.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -13,17 +12,18 @@ import numpy as np
 from rnnstab.intervals import Array, Interval
 from rnnstab.intervals.interval import apply, join
 from rnnstab.intervals.rounding import above, gamma, quiet
-from rnnstab.program.operations import Activate, Affine, Blend, Operation, Program, Value
-from rnnstab.proofs.fields import Sealed, finite, require
+from rnnstab.program.interpreter import Rules, interpret
+from rnnstab.program.operations import Activate, Affine, Blend, Value
+from rnnstab.proofs.fields import finite, require
+from rnnstab.proofs.stable.metric import Norm
 from rnnstab.proofs.stable.regions import Region
 
-# From the bounds on earlier registers, by value, to the bound on one more. None is exactly zero.
-Reader: TypeAlias = Callable[[Value | None], Array | None]
-Rule: TypeAlias = Callable[[Reader], Array | None]
+# Rows of bounds on the differences of a register's entries. None is exactly zero.
+Bound: TypeAlias = Array | None
 
 
 @dataclass(frozen=True, eq=False)
-class MaxNorm(Sealed):
+class MaxNorm(Norm):
     """The distance `max |e| / weights`."""
 
     weights: Array
@@ -40,41 +40,32 @@ class MaxNorm(Sealed):
 
     @quiet
     def length(self, magnitudes: Array) -> Array:
-        """An upper bound on the length of any vector with entries no larger than these."""
         longest: Array = above(magnitudes / self.weights, 1).max(axis=-1)
         return longest
 
     def reach(self) -> Array:
-        """An upper bound on each entry of a vector of length 1."""
         return self.weights
 
 
-class Gains:
+class Gains(Rules[Bound]):
     """Upper bounds on how a step from the region spreads differences."""
 
     @quiet
     def __init__(self, region: Region) -> None:
-        self.program = region.program
-        self._rules = [_rule(self.program, op, region.registers) for op in self.program.operations]
+        self.program, self._values = region.program, region.registers
+        # A search calls this many times, and these depend only on the region.
+        self._slopes = {op: self._slope(op) for op in self.program.all(Activate)}
+        self._swings = {op: self._swing(op) for op in self.program.all(Blend)}
 
     @quiet
-    def __call__(self, states: Array, inputs: Array | None = None) -> Array:
+    def __call__(self, states: Array, inputs: Bound = None) -> Array:
         """Rows of differences in, rows out.
 
         The first row is bounded rigorously. The others go through the linear map that is worst
         for the first, which is what a search for weights needs.
         """
-        bounds = [states, inputs]
-
-        def read(value: Value | None) -> Array | None:
-            if value is None or bounds[value.register] is None:
-                return None
-            part: Array = value.read(bounds)
-            return part
-
-        for rule in self._rules:
-            bounds.append(rule(read))
-        parts = [(read(output), len(output)) for output in self.program.outputs]
+        bounds = interpret(self.program, self, states, inputs)
+        parts = [(_read(output, bounds), len(output)) for output in self.program.outputs]
         return join([np.zeros((len(states), size)) if p is None else p for p, size in parts])
 
     @quiet
@@ -83,55 +74,55 @@ class Gains:
         ratios = above(self(weights[None])[0] / weights, 1)
         return float(np.fmin(ratios, np.inf).max())
 
+    def affine(self, operation: Affine, registers: list[Bound]) -> Bound:
+        parts: list[Bound] = [
+            matrix * d if matrix.ndim == 1 else apply(matrix, d)
+            for matrix, value in zip(operation.absolute, operation.operands, strict=True)
+            if (d := _read(value, registers)) is not None
+        ]
+        return _total(parts, max(map(len, operation.operands), default=0))
 
-def _rule(program: Program, operation: Operation, registers: list[Interval]) -> Rule:
-    if isinstance(operation, Blend):
-        return _blend_rule(program, operation, registers)
-    if isinstance(operation, Affine):
-        return lambda read: _affine(operation, read)
-    slope = operation.activation.enclose_slope(operation.argument.read(registers)).magnitude
-    return lambda read: _times(slope, read(operation.argument))
+    def activate(self, operation: Activate, registers: list[Bound]) -> Bound:
+        return _times(self._slopes[operation], _read(operation.argument, registers))
+
+    def blend(self, operation: Blend, registers: list[Bound]) -> Bound:
+        gate, (gap, cause) = operation.gate.read(self._values), self._swings[operation]
+        a, b, added = (_read(v, registers) for v in (operation.a, operation.b, operation.added))
+        swing = _times(gap, _read(cause, registers))
+        if cause != operation.gate and swing is not None:
+            return _total([_logistic_mix(gate, a, b, swing), added])
+        return _total([_mix(gate, a, b), swing, added])
+
+    def _slope(self, operation: Activate) -> Array:
+        return operation.activation.enclose_slope(operation.argument.read(self._values)).magnitude
+
+    def _swing(self, blend: Blend) -> tuple[Array, Value]:
+        """How far the blend moves with its gate or, if that is logistic, with its argument."""
+        first, source = blend.a.read(self._values), self.program.source(blend.gate)
+        gap = (first if blend.b is None else first - blend.b.read(self._values)).magnitude
+        if not (isinstance(source, Activate) and source.activation.is_logistic):
+            return gap, blend.gate
+        # A logistic gate's slope is z (1-z), so it is small exactly where the gate keeps the most.
+        units = slice(blend.gate.start, blend.gate.stop)
+        slope = np.broadcast_to(source.activation.shape.slope, source.size)[units]
+        return above(gap * slope, 1), source.argument[units]
 
 
-def _times(gain: Array, d: Array | None) -> Array | None:
+def _read(value: Value | None, bounds: list[Bound]) -> Bound:
+    whole = None if value is None else bounds[value.register]
+    return None if value is None or whole is None else whole[..., value.start : value.stop]
+
+
+def _times(gain: Array, d: Bound) -> Bound:
     return None if d is None else above(gain * d, 1)
 
 
-def _total(parts: list[Array | None], roundings: int = 0) -> Array | None:
+def _total(parts: list[Bound], roundings: int = 0) -> Bound:
     present = [part for part in parts if part is not None]
     return above(sum(present[1:], present[0]), roundings + len(present)) if present else None
 
 
-def _affine(operation: Affine, read: Reader) -> Array | None:
-    parts: list[Array | None] = [
-        matrix * d if matrix.ndim == 1 else apply(matrix, d)
-        for matrix, (_, value) in zip(operation.absolute, operation.terms, strict=True)
-        if (d := read(value)) is not None
-    ]
-    return _total(parts, max((len(value) for _, value in operation.terms), default=0))
-
-
-def _blend_rule(program: Program, blend: Blend, registers: list[Interval]) -> Rule:
-    gate, first = blend.gate.read(registers), blend.a.read(registers)
-    gap = (first if blend.b is None else first - blend.b.read(registers)).magnitude
-    source, cause = program.source(blend.gate), blend.gate
-    logistic = isinstance(source, Activate) and source.activation.shape.curve == "logistic"
-    if logistic and isinstance(source, Activate):
-        # A logistic gate's slope is z (1-z), so it is small exactly where the gate keeps the most.
-        units = slice(blend.gate.start, blend.gate.stop)
-        slope = np.broadcast_to(source.activation.shape.slope, source.size)[units]
-        gap, cause = above(gap * slope, 1), source.argument[units]
-
-    def rule(read: Reader) -> Array | None:
-        a, b, swing = read(blend.a), read(blend.b), _times(gap, read(cause))
-        if logistic and swing is not None:
-            return _total([_logistic_mix(gate, a, b, swing), read(blend.added)])
-        return _total([_mix(gate, a, b), swing, read(blend.added)])
-
-    return rule
-
-
-def _mix(gate: Interval, a: Array | None, b: Array | None) -> Array | None:
+def _mix(gate: Interval, a: Bound, b: Bound) -> Bound:
     """Bound `|z| a + |1-z| b`, which is convex in z and so largest at an end."""
     low, high = (
         _total([_times(np.abs(z), a), _times(np.abs(1.0 - z), b)], 1) for z in (gate.low, gate.high)
@@ -141,7 +132,7 @@ def _mix(gate: Interval, a: Array | None, b: Array | None) -> Array | None:
     return np.where((low[0] > high[0]) | np.isnan(low[0]), low, high)
 
 
-def _logistic_mix(gate: Interval, a: Array | None, b: Array | None, c: Array) -> Array:
+def _logistic_mix(gate: Interval, a: Bound, b: Bound, c: Array) -> Array:
     """Bound `z a + (1-z) b + z (1-z) c`, which is concave in z and so below each tangent."""
     a, b = (np.zeros((1, 1)) if d is None else d for d in (a, b))
     z = np.fmin(np.fmax(0.5 + 0.5 * (a[0] - b[0]) / c[0], gate.low), gate.high)

@@ -21,7 +21,8 @@ from rnnstab.intervals.definite import dominates, is_definite
 from rnnstab.intervals.rounding import TINY, above, quiet
 from rnnstab.program.differentials import Algebra, Block, Blocks, Gain, differentiate
 from rnnstab.program.operations import Value
-from rnnstab.proofs.fields import Sealed, finite, require, symmetric
+from rnnstab.proofs.fields import finite, require, symmetric
+from rnnstab.proofs.stable.metric import Norm
 from rnnstab.proofs.stable.regions import Region
 
 # A gain this nearly constant gets no channel; its width goes into the system's own enclosure.
@@ -36,7 +37,7 @@ class Loop(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Quadratic(Sealed):
+class Quadratic(Norm):
     """The distance `sqrt(eᵀ P e)`, and the diagonal of Λ."""
 
     P: Array
@@ -69,7 +70,6 @@ class Quadratic(Sealed):
 
     @quiet
     def length(self, magnitudes: Array) -> Array:
-        """An upper bound on the length of any vector with entries no larger than these."""
         scaled = np.ldexp(magnitudes, _half_exponents(np.diagonal(self.P))) + TINY
         # Row sums bound the form by a diagonal one.
         sums = above(np.abs(_equilibrated(self.P)).sum(axis=1), len(self.P))
@@ -77,7 +77,6 @@ class Quadratic(Sealed):
 
     @quiet
     def reach(self) -> Array:
-        """An upper bound on each entry of a vector of length 1."""
         P = _equilibrated(self.P)
         least = 0.9 * float(np.linalg.eigvalsh(P)[0])
         if not (least > 0 and is_definite(P, least)):

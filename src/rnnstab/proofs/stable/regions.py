@@ -13,8 +13,10 @@ from itertools import islice
 from rnnstab.intervals import Interval
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
-from rnnstab.program.evaluation import enclose_operation, enclose_step, enclosed_result
-from rnnstab.program.operations import FIRST_RESULT, STATE, Blend, Program, Value
+from rnnstab.program.domain import domain
+from rnnstab.program.evaluation import Enclosures, enclose_step, enclosed_result
+from rnnstab.program.interpreter import interpret
+from rnnstab.program.operations import STATE, Blend, Program
 
 MAX_ROUNDS = 5_000
 _NEIGHBOURHOOD = 2.0**-40
@@ -41,9 +43,9 @@ class Region:
 
 
 def nested_regions(layer: Network, inputs: Interval) -> Iterator[Region]:
-    states, carriers = layer.domain, _carriers(layer.program)
+    states = domain(layer.program, layer.reset_state)
     for rounds in range(1, MAX_ROUNDS + 1):
-        states, registers = _shrink(layer.program, carriers, states, inputs)
+        states, registers = _shrink(layer.program, states, inputs)
         yield Region(layer, inputs, rounds, states, registers)
 
 
@@ -51,31 +53,28 @@ def region_after(layer: Network, inputs: Interval, rounds: int) -> Region:
     return next(islice(nested_regions(layer, inputs), rounds - 1, None))
 
 
-def _carriers(program: Program) -> dict[int, Value]:
-    """For each register that is a part of the next state, the same part of the present state."""
-    carriers, start = {}, 0
-    for output in program.outputs:
-        source = program.source(output)
-        if source is not None and len(output) == source.size:
-            carriers[output.register] = Value(STATE, start, start + len(output))
-        start += len(output)
-    return carriers
-
-
 @quiet
 def _shrink(
-    program: Program, carriers: dict[int, Value], states: Interval, inputs: Interval
+    program: Program, states: Interval, inputs: Interval
 ) -> tuple[Interval, list[Interval]]:
     """The next box, and enclosures that hold for steps from it."""
-    registers = [states, inputs]
-    for register, operation in enumerate(program.operations, FIRST_RESULT):
-        values = enclose_operation(operation, registers)
-        own = carriers.get(register)
-        if isinstance(operation, Blend) and own is not None and own in (operation.a, operation.b):
-            values = values.meet(_limit(operation, registers, kept_by_gate=own == operation.a))
-        registers.append(values)
+    registers = interpret(program, _Confining(program), states, inputs)
     registers[STATE] = states.meet(enclosed_result(program, registers))
     return registers[STATE], registers
+
+
+class _Confining(Enclosures):
+    """Enclosures in which a state that averages itself with a target is near the target's range."""
+
+    def __init__(self, program: Program) -> None:
+        super().__init__()
+        self._carriers = program.carriers
+
+    def blend(self, operation: Blend, registers: list[Interval]) -> Interval:
+        values, own = super().blend(operation, registers), self._carriers.get(len(registers))
+        if own is None:
+            return values
+        return values.meet(_limit(operation, registers, kept_by_gate=own == operation.a))
 
 
 def _limit(blend: Blend, registers: list[Interval], *, kept_by_gate: bool) -> Interval:

@@ -15,7 +15,8 @@ from rnnstab.arrays import dense
 from rnnstab.intervals import Array, Ball, Interval, Matrix
 from rnnstab.intervals.definite import dominates, is_definite
 from rnnstab.intervals.rounding import above, down, quiet
-from rnnstab.program.operations import Activate, Affine, Operation, Program, Value
+from rnnstab.program.interpreter import Rules, interpret
+from rnnstab.program.operations import Activate, Affine, Blend, Program, Value
 
 _WIDTHS = (1e-2, 1e-4, 1e-6, 1e-8)
 
@@ -26,9 +27,10 @@ class _Form(NamedTuple):
     rows: Ball
     values: Interval
 
-    def part(self, value: Value) -> "_Form":
-        units = slice(value.start, value.stop)
-        return _Form(self.rows[units], self.values[units])
+
+def _read(value: Value, forms: list[_Form]) -> _Form:
+    form, units = forms[value.register], slice(value.start, value.stop)
+    return _Form(form.rows[units], form.values[units])
 
 
 @quiet
@@ -40,7 +42,7 @@ def escapes(program: Program, start: Array, inputs: Array, Q: Array, growth: flo
     return any(_Cone(start, width).traps(program, inputs, Q, growth) for width in _WIDTHS)
 
 
-class _Cone:
+class _Cone(Rules[_Form]):
     def __init__(self, start: Array, width: float) -> None:
         self.lead, self.width = int(np.abs(start).argmax()), width
         size = np.abs(start[self.lead])
@@ -81,39 +83,36 @@ class _Cone:
         return rows
 
     def _step(self, program: Program, x: _Form, u: Array) -> _Form:
-        forms = [x, _Form(self._bounded(Interval.of(u)), Interval.of(u))]
-        for operation in program.operations:
-            forms.append(self._operate(operation, forms))
-        parts = [forms[output.register].part(output).rows for output in program.outputs]
+        forms = interpret(program, self, x, _Form(self._bounded(Interval.of(u)), Interval.of(u)))
+        parts = [_read(output, forms).rows for output in program.outputs]
         rows = Ball(np.vstack([p.middle for p in parts]), np.vstack([p.radius for p in parts]))
         return self._linear(rows)
 
-    def _operate(self, operation: Operation, forms: list[_Form]) -> _Form:
-        def read(value: Value) -> _Form:
-            return forms[value.register].part(value)
+    def affine(self, operation: Affine, registers: list[_Form]) -> _Form:
+        bias = Interval.of(np.zeros(operation.size) if operation.bias is None else operation.bias)
+        if not operation.terms:
+            return _Form(self._bounded(bias), bias)
+        rows = self._bounded(bias.widened(2.0**-50))
+        for matrix, value in operation.terms:
+            rows = rows + _mapped(matrix, _read(value, registers).rows)
+        return self._linear(rows)
 
-        if isinstance(operation, Affine):
-            bias = Interval.of(
-                np.zeros(operation.size) if operation.bias is None else operation.bias
-            )
-            if not operation.terms:
-                return _Form(self._bounded(bias), bias)
-            rows = self._bounded(bias.widened(2.0**-50))
-            for matrix, value in operation.terms:
-                rows = rows + _mapped(matrix, read(value).rows)
-            return self._linear(rows)
-        if isinstance(operation, Activate):
-            # φ(v) = φ(a) + slope (v - a), about the value a nearest zero.
-            curve, v = operation.activation, read(operation.argument)
-            slope = curve.enclose_slope(v.values)
-            anchor = Interval.of(np.clip(0.0, v.values.low, v.values.high))
-            rows = _scaled(slope, v.rows) + self._bounded(curve.enclose(anchor) - slope * anchor)
-            return _Form(rows, curve.enclose(v.values))
-        gate = read(operation.gate).values
-        rows = _scaled(gate, read(operation.a).rows)
+    def activate(self, operation: Activate, registers: list[_Form]) -> _Form:
+        # φ(v) = φ(a) + slope (v - a), about the value a nearest zero.
+        curve, v = operation.activation, _read(operation.argument, registers)
+        slope = curve.enclose_slope(v.values)
+        anchor = Interval.of(np.clip(0.0, v.values.low, v.values.high))
+        rows = _scaled(slope, v.rows) + self._bounded(curve.enclose(anchor) - slope * anchor)
+        return _Form(rows, curve.enclose(v.values))
+
+    def blend(self, operation: Blend, registers: list[_Form]) -> _Form:
+        gate = _read(operation.gate, registers).values
+        rows = _scaled(gate, _read(operation.a, registers).rows)
         if operation.b is not None:
-            rows = rows + _scaled(1.0 - gate, read(operation.b).rows)
-        return self._linear(rows if operation.added is None else rows + read(operation.added).rows)
+            rows = rows + _scaled(1.0 - gate, _read(operation.b, registers).rows)
+        if operation.added is not None:
+            rows = rows + _read(operation.added, registers).rows
+        return self._linear(rows)
 
 
 def _scaled(gain: Interval, rows: Ball) -> Ball:

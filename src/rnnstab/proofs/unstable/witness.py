@@ -9,6 +9,7 @@ from rnnstab.intervals.definite import dominates
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
 from rnnstab.program.differentials import enclose_jacobian
+from rnnstab.program.domain import allowed_starts, domain
 from rnnstab.proofs.box import Box
 from rnnstab.proofs.fields import finite, floats, number, require, symmetric
 from rnnstab.proofs.proof import Claim, Proof, Status
@@ -32,6 +33,8 @@ class Witness(Proof):
     - "escape": the run from the first state grows by more than `growth` a period, for ever.
       `orbits` holds that state alone. An integrator's run grows by a constant instead: `growth` is
       1, and the rows of `drift` are the ends of a box that it stays in, and the way it moves.
+
+    It refutes stability on `box`, which must hold its inputs: by default, the least that does.
     """
 
     kind: str
@@ -41,6 +44,7 @@ class Witness(Proof):
     metrics: Array | None = None
     neutral: bool = False
     drift: Array | None = None
+    box: Box | None = None
 
     @property
     def period(self) -> int:
@@ -62,19 +66,27 @@ class Witness(Proof):
         require(neutral_fits, "it holds parts of another kind")
         finding = checks[self.kind](net, self, inputs)
         cause = Box(inputs[0], inputs[0]) if len(inputs) == 1 else f"a period-{len(inputs)} input"
-        return Claim(Status.UNSTABLE, self.kind, None, f"unstable: under {cause}, {finding}")
+        text, used = f"unstable: under {cause}, {finding}", Box(inputs.min(0), inputs.max(0))
+        claim = Claim(Status.UNSTABLE, self.kind, None, text, used)
+        return claim if self.box is None else claim.on(self.box)
 
     def __repr__(self) -> str:
         return f"Witness({self.kind}, period={self.period})"
 
 
+def _starts(net: Network) -> Interval:
+    return allowed_starts(net.program, net.reset_state)
+
+
 def _enclosed(net: Network, witness: Witness, inputs: Array, count: int) -> Interval:
-    """Boxes around isolated orbits through allowed starts: see `Network.starts`."""
+    """Boxes around isolated orbits. An average leaves none outside the range of its target."""
     orbits = finite(witness.orbits, "states", count, len(inputs), net.state_size)
     radii = enclose_orbits(net.program, orbits, np.broadcast_to(inputs, (count, *inputs.shape)))
     require(np.isfinite(radii).all(), "no orbit is proved to pass through its states")
-    boxes, starts = Interval.around(orbits, radii), net.starts
-    allowed = boxes[:, 0].within(starts) | net.domain.within(starts.widened(1e-9))
+    boxes, starts = Interval.around(orbits, radii), _starts(net)
+    allowed = boxes[:, 0].within(starts) | domain(net.program, net.reset_state).within(
+        starts.widened(1e-5)
+    )
     require(allowed.all(), "it starts outside the network's domain")
     return boxes
 
@@ -83,7 +95,7 @@ def _enclosed_exactly(net: Network, witness: Witness, inputs: Array) -> Interval
     orbits = finite(witness.orbits, "states", 2, len(inputs), net.state_size)
     a, b = (enclose_neutral_orbit(net.program, orbit, inputs) for orbit in orbits)
     boxes = Interval(np.array([a.low, b.low]), np.array([a.high, b.high]))
-    require(boxes.within(net.starts).all(), "it starts outside the network's domain")
+    require(boxes.within(_starts(net)).all(), "it starts outside the network's domain")
     return boxes
 
 
@@ -121,7 +133,7 @@ def _takes_a_negative_value(P: Array) -> bool:
 def _escape(net: Network, witness: Witness, inputs: Array) -> str:
     start = finite(witness.orbits, "states", 1, 1, net.state_size)[0, 0]
     growth = number(witness.growth, "growth", 1.0, _MOST_GROWTH)
-    require(Interval.of(start).within(net.starts).all(), "it starts outside the network's domain")
+    require(Interval.of(start).within(_starts(net)).all(), "it starts outside the network's domain")
     if witness.drift is not None:
         require(growth == 1 and witness.metrics is None, "it holds parts of another kind")
         return _drift(net, witness.drift, start, inputs)

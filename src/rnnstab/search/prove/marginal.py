@@ -10,8 +10,8 @@ import numpy as np
 from rnnstab.budget import Budget
 from rnnstab.errors import InvalidProof
 from rnnstab.intervals.rounding import quiet
-from rnnstab.program.operations import Activate, Blend, Program
-from rnnstab.proofs.small.marginal import STEEPEST, Marginal, Row, exact_gains
+from rnnstab.program.operations import Activate, Program
+from rnnstab.proofs.small.marginal import Marginal, Row, exact_gains
 from rnnstab.proofs.stable.gain import Gains
 from rnnstab.proofs.stable.regions import Region
 
@@ -44,11 +44,7 @@ def marginal_metric(region: Region, budget: Budget) -> Marginal | None:
 
 
 def _has_only_sigmoids(program: Program) -> bool:
-    return not any(
-        (isinstance(op, Activate) and op.activation.shape.curve not in STEEPEST)
-        or (isinstance(op, Blend) and isinstance(program.source(op.gate), Activate))
-        for op in program.operations
-    )
+    return not program.gated and all(op.activation.curve.is_sigmoid for op in program.all(Activate))
 
 
 @quiet

@@ -10,11 +10,10 @@ from numpy.typing import NDArray
 from rnnstab.budget import Budget
 from rnnstab.intervals import Array, Interval
 from rnnstab.intervals.rounding import quiet
-from rnnstab.networks import Lure, Network
+from rnnstab.networks import Network
 from rnnstab.program.differentials import jacobian
 from rnnstab.program.evaluation import enclose_step, step
-from rnnstab.program.operations import Activate, Program
-from rnnstab.proofs.small.exact import straight_pieces
+from rnnstab.program.operations import Activate, Affine, Blend, Program
 from rnnstab.proofs.small.neutral import pinned
 from rnnstab.search.equilibria import monodromy, orbits_from, polish, spread_out
 from rnnstab.search.refute.search_space import SearchSpace
@@ -57,9 +56,16 @@ def refute_neutral(space: SearchSpace, budget: Budget, *, at_rest: bool) -> Refu
 
 def _can_be_neutral(layer: Network) -> bool:
     """Whether a state can come back round without passing through a curved activation."""
-    shapes = (op.activation.shape for op in layer.program.operations if isinstance(op, Activate))
-    pieces = (piece for shape in shapes for piece in straight_pieces(shape))
-    return isinstance(layer, Lure) or any(low < high for low, high, _, _ in pieces)
+    program = layer.program
+    pieces = (piece for op in program.all(Activate) for piece in op.activation.pieces)
+    # A leak also carries the state round, but never whole.
+    kept = [op.a for op in program.all(Blend) if op.b is None and op not in program.gated]
+    sources = [program.source(output) for output in program.outputs]
+    kept += [value for op in sources if isinstance(op, Affine) for value in op.operands]
+    carried = any(
+        program.activation(v) is None and program.source(v) not in program.gated for v in kept
+    )
+    return carried or any(low < high for low, high, _, _ in pieces)
 
 
 def _kept(matrix: Array) -> tuple[NDArray[np.intp], Array]:

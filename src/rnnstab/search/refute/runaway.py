@@ -65,7 +65,7 @@ def _along(space: SearchSpace, direction: Array, u: Array) -> Refutation | None:
     Q = stein(across / (floor + 0.3 * (fastest - floor)))
     if Q is None:
         return None
-    growth, domain = float(floor + 0.6 * (fastest - floor)), space.net.starts
+    growth, domain = float(floor + 0.6 * (fastest - floor)), space.net.domain
     for size in (1e3, 1e6, 1e10, 1e16, _FAR):
         start = np.clip(size * direction, domain.low, domain.high)[None, None]
         if found := accepted(space.net, "escape", inputs[:period], start, growth, 2.0 * Q[None]):

@@ -7,8 +7,8 @@ import numpy as np
 from rnnstab.intervals import Array, Interval
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
-from rnnstab.program.evaluation import in_single_precision
 from rnnstab.program.operations import INPUT, Affine, Program
+from rnnstab.program.rewriting import in_single_precision
 from rnnstab.proofs import Box
 from rnnstab.proofs.stable.regions import region_after
 

@@ -1,0 +1,51 @@
+"""Save networks and open them. A file names classes and holds no code."""
+
+from rnnstab import networks, storage
+from rnnstab.encoding import digest
+from rnnstab.errors import InputError
+from rnnstab.networks.base import SHARED_FIELDS, Network
+from rnnstab.networks.traced import Traced
+from rnnstab.program import operations
+
+FORMAT_KIND, FORMAT_VERSION = "network", 2
+
+_PARTS = ("Program", "Affine", "Activate", "Blend", "Value")
+_CLASSES: dict[str, type] = {name: getattr(operations, name) for name in _PARTS} | {
+    name: value for name in networks.__all__ if isinstance(value := getattr(networks, name), type)
+}
+
+
+def save(path: storage.PathLike, net: Network) -> None:
+    """A cell that was defined outside the package is stored with its equations."""
+    layers = [n if type(n) in _CLASSES.values() else Traced.of(n) for n in net.layers]
+    storage.write(path, FORMAT_KIND, FORMAT_VERSION, net.with_layers(layers))
+
+
+def load(path: storage.PathLike) -> Network:
+    # Format 1 held such a cell by the name of its class alone.
+    net = storage.read(path, FORMAT_KIND, FORMAT_VERSION, _defined(Network) | _CLASSES)
+    if not isinstance(net, Network):
+        raise InputError("the file holds no network.")
+    layers = [_restored(layer) for layer in net.layers]
+    return net if layers == list(net.layers) else net.with_layers(layers)
+
+
+def _defined(base: type[object]) -> dict[str, type]:
+    """The subclasses that this process has defined, by name."""
+    found: dict[str, type] = {}
+    for subclass in base.__subclasses__():
+        found |= {subclass.__name__: subclass, **_defined(subclass)}
+    return found
+
+
+def _restored(layer: Network) -> Network:
+    """The object that a cell was traced from, if its class is here and has the same equations."""
+    if not isinstance(layer, Traced) or layer.origin is None:
+        return layer
+    name, fields = layer.origin
+    try:
+        shared = {field: getattr(layer, field) for field in SHARED_FIELDS}
+        cell: Network = _defined(Network)[name](**fields, **shared)
+    except (KeyError, TypeError, InputError):
+        return layer
+    return cell if digest(cell.program) == digest(layer.program) else layer
