@@ -12,6 +12,7 @@ from rnnstab.networks import Network
 from rnnstab.program import evaluation
 from rnnstab.program.adjoint import pull_back
 from rnnstab.program.differentials import tangent
+from rnnstab.program.rewriting import in_single_precision
 from rnnstab.search.equilibria import ROUNDING, solve_periodic
 from rnnstab.solvers.newton import Rows
 
@@ -27,7 +28,7 @@ class Velocity:
     def __init__(self, net: Network, u: Array) -> None:
         self.net, self.u, self.domain = net, u, net.domain
         self._linearised = Linearised(net)
-        self._single = evaluation.in_single_precision(net.program)
+        self._single = in_single_precision(net.program)
 
     @property
     def solve_cost(self) -> int:
