@@ -132,6 +132,13 @@ def test_a_search_that_takes_all_the_time_leaves_the_measurements_whole(monkeypa
     assert report.lyapunov_exponent == unhurried.lyapunov_exponent
 
 
+def test_a_long_warmup_is_not_reported_as_drift_under_noise():
+    net = rs.Elman(np.zeros((200, 200)), np.full((200, 1), 0.01), 1.0, leak=5e-4)
+    report = rs.check(net, time_limit=10)
+    assert report.driven.exponent.steps < report.settling.warmup_steps
+    assert report.drift is None
+
+
 def test_the_time_limit_ends_every_stage(monkeypatch):
     # On this clock, time passes only by being asked for, so the machine's speed plays no part.
     ticks = itertools.count()

@@ -1,5 +1,7 @@
 import itertools
 import math
+import subprocess
+import sys
 import time
 import tracemalloc
 
@@ -130,6 +132,18 @@ def test_slow_settling_under_data_is_not_drift():
 def test_rounding_decides_only_a_chaotic_run(net, decides):
     found = settle(net, np.zeros(net.input_size), tol=1e-6, budget=Budget(0.02))
     assert found.rounding_decides == decides
+
+
+def test_a_chaotic_run_ends_the_same_way_the_second_time_in_a_process():
+    script = """
+import numpy as np, rnnstab as rs
+from rnnstab.budget import Budget
+from rnnstab.dynamics.measure.settling import settle
+net = rs.Elman(np.random.default_rng(0).normal(size=(40, 40)), b=0.1)
+first, second = (settle(net, np.zeros(0), tol=1e-6, budget=Budget(0.3)) for _ in range(2))
+assert first.rounding_decides and (first.last.last == second.last.last).all()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_drift_names_the_cell_at_rest_and_under_data():

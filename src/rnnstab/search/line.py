@@ -16,7 +16,7 @@ _FIRST_PARTS, _PARTS = 256, 8
 _MOST_CELLS = 2**18
 _MOST_ROUNDS = 60
 _MOST_TAPS = 256
-_FAR = 1e100
+_FAR = 1e100  # stands in for an infinite end, with room for products
 
 
 class Survey(NamedTuple):

@@ -25,6 +25,8 @@ from rnnstab.solvers.newton import chunks
 _WAVE = 1024  # starts in hand at once
 _PATIENCE = 6  # Newton steps that a start may take without a marked gain
 _MOST_STEPS = 60
+_GAIN = 0.7  # a marked gain leaves this share of the speed
+_RUGGED = 0.4  # once this share of a wave is lost, starts descend the speed first
 _OFFSPRING = 8  # new starts around each point found
 _FEW = 64  # points that are too few to be the samples of a continuum
 _SOLVES_PER_START = 20  # what the search around the points found may spend
@@ -56,7 +58,7 @@ class Multistart:
             lost = self.velocity.confine(wave)
             if not self.rugged:
                 lost = self.follow(lost)
-                self.rugged = len(lost) > max(0.4 * len(wave), 16)
+                self.rugged = len(lost) > max(_RUGGED * len(wave), 16)
             if len(lost):
                 lost = self.velocity.descend(lost, steps)
                 lost = lost[np.argsort(rms(self.velocity(lost)))]
@@ -119,7 +121,7 @@ class Multistart:
             r = self.velocity(x)
             speed = rms(r)
             caps = np.where(speed < hoped, 2.0 * caps, usual)
-            idle = np.where((speed < 0.7 * best) | (speed < hoped), 0, idle + 1)
+            idle = np.where((speed < _GAIN * best) | (speed < hoped), 0, idle + 1)
             best = np.where(idle == 0, speed, best)
             going = (idle < _PATIENCE) & np.isfinite(speed)
             lost[rows[~going]] = True

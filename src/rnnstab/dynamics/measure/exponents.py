@@ -17,10 +17,12 @@ from rnnstab.networks import Network
 from rnnstab.program.differentials import Algebra, differentiate
 from rnnstab.program.evaluation import evaluate
 from rnnstab.program.operations import INPUT, STATE, Builder, Program, Value
-from rnnstab.running.long_runs import Feed, chunks, follow, runner, stages
+from rnnstab.running.long_runs import Feed, Runs, Stretch, chunks, follow, runner, stages
 
 _LOG_RANGE = 300.0  # a tangent is rescaled before its logarithm leaves ± this
-_SEGMENTS = 8
+_SEGMENTS = 8  # of a run; noise moves a mean one way through all of them once in 20,000 times
+_GAPS_KEPT = 16  # of each stage, for plotting
+_CLOSING = 0.7  # gaps are closing if they shrink to this share while the run doubles in length
 _STEADY = 1 / 3  # a unit that keeps less of its early speed than this is settling, not drifting
 
 
@@ -199,11 +201,13 @@ def merging(
 
     Past `patience` steps they are followed only while they are closing in.
     """
-    x, done, latest = starts, 0, _gaps(starts)
+    done, latest = 0, _gaps(starts)
     memory, times, trace = int((latest > tol).any()), [np.zeros(1)], [latest[None]]
     widest, closing = [], False
-    for start, stop in stages(steps):
-        every = max(1, (stop - start) // 16)
+
+    def advance(x: Array, start: int, stop: int) -> Stretch:
+        nonlocal memory
+        every, first, done = max(1, (stop - start) // _GAPS_KEPT), x, start
         widest.append(0.0)
         for _, states in chunks(net, x, feed, start, stop, budget=budget):
             gaps, numbers = _gaps(states), np.arange(done + 1, done + len(states) + 1)
@@ -211,14 +215,16 @@ def merging(
             memory = int(outside[-1]) + 1 if len(outside) else memory
             times.append(numbers[numbers % every == 0])
             trace.append(gaps[numbers % every == 0])
-            x, done, latest = states[-1], done + len(states), gaps[-1]
-            widest[-1] = max(widest[-1], gaps.max())
+            x, done, widest[-1] = states[-1], done + len(states), max(widest[-1], gaps.max())
             if budget.expired:
                 break
-        merged = (latest <= 1e-3 * tol).all()
-        closing = len(widest) > 3 and bool(widest[-1] < 0.7 * widest[-4])
-        hopeless = (done >= patience and not closing) or not np.isfinite(x).all()
-        if merged or hopeless or budget.expired:
+        return Stretch.between(start, done, first, x)
+
+    for last in Runs(advance, starts, stages(steps), budget):
+        done, latest = last.stop, _gaps(last.last)
+        closing = len(widest) > 3 and bool(widest[-1] < _CLOSING * widest[-4])
+        hopeless = (done >= patience and not closing) or not np.isfinite(last.last).all()
+        if hopeless or (latest <= 1e-3 * tol).all():
             break
     apart = int((~(latest <= tol)).sum())
     found = None if apart else memory

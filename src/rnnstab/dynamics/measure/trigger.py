@@ -23,10 +23,14 @@ from rnnstab.running.long_runs import (
     stages,
 )
 
-_POPULATION, _FINALISTS = 48, 4
-_PULSES = (8, 64, 512, 4096)
+_POPULATION, _FINALISTS = 48, 4  # pulses tried at once, and those followed until they settle
+_PULSES = (8, 64, 512, 4096)  # lengths, in steps
 _GENERATIONS = 12  # for each length of pulse
 _MOST_SAMPLES = 2**23  # in one population of pulses: 64 MB
+# Two stretches fill the same box if its sides differ by less than this share of its width, and
+# different boxes if by more than that one. In between, a run is followed further.
+_SAME_BOX, _OTHER_BOX = 0.01, 0.1
+_SURE = 0.25  # a pulse that gets this near a target, for its distance from home, should work
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,13 +117,13 @@ class _Search:
         for last in runs:
             self.work -= (last.stop - last.start) * len(x)
             if before is not None and not runs.out_of_time:
-                slack = 1e-2 * last.width + 1e-6 * np.maximum(1.0, np.abs(last.first).max(axis=1))
+                slack = _SAME_BOX * last.width + 1e-6 * np.abs(last.first).max(axis=1, initial=1.0)
                 yield last, _distance(before, last) <= slack
             before = last
 
     def is_elsewhere(self, ends: Stretch) -> NDArray[np.bool_]:
         """Whether each run fills another box than the home run does, whatever its phase."""
-        slack = 0.1 * np.maximum(ends.width, self.home.width) + 1e-4
+        slack = _OTHER_BOX * np.maximum(ends.width, self.home.width) + 1e-4
         return _distance(ends, self.home) > slack
 
     def find_attractors(self, hints: Array, rng: np.random.Generator) -> bool:
@@ -147,7 +151,7 @@ class _Search:
         to_target = np.linalg.norm(x[:, None] - self.targets, axis=2).min(axis=1)
         scores = to_target / (to_target + np.linalg.norm(x - self.home.last, axis=1))
         # Among pulses that all look sure to work, the simplest, which come first, are kept.
-        best = np.argsort(np.maximum(scores, 0.25), kind="stable")[:_FINALISTS]
+        best = np.argsort(np.maximum(scores, _SURE), kind="stable")[:_FINALISTS]
         for ends, steady in self.held(after[best], 4 * self.settling_steps):
             elsewhere = self.is_elsewhere(ends)
             if not elsewhere.any():

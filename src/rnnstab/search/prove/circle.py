@@ -15,8 +15,8 @@ from rnnstab.solvers.scaling import FrequencyResponse
 # Squarings and L-BFGS steps: smooth objectives first, then ones nearer the true peak.
 _SCHEDULE = ((1, 8), (3, 12), (5, 20), (7, 30))
 _TIGHTENING = ((2, 10), (4, 15), (6, 15))
-_SLACK = 1e-6
-_HOPELESS_GAIN = 6.0
+_SLACK = 1e-6  # in the Riccati equation, which `verify` spends on rounding
+_HOPELESS_GAIN = 6.0  # a peak gain that rescaling the channels is not expected to bring below 1
 
 
 class CircleSearch:

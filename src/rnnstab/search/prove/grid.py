@@ -19,6 +19,7 @@ from rnnstab.search.prove.max_norm import max_norm_metric
 
 _FIRST_CELLS = 2**11
 _MOST_STATES = 32
+_PROGRESS = 0.85  # a grid that leaves every side wider than this share is too coarse
 _RUNS, _STEPS = 64, 400
 
 
@@ -40,7 +41,7 @@ def grid_metric(region: Region, target: float, budget: Budget) -> tuple[float, G
             return None
         if found := _contraction(region, target, budget):
             return found[0], Grids(tuple(sizes), found[1])
-        if not (region.states.radius < 0.85 * before.states.radius).any():
+        if not (region.states.radius < _PROGRESS * before.states.radius).any():
             cells *= 8
     return None
 

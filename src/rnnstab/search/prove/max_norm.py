@@ -8,7 +8,7 @@ from rnnstab.intervals.rounding import quiet
 from rnnstab.proofs.stable.gain import Gains, MaxNorm
 from rnnstab.proofs.stable.regions import Region
 
-_LARGEST_DENSE = 2_000
+_LARGEST_DENSE = 2_000  # states, up to which inverse iteration follows the cheap power steps
 _DENSE_STEPS = 40
 
 

@@ -13,7 +13,8 @@ from rnnstab.search.refute.search_space import SearchSpace
 from rnnstab.search.refute.witnesses import Refutation, accepted
 from rnnstab.solvers.riccati import stein
 
-_FAR = 1e30
+_FAR = 1e30  # where a bias is lost in rounding
+_SHRINKING = -0.05  # a direction whose smoothed growth falls below this is dropped
 _STEPS = 400
 _LONGEST_PERIOD = 12
 
@@ -29,7 +30,8 @@ def refute_runaway(space: SearchSpace, u: Array, seeds: Array, budget: Budget) -
     for k in range(_STEPS):
         sizes = np.abs(x).max(axis=1)
         growth = 0.95 * growth + 0.05 * np.log(sizes / _FAR) * (k > 0)
-        x, growth = x[growth > -0.05] / sizes[growth > -0.05, None], growth[growth > -0.05]
+        going = growth > _SHRINKING
+        x, growth = x[going] / sizes[going, None], growth[going]
         if not len(x) or budget.expired:
             return None
         x = step(program, _FAR * x, u)
