@@ -1,6 +1,7 @@
 """A report's first sentences claim what was proved, and no more."""
 
 import dataclasses
+import json
 
 import numpy as np
 import pytest
@@ -31,3 +32,13 @@ def test_only_attractors_are_called_a_lasting_memory(two_latches, states, words)
     text = " ".join(str(dataclasses.replace(two_latches, verdict=refuted(box, found))).split())
     assert words in text
     assert text.count("forever") == words.count("forever")
+
+
+@pytest.mark.parametrize("command", ["check", "fixed-points", "sweep --values 1 --jobs 1"])
+def test_what_was_assumed_is_part_of_the_answer(rnnstab, command):
+    rs.Elman([[0.5]], [[1.0]], assumptions=["the curve is tanh"]).save("m.npz")
+    text = rnnstab(*command.split(), "m.npz")
+    sentence = text.words if command.startswith("sweep") else text.out.splitlines()[0]
+    assert "assuming that the curve is tanh" in sentence
+    record = json.loads(rnnstab(*command.split(), "m.npz", "--json").out)
+    assert record["assumptions"] == ["the curve is tanh"]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -17,7 +18,7 @@ Overwrite = Annotated[
 ]
 
 _HEAD_BYTES = 2**12  # every mark in a text or picture lies this near its start or its end
-_STATE_KEYS = {"version", "input", "state", "h_l0"}
+_STATE_KEYS = {"version", "input", "state"}  # beside the layers' parts, such as h_l0
 
 
 class Kind(NamedTuple):
@@ -145,7 +146,8 @@ def _is_state(path: Path) -> bool:
     from rnnstab.storage import read_arrays
 
     is_json = path.suffix.lower() == ".json"
-    return (json.loads(read_text(path)) if is_json else read_arrays(path)).keys() >= _STATE_KEYS
+    keys = set(json.loads(read_text(path)) if is_json else read_arrays(path))
+    return keys > _STATE_KEYS and all(re.search(r"_l\d+$", key) for key in keys - _STATE_KEYS)
 
 
 def _stored(kind: str) -> Kind:

@@ -45,7 +45,8 @@ def landscape_record(found: FixedPoints, domains: Domains) -> Record:
     for point, share in zip(listed["points"], domains.shares.tolist(), strict=True):
         point["share"] = share
     runs = record(domains, "moving", "elsewhere", count=len(domains.ends))
-    return listed | record(found, "slow_points", "slow_residuals", runs=runs)
+    assumed = found.network.assumptions
+    return listed | record(found, "slow_points", "slow_residuals", runs=runs, assumptions=assumed)
 
 
 def station_record(result: Sweep, station: Station) -> Record:

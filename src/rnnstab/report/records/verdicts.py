@@ -16,7 +16,9 @@ def verdict_record(verdict: Verdict, box_key: str = "input_range") -> Record:
     proof = verdict.proof
     witness = record(proof, "kind", "inputs", "states") if isinstance(proof, Witness) else None
     box = {box_key: record(verdict.box, "low", "high")}
-    return record(verdict, "status", "rate", "method", "reason", **box, witness=witness)
+    return record(
+        verdict, "status", "rate", "method", "reason", "assumptions", **box, witness=witness
+    )
 
 
 def mended_record(result: Mended) -> Record:

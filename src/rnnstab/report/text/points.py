@@ -15,6 +15,7 @@ from rnnstab.intervals import Array
 from rnnstab.networks import Network
 from rnnstab.phrases import counted, printable
 from rnnstab.proofs import Box
+from rnnstab.proofs.proof import proviso
 from rnnstab.report.text.wording import under, values
 
 _WIDTH, _MOST_ROWS, _MOST_SLOW = 100, 40, 5
@@ -37,7 +38,7 @@ def points_text(name: str, found: FixedPoints, domains: Domains) -> str:
     net, kinds = found.network, found.kinds
     title = "fixed points" if Kind.CONTINUUM in kinds else counted(len(found), "fixed point")
     title += under(found.input[None]) + (f": {census(Counter(kinds))}" if len(found) else "")
-    lines = [f"{printable(name)}: {title}", *_wrap(_proved(found))]
+    lines = [printable(f"{name}: {title}{proviso(net.assumptions)}"), *_wrap(_proved(found))]
     order = sorted(
         range(len(found)), key=lambda k: (list(Kind).index(kinds[k]), -domains.shares[k])
     )
@@ -167,14 +168,17 @@ def sweep_text(name: str, result: Sweep) -> str:
 
 
 def _scope(result: Sweep) -> str:
-    box = next((station.verdict.box for station in result if station.verdict is not None), None)
-    if box is None or not result.network.input_size:
+    verdict = next((station.verdict for station in result if station.verdict is not None), None)
+    if verdict is None:
         return ""
+    box, assumed = verdict.box, proviso(result.network.assumptions)
+    if not result.network.input_size:
+        return assumed and f"Verdicts are with no inputs{assumed}."
     if result.channel is None:
-        return f"Verdicts are for {box}."
+        return f"Verdicts are for {box}{assumed}."
     others = Box(*(np.delete(side, result.channel) for side in (box.low, box.high)))
     rest = f", and {others} on the rest" if len(others.low) else ""
-    return f"Verdicts are for {result.name} held at the value{rest}."
+    return f"Verdicts are for {result.name} held at the value{rest}{assumed}."
 
 
 def _table(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -184,4 +188,4 @@ def _table(rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 def _wrap(sentences: str) -> list[str]:
-    return textwrap.wrap(sentences, _WIDTH)
+    return textwrap.wrap(printable(sentences), _WIDTH)

@@ -56,7 +56,8 @@ def findings(report: Report, saved: Collection[str] = ()) -> Findings:
 
 def _scope(report: Report) -> str:
     box = report.verdict.box
-    return f"for {box} to the recurrent block" if report.network.input_size else "with no inputs"
+    inputs = f"for {box} to the recurrent block" if report.network.input_size else "with no inputs"
+    return inputs + report.verdict.proviso
 
 
 def _meaning(report: Report) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 
 from rnnstab.checking.result import Report
 from rnnstab.intervals import Array
-from rnnstab.networks import LSTM, Network
+from rnnstab.networks import Network
 from rnnstab.phrases import counted
 
 _LISTED = 4
@@ -54,19 +54,17 @@ def architecture(net: Network) -> str:
 
 def _size(layer: Network) -> str:
     states = counted(layer.state_size, "state")
-    if isinstance(layer, LSTM):
-        return f"{counted(layer.state_size - layer.hidden_size, 'unit')}, {states}"
+    if "c" in (parts := layer.state_parts):  # a unit with a cell has several states
+        return f"{counted(parts['c'].stop - parts['c'].start, 'unit')}, {states}"
     return counted(layer.state_size, "unit") if layer.state_size == layer.hidden_size else states
 
 
 def state_spans(net: Network) -> Iterator[tuple[int, str, range]]:
-    """Each layer's h, and then an LSTM's c, with where they lie in the state."""
+    """Each layer's number with each of its parts, and where that lies in the whole state."""
     start = 0
     for number, layer in enumerate(net.layers):
-        split = start + (layer.hidden_size if isinstance(layer, LSTM) else layer.state_size)
-        yield number, "h", range(start, split)
-        if isinstance(layer, LSTM):
-            yield number, "c", range(split, start + layer.state_size)
+        for name, part in layer.state_parts.items():
+            yield number, name, range(start, start + layer.state_size)[part]
         start += layer.state_size
 
 
