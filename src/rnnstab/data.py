@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -80,16 +81,19 @@ def open_data(data: Any, columns: str | None = None) -> Data:
     """The data as it stands, before it meets a network. `columns` chooses from a file."""
     if isinstance(data, Data):
         return data
+    matched = columns is not None
     if isinstance(data, str | os.PathLike):
-        from rnnstab.formats.signals import read_signal
+        from rnnstab.formats.signals import read_signal, written_kind
 
-        data = read_signal(data, columns=columns)
+        path, data = Path(data), read_signal(data, columns=columns)
+        # A trigger that we saved has a channel for each input.
+        matched = matched or bool(data.sample_rate and written_kind(path) == "trigger")
     if not (hasattr(data, "sample_rate") and hasattr(data, "notes")):
         samples = arrays.numbers(data, "The data")
         return Data(samples[:, None] if samples.ndim == 1 else samples)
     if (gaps := np.isnan(data.values).any(axis=1)).any():
         raise InputError(f"The data has a gap at sample {gaps.argmax() + 1:,}. Fill it in.")
-    sound = data.sample_rate is not None and columns is None
+    sound = data.sample_rate is not None and not matched
     return Data(data.values, data.sample_rate, tuple(data.notes), sound, data.names)
 
 

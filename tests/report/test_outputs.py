@@ -141,3 +141,13 @@ def test_sigterm_while_writing_leaves_no_draft(run):
     )
     done = subprocess.run([sys.executable, "-c", script, "check", "m.npz", "--save-proof", "p.npz"])
     assert (done.returncode, os.listdir()) == (143, ["m.npz"])
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.tsv", "t.wav"])
+def test_a_trigger_is_marked_and_plays_back(run, name):
+    rs.Elman([[2.0]], [[1.0, 0.5]], b=0.1, sample_rate=8000).save("m.npz")
+    for _ in range(2):
+        assert run(f"check m.npz --save-trigger {name}").status == 1
+    assert "under your data" in run(f"check m.npz --data {name}").words
+    if name == "t.csv":
+        assert np.loadtxt(name, delimiter=",").shape[1] == 2

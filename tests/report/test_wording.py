@@ -42,3 +42,10 @@ def test_what_was_assumed_is_part_of_the_answer(rnnstab, command):
     assert "assuming that the curve is tanh" in sentence
     record = json.loads(rnnstab(*command.split(), "m.npz", "--json").out)
     assert record["assumptions"] == ["the curve is tanh"]
+
+
+def test_a_run_that_rounding_decides_is_the_first_warning(two_latches):
+    settling = dataclasses.replace(two_latches.settling, rounding_decides=True)
+    record = dataclasses.replace(two_latches, settling=settling).as_dict()
+    assert record["rounding_decides"]
+    assert record["warnings"][0].startswith("Rounding decides")

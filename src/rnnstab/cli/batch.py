@@ -52,14 +52,20 @@ class Outputs(NamedTuple):
 class _File(NamedTuple):
     """A kind of file, and what writes a report's, or None if the report has nothing for it."""
 
-    kind: Kind
+    kind: Callable[[], Kind]  # called only for a file that is asked for, as it may import much
     saver: Callable[[Report], Callable[[Path], None] | None]
 
 
 _FILES = {
-    "proof": _File(PROOF, lambda r: None if r.verdict.proof is None else r.verdict.proof.save),
-    "rest_state": _File(REST_STATE, lambda r: None if r.rest_state is None else r.save_rest_state),
-    "trigger": _File(signal("trigger"), lambda r: None if r.trigger is None else r.save_trigger),
+    "proof": _File(
+        lambda: PROOF, lambda r: None if r.verdict.proof is None else r.verdict.proof.save
+    ),
+    "rest_state": _File(
+        lambda: REST_STATE, lambda r: None if r.rest_state is None else r.save_rest_state
+    ),
+    "trigger": _File(
+        lambda: signal("trigger"), lambda r: None if r.trigger is None else r.save_trigger
+    ),
 }
 
 
@@ -124,7 +130,7 @@ def check_files(
 
 
 def _guard(request: Request, outputs: Outputs, files: list[dict[str, Path]]) -> None:
-    planned = [Output(path, _FILES[key].kind) for own in files for key, path in own.items()]
+    planned = [Output(path, _FILES[key].kind()) for own in files for key, path in own.items()]
     guard(
         [Output(outputs.page, PAGE), *planned], [*request.models, request.data], outputs.overwrite
     )
@@ -190,7 +196,7 @@ def _deliver(block: _Block, report: Report, files: dict[str, Path], as_json: boo
     saved: dict[str, Path | None] = {}
     lines = []
     for key, path in files.items():
-        what, save = _FILES[key].kind.name, _FILES[key].saver(report)
+        what, save = _FILES[key].kind().name, _FILES[key].saver(report)
         saved[key] = None
         if save is None:
             lines.append(f"No {what} was found, so {path} was not written")

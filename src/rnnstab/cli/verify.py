@@ -10,6 +10,7 @@ from rnnstab.cli.console import progress, say, say_json
 from rnnstab.cli.loading import model_options
 from rnnstab.errors import InputError, InvalidProof
 from rnnstab.phrases import printable
+from rnnstab.report.records.plain import record
 
 
 @model_options
@@ -43,7 +44,9 @@ def command(
             raise InvalidProof(f"{proof} is rejected for {model}: {why}") from None
         raise
     if as_json:
-        say_json({"accepted": True, "status": claim.status, "block": name, "claim": str(claim)})
+        say_json(
+            record(claim, "status", "assumptions", accepted=True, block=name, claim=str(claim))
+        )
     else:
         block = f" [{name}]" if len(blocks) > 1 else ""
         say(printable(f"{model}{block}: proof accepted. It is {claim}."))

@@ -35,6 +35,7 @@ SOUND_MARKS = (
     b"ID3\x03",
     b"ID3\x04",
 )
+_TRIGGER = "trigger"
 _SOFTWARE = "rnnstab"
 _CHANNEL_COST = 2**12  # values that a channel counts as, however short it is
 _BLOCK = 2**16  # rows that are turned into text at a time
@@ -193,6 +194,9 @@ def write_signal(
             )
             if names is not None:
                 writer.writerow(map(_as_text, [*(name for name, _ in labels), *names]))
+            elif kind == _TRIGGER:  # a commented heading, as np.savetxt's, which np.loadtxt skips
+                first, *others = (f"{kind} {k}" for k in range(table.shape[1]))
+                writer.writerow([f"# {first}", *others])
             for start in range(0, len(table), _BLOCK):
                 part = slice(start, start + _BLOCK)
                 times = (map(_as_time, cells[part]) for _, cells in labels)
@@ -213,6 +217,8 @@ def written_kind(path: Path) -> str | None:
         with soundfile.SoundFile(path) as sound:
             found = re.match(rf"{_SOFTWARE} (\w+)", sound.software)
         return found[1] if found else None
+    if re.match(rf"# {_TRIGGER} 0[,\t\n]".encode(), head):
+        return _TRIGGER
     if head.startswith(b"\x93NUM") or b"\r" in head:
         return None
     table = TableColumns(*tables.read_long_table(path))

@@ -29,6 +29,7 @@ def check_record(report: Report) -> Record:
         at_rest=verdict_record(report.at_rest, "box"),
         **figures,
         ending=report.settling.ending,
+        rounding_decides=report.settling.rounding_decides,
         spectral_radius=None if eigenvalues is None else np.abs(eigenvalues).max(),
         local_proof=local and record(local, "rate", "radius"),
         driven_by="noise" if driven.samples is None else "data",

@@ -15,6 +15,11 @@ _NAMED_UNITS = 4
 def warnings(report: Report) -> Iterator[str]:
     """What would surprise someone who has read only the verdict."""
     driven, box, drive = report.driven, report.verdict.box, measured_under(report)
+    if report.settling.rounding_decides:
+        yield (
+            "Rounding decides the run from the reset state: a change in its last digit sends it "
+            "elsewhere, so another runtime may rest, and warm up, differently (measured)."
+        )
     if report.settling.drift is not None:
         yield _drifting(report, report.settling.drift, " at rest")
     if driven.drift is not None and (drive or report.settling.drift is None):

@@ -61,11 +61,9 @@ def _size(layer: Network) -> str:
 
 def state_spans(net: Network) -> Iterator[tuple[int, str, range]]:
     """Each layer's number with each of its parts, and where that lies in the whole state."""
-    start = 0
-    for number, layer in enumerate(net.layers):
+    for number, (layer, span) in enumerate(zip(net.layers, net.spans, strict=True)):
         for name, part in layer.state_parts.items():
-            yield number, name, range(start, start + layer.state_size)[part]
-        start += layer.state_size
+            yield number, name, range(span.start, span.stop)[part]
 
 
 def unit_name(net: Network, entry: int) -> str:
