@@ -92,3 +92,74 @@ def test_rtneural_runs_tanh_whatever_was_trained(tmp_path):
         rs.load(path)
     expected = rs.LSTM([[0.5]] * 4, [[1.0]] * 4)
     assert rs.load(path, activation="tanh").fingerprint == expected.fingerprint
+
+
+@pytest.mark.parametrize(
+    ("stages", "skip"),
+    [
+        ([{"block_type": "GRU", "num_layers": 2}], 0),
+        ([{"block_type": "RNN", "skip": 0}], 1),
+        ([{"block_type": "LSTM"}, {"block_type": "RNN", "skip": 0}, {"block_type": "GRU"}], 1),
+    ],
+)
+def test_recnet_agrees_with_torch(stages, skip, tmp_path, inputs, agrees):
+    state, y = {}, torch.tensor(inputs)
+    for k, stage in enumerate(stages, 1):
+        rec = getattr(nn, stage["block_type"])(y.shape[1], 3, stage.get("num_layers", 1))
+        block = nn.ModuleDict({"rec": rec, "lin": nn.Linear(3, 1, bias=k == 1)})
+        state |= {f"layers.block_{k}.{n}": v.tolist() for n, v in block.state_dict().items()}
+        y = block.lin(rec(y)[0]) + stage.get("skip", 1) * y[:, :1]
+    content = {"model_data": {"model": "RecNet", "skip": skip}, "blocks": dict(enumerate(stages))}
+    (path := tmp_path / "a.json").write_text(json.dumps(content | {"state_dict": state}))
+    agrees(rs.load(path), inputs, y.detach().numpy() + skip * inputs[:, :1])
+    assert not any("--readout" in note for note in rs.load(path).notes)
+
+
+def test_the_readout_that_is_advised_is_taken(tmp_path):
+    _, content = guitarml()
+    content["state_dict"] = {k.replace("lin", "out"): v for k, v in content["state_dict"].items()}
+    (path := tmp_path / "a.json").write_text(json.dumps(content))
+    assert "--readout out" in rs.load(path).notes[-1]
+    assert rs.load(path, readout="out").output_size == 1
+
+
+LATCH = {
+    "architecture": "LSTM",
+    "config": {"input_size": 1, "hidden_size": 1, "num_layers": 1},
+    "weights": [0, 0, 0, 0, 1, 3, 0, 0, 4, 0, 0, 4, 0, 0, 1, 0],
+}
+GAIN = {"architecture": "Linear", "config": {"receptive_field": 1, "bias": True}, "weights": [2, 1]}
+WAVENET = {"architecture": "WaveNet", "config": {"layers": []}, "weights": [1, 2, 3]}
+
+
+def nam_sequential(path, models, old):
+    content = {"architecture": "Sequential", "config": {"models": models}, "weights": []}
+    if old:
+        content["config"] = {"models": [model["config"] for model in models]}
+        content["weights"] = [weight for model in models for weight in model["weights"]]
+    path.write_text(json.dumps(content))
+    return path
+
+
+@pytest.mark.parametrize("old", [True, False])
+def test_the_lstms_in_a_nam_sequential_are_read(old, tmp_path, inputs, agrees):
+    (path := tmp_path / "a.nam").write_text(json.dumps(LATCH))
+    alone, u = rs.load(path), inputs[:, :1]
+    between = 2 * alone.output(alone.run(u)) + 1
+    chain = rs.load(nam_sequential(path, [LATCH, GAIN, LATCH], old))
+    agrees(chain, u, alone.output(alone.run(between)))
+    apart = rs.load_all(nam_sequential(path, [LATCH, WAVENET, LATCH], old))
+    assert [net.fingerprint for net in apart.values()] == [alone.fingerprint] * 2
+    with pytest.raises(rs.InputError, match="forgets its past"):
+        rs.load(nam_sequential(path, [GAIN, WAVENET], old))
+
+
+def test_nam_models_that_cannot_be_told_are_not_called_forgetful(tmp_path):
+    unknown = {"architecture": "GRU", "config": {}, "weights": []}
+    for models, old, reason in [
+        ([unknown], False, "may be recurrent"),
+        ([unknown], True, "may be recurrent"),
+        ([WAVENET, LATCH, WAVENET], True, "not clear which"),
+    ]:
+        with pytest.raises(rs.InputError, match=reason):
+            rs.load(nam_sequential(tmp_path / "a.nam", models, old))

@@ -225,3 +225,93 @@ def test_rtneural_json_agrees_with_keras(tmp_path, inputs, agrees, nudged):
     written = json.loads((tmp_path / "b.json").read_text())
     model.set_weights([np.array(a) for entry in written["layers"] for a in entry["weights"]])
     agrees(nudged(network), inputs, 0.1 * (predict(model, inputs) + inputs[:, :1]), 1e-6)
+
+
+def frozen(layer):
+    layer.trainable = False
+    return layer
+
+
+def with_a_frozen_kernel():
+    model = sequential(layers.SimpleRNN(2, **ALL), layers.Dense(2), layers.BatchNormalization())
+    for variable in (model.layers[0].cell.kernel, model.layers[1].kernel, model.layers[2].gamma):
+        variable.trainable = False
+    return model
+
+
+def with_a_frozen_direction():
+    model = sequential(layers.Bidirectional(layers.GRU(2, **ALL)))
+    frozen(model.layers[0].forward_layer)
+    return model
+
+
+def with_a_frozen_cell():
+    cells = [frozen(layers.GRUCell(2)), layers.GRUCell(2), frozen(layers.GRUCell(2))]
+    return sequential(layers.RNN(cells, **ALL))
+
+
+@pytest.mark.parametrize(
+    "build", [with_a_frozen_kernel, with_a_frozen_direction, with_a_frozen_cell]
+)
+def test_h5_lists_frozen_weights_last(build, tmp_path, inputs, agrees):
+    model = build()
+    model.save(tmp_path / "a.h5")
+    saved, live = rs.load_all(tmp_path / "a.h5"), rs.load_all(model)
+    assert [net.fingerprint for net in saved.values()] == [net.fingerprint for net in live.values()]
+    agrees(next(iter(saved.values())), inputs, predict(model, inputs)[:, :2])
+
+
+def test_frozen_cells_without_names_go_by_the_config(tmp_path):
+    model = with_a_frozen_cell()
+    model.save(tmp_path / "a.h5")
+    with h5py.File(tmp_path / "a.h5", "r+") as file:
+        group = file["model_weights"][model.layers[0].name]
+        old = group.attrs["weight_names"]
+        new = [f"rnn/{name.rpartition('/')[2]}_{k // 3}:0" for k, name in enumerate(old)]
+        group.update({name: group[before][()] for name, before in zip(new, old, strict=True)})
+        group.attrs["weight_names"] = new
+        del group[model.name]
+    assert rs.load(tmp_path / "a.h5").fingerprint == rs.load(model).fingerprint
+
+
+@pytest.mark.parametrize(
+    ("layer", "random"),
+    [
+        (lambda: layers.GRU(2, recurrent_dropout=0.5, **ALL), True),
+        (lambda: layers.Bidirectional(layers.GRU(2, dropout=0.5, **ALL)), True),
+        (lambda: layers.GaussianNoise(0.1), True),
+        (lambda: keras.Sequential([layers.Dropout(0.5), layers.Dense(2)]), True),
+        (lambda: layers.GRU(2, **ALL), False),
+    ],
+)
+def test_a_layer_that_always_trains(layer, random, tmp_path):
+    x = keras.Input((None, 2))
+    model = keras.Model(x, layers.GRU(2)(layer()(x, training=True)))
+    for suffix in ("keras", "h5"):
+        model.save(tmp_path / f"a.{suffix}")
+    for source in (model, tmp_path / "a.keras", tmp_path / "a.h5"):
+        if not random:
+            assert rs.load(source).state_size == 4
+            continue
+        with pytest.raises(rs.InputError, match="called with training=True"):
+            rs.load_all(source)
+
+
+def squared(v):
+    return v * v
+
+
+@pytest.mark.parametrize("suffix", ["keras", "h5"])
+def test_a_custom_head_is_named_as_unknown(suffix, tmp_path):
+    model = sequential(layers.GRU(3), layers.Dense(1, squared, name="head"))
+    model.save(tmp_path / f"a.{suffix}")
+    network = rs.load(tmp_path / f"a.{suffix}")
+    assert (network.state_size, network.readout, network.assumptions) == (3, None, ())
+    assert "head (unknown activation squared)" in " ".join(network.notes)
+
+
+def test_weights_alone_say_what_is_assumed(tmp_path):
+    sequential(layers.GRU(3)).save_weights(path := tmp_path / "a.weights.h5")
+    assumed = " ".join(rs.load(path, activation="tanh").assumptions)
+    assert "Keras's stock equations" in assumed
+    assert "sigmoids" in assumed

@@ -44,7 +44,7 @@ def test_a_hand_made_npz_is_an_elman_network(tmp_path, nudged):
     ("arrays", "reason"),
     [
         ({"W": W}, "--activation"),
-        ({"W": W, "tau": 3.0}, r"W \(3, 3\), tau \(\).*--weights W --form"),
+        ({"W": W, "tau": 3.0}, r"W \(3, 3\), tau \(\).*--weights NAME --form"),
         ({"W": U, "activation": "tanh"}, "square"),
         ({"W": W * np.nan, "activation": "tanh"}, "NaN"),
         ({"W": W * 1j, "activation": "tanh"}, "real numbers"),
@@ -229,3 +229,19 @@ def test_reservoir_models(inputs, agrees):
     for node, reason in [(custom, "does not compute"), (other, "another update rule")]:
         with pytest.raises(rs.InputError, match=reason):
             rs.load(node, activation="relu")
+
+
+def test_a_product_is_summed_in_one_order_on_any_machine(tmp_path):
+    m, n = np.random.default_rng(0).standard_normal((2, 20, 9))
+    np.savez(tmp_path / "a.npz", m=m, n=n)
+    network = rs.load(tmp_path / "a.npz", weights="m@n.T/20", form="elman", activation="tanh")
+    in_order = [[np.cumsum(row * column)[-1] / 20 for column in n] for row in m]
+    np.testing.assert_array_equal(network.W, in_order)
+    assert "named arrays" in network.assumptions[0]
+
+
+def test_a_refusal_suggests_no_matrix(tmp_path):
+    np.savez(tmp_path / "a.npz", res_proj=W, other=U)
+    with pytest.raises(rs.InputError, match="--weights NAME") as refusal:
+        rs.load(tmp_path / "a.npz")
+    assert str(refusal.value).count("res_proj") == 1

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -295,3 +298,11 @@ def test_a_node_inside_a_function(tmp_path, inputs, agrees):
     model.opset_import.append(helper.make_opsetid("mine", 1))
     onnx.save(model, path)
     agrees(rs.load(path), inputs, run(path, inputs[:, None]))
+
+
+def test_onnx_can_be_imported_whole_afterwards():
+    code = (
+        "from rnnstab.formats.onnx.graph import schema; ours = schema().ModelProto(); "
+        "import onnx.onnx_ml_pb2; assert isinstance(ours, onnx.onnx_ml_pb2.ModelProto)"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors.torch
 import torch
@@ -301,3 +302,43 @@ def test_write_back_refuses_and_writes_nothing(tmp_path, nudged):
     assert source.read_bytes() == before
     written = write_back(source, nudged(network), source, overwrite_source=True)
     assert rs.load(source).fingerprint == written.fingerprint != network.fingerprint
+
+
+@pytest.mark.parametrize("dim", [0, 1])
+@pytest.mark.parametrize("norm", [parametrizations.spectral_norm, nn.utils.spectral_norm])
+@pytest.mark.parametrize("kind", [nn.RNNCell, nn.GRUCell])
+def test_spectral_norm_along_either_axis(kind, norm, dim, inputs, agrees):
+    module = norm(kind(2, 6), "weight_hh", dim=dim)
+    optimiser = torch.optim.Adam(module.parameters())
+    for _ in range(20):
+        module(torch.tensor(inputs), torch.ones(7, 6)).sum().backward()
+        optimiser.step()
+    agrees(rs.load(module.state_dict(), activation="tanh"), inputs, outputs(module.eval(), inputs))
+
+
+def test_a_spectral_norm_whose_axis_does_not_show_is_refused():
+    never_run = nn.utils.spectral_norm(nn.RNNCell(2, 6), "weight_hh")
+    with pytest.raises(rs.InputError, match="dim=0 or dim=1"):
+        rs.load(never_run.state_dict(), activation="tanh")
+
+
+@pytest.mark.parametrize("protocol", [2, 4, 5])
+def test_a_checkpoint_with_tables_opens(protocol, tmp_path):
+    state, days = gru_with(), pd.date_range("2020-01-01", periods=2, tz="UTC")
+    log = pd.DataFrame({"loss": [1.0, 0.5], "set": pd.Categorical(["a", "b"]), "n": "x"}, days)
+    extras = {"log": log, "best": log.loss, "when": days[0], "rng": np.random.default_rng(0)}
+    torch.save({"model": state} | extras, tmp_path / "a.pt", pickle_protocol=protocol)
+    assert rs.load(tmp_path / "a.pt").fingerprint == rs.load(state).fingerprint
+
+
+def test_a_state_dict_says_that_stock_equations_are_assumed():
+    state = nn.GRU(2, 3, 2).state_dict()
+    for layer in (None, "rnn.l1"):
+        assert (
+            "the layers follow torch's stock equations" in rs.load(state, layer=layer).assumptions
+        )
+
+
+def test_a_scripted_module_opens_as_its_state_dict():
+    module = nn.GRU(2, 3)
+    assert rs.load(torch.jit.script(module)).fingerprint == rs.load(module).fingerprint

@@ -31,12 +31,14 @@ def write_back(
     destination: PathLike,
     *,
     overwrite_source: bool = False,
+    store_reset_state: bool = False,
     **options: Unpack[Keywords],
 ) -> Network:
     """Copy the model file `source` to `destination`, with the weights of `network` in it.
 
     `network` is `load(source, **options)` with other values in its recurrent layers. All else in
-    the file stays as it is. The result is the network as written: rounded to the file's precision
+    the file stays as it is, but with `store_reset_state` an initial state that the file holds
+    becomes the network's. The result is the network as written: rounded to the file's precision
     and read back. `destination` appears whole or not at all.
     """
     checked = Options(**options)
@@ -52,12 +54,14 @@ def write_back(
         if model.dump is None:
             raise InputError(f"weights cannot be written back to {model.origin}. {INSTEAD}")
         _check_fit(block.read(model.origin), network)
+        ends = np.cumsum([layer.state_size for layer in network.layers])
+        starts = np.split(network.reset_state, ends[:-1])
         for place in (block, *block.copies):
-            for layer, new in zip(place.layers, network.layers, strict=True):
+            for layer, new, start in zip(place.layers, network.layers, starts, strict=True):
                 cell = layer.open()
                 if not isinstance(cell, Cell):
                     raise InputError(f"{layer.name} cannot be written back. {INSTEAD}")
-                cell.write(new)
+                cell.write(new, start if store_reset_state and place is block else None)
         with tempfile.TemporaryDirectory() as folder:
             draft = Path(folder, Path(source).name)
             with draft.open("wb+") as stream:

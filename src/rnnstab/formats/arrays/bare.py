@@ -8,8 +8,8 @@ import numpy as np
 
 from rnnstab import arrays
 from rnnstab.errors import InputError
-from rnnstab.formats.arrays.formulas import Formulas, found, is_square
-from rnnstab.formats.common.blocks import Block, Layer, left_out
+from rnnstab.formats.arrays.formulas import Formulas, found
+from rnnstab.formats.common.blocks import NAMED_FORM, Block, Layer, left_out
 from rnnstab.formats.common.cells import Cell, exact
 from rnnstab.formats.common.files import listing
 from rnnstab.formats.common.options import Options, contradiction, same_setting
@@ -38,6 +38,7 @@ def block(tensors: Mapping[str, Any], options: Options) -> Block:
     if len(biases) > 2:
         raise InputError("--bias takes one bias, or the sum of two.")
     cell = Cell(kind, W.T if options.transposed else W, U, biases, settings=settings)
+    cell.start = formulas.value(options.reset_state)
     squash = settings["activation"] if kind is RateRNN else "linear"
     readout = _readout(formulas.terms(options.readout), units, options.transposed, squash)
 
@@ -45,6 +46,7 @@ def block(tensors: Mapping[str, Any], options: Options) -> Block:
     leak = f"leak {np.ravel(settings['leak'])[0]}" if np.size(settings["leak"]) == 1 else "leaks"
     turned = ", transposed" if options.transposed else ""
     notes = [f"Taken as {EQUATIONS[kind]}, with {', '.join(taken)}{turned} and {leak}."]
+    notes += [NAMED_FORM] * (options.weights is not None)
     if formulas.rounded:
         notes.append("The formulas were worked out in float64; the verdict is for the result.")
     unused = [name for name in tensors if name not in formulas.used]
@@ -90,8 +92,6 @@ def _settings(formulas: Formulas, options: Options) -> dict[str, Any]:
             hint = f" It may name arrays, such as {listing(likely, 4)}." if likely else ""
             raise InputError(f"add --leak, which is dt/tau, or --leak 1 if there is none.{hint}")
         settings["leak"] = 1.0
-    if (start := formulas.value(options.reset_state)) is not None:
-        settings["reset_state"] = exact(start, "The reset state")
     return settings
 
 
@@ -146,11 +146,10 @@ def _oriented(matrix: Any, axis: int, units: int, transposed: bool) -> Any:
 def _what_to_add(tensors: Mapping[str, Any]) -> str:
     if not any(array.ndim == 2 for array in tensors.values()):
         return f"there is no recurrent layer and no matrix in it. {found(tensors)}"
-    square = [name for name, array in tensors.items() if is_square(array)]
-    likely = [name for name in square if re.search(r"(?i)rec|hh|h2h|res|^[wj]$", name)]
-    example = (likely or square or ["'LEFT@RIGHT/N'"])[0]
+    # Names and shapes do not tell a recurrent matrix from a projection, so none is suggested.
     return (
-        f"no recurrent layer is known by its names. {found(tensors)} If they make an Elman or "
-        f"rate network, name them, as in --weights {example:.80} --form elman|rate --activation "
-        "tanh, with --input-weights, --bias, --leak and --transposed as needed."
+        f"no recurrent layer is known by its names. {found(tensors)} Only if the model's code "
+        "shows an Elman or rate network, name its arrays: --weights NAME --form elman|rate, with "
+        "--activation, --input-weights, --bias, --leak and --transposed as needed. For any other "
+        "architecture, the verdict would be about another network."
     )

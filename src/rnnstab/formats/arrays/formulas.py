@@ -10,6 +10,7 @@ from rnnstab import arrays
 from rnnstab.errors import InputError
 from rnnstab.formats.common.cells import exact
 from rnnstab.formats.common.files import check_shape, listing, read_only
+from rnnstab.formats.common.products import product
 
 MAX_FACTORS = 16
 ELEMENTWISE = {"+": np.add, "*": np.multiply, "/": np.divide}
@@ -48,7 +49,7 @@ class Formulas:
             if operator == "+" or not products:
                 products.append([])
             products[-1].append((operator, factor))
-        return [self._combined(product, str(text)) for product in products]
+        return [self._combined(factors, str(text)) for factors in products]
 
     def _combined(self, operands: list[tuple[str, Any]], text: str) -> Any:
         (_, first), *rest = operands
@@ -83,8 +84,7 @@ class Formulas:
 def _apply(operator: str, left: Any, right: Any, text: str) -> Any:
     try:
         if operator == "@":
-            check_shape((*left.shape[:-1], *right.shape[:-2], *right.shape[1:][-1:]))
-            return np.asarray(left @ right)
+            return product(left, right)
         if operator == "+" and left.shape != right.shape and left.size > 1 < right.size:
             raise ValueError  # a column plus a row would pass for a matrix
         check_shape(np.broadcast_shapes(left.shape, right.shape))
@@ -100,9 +100,9 @@ def _apply(operator: str, left: Any, right: Any, text: str) -> Any:
 
 def found(tensors: Mapping[str, Any]) -> str:
     # Matrices first, and of those the square ones: a long list is cut short.
-    names = sorted(tensors, key=lambda n: (not is_square(tensors[n]), tensors[n].ndim != 2))
+    names = sorted(tensors, key=lambda n: (not _is_square(tensors[n]), tensors[n].ndim != 2))
     return f"Arrays found: {listing((f'{n} {tensors[n].shape}' for n in names), 30) or 'none'}."
 
 
-def is_square(array: Any) -> bool:
+def _is_square(array: Any) -> bool:
     return bool(array.ndim == 2 and array.shape[0] == array.shape[1] > 1)

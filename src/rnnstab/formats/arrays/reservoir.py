@@ -1,18 +1,21 @@
 """Live reservoirpy nodes and models."""
 
+import copy
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from rnnstab.errors import InputError
-from rnnstab.formats.common import wiring
+from rnnstab.formats.common import runtime, wiring
 from rnnstab.formats.common.blocks import OUTER_LOOP, Block, Layer, Model
 from rnnstab.formats.common.options import Options
-from rnnstab.networks import Activation, Elman, Network
+from rnnstab.intervals import Array
+from rnnstab.networks import Elman, Network
 from rnnstab.program.activations import as_activation
 
 FUNCTIONS = {"tanh", "sigmoid", "relu", "identity", "softplus"}
+BUILD_IT = "Build it from its matrices with rnnstab.Lure, RateRNN or Elman."
 
 
 def read(source: Any, options: Options) -> Model:
@@ -58,21 +61,30 @@ def _reservoir(node: Any, options: Options) -> Network:
     if getattr(step, "__qualname__", "") != "Reservoir._step":
         raise InputError(
             f"{type(node).__name__} has another update rule than the Reservoir of reservoirpy 0.4. "
-            "Build it from its matrices with rnnstab.Lure, RateRNN or Elman."
+            f"{BUILD_IT}"
         )
     if callable(node.W) or callable(node.Win) or callable(node.bias):
         raise InputError("the reservoir has no weights yet. Run it once, or call initialize(x).")
     bias = node.bias.toarray() if hasattr(node.bias, "toarray") else node.bias
-    return Elman(node.W, node.Win, bias, _activation(node.activation, options), node.lr)
+    name = getattr(node.activation, "__name__", "")
+    package = (getattr(node.activation, "__module__", None) or "").partition(".")[0]
+    if node.activation is np.tanh or (package == "reservoirpy" and name in FUNCTIONS):
+        activation, cause = as_activation(name), "it does not run as a stock Reservoir does"
+    else:
+        activation = options.required_activation(f"its activation {name:.40} is custom code")
+        cause = f"its activation {name:.40} does not compute {activation}"
+    network = Elman(node.W, node.Win, bias, activation, node.lr)
+    narrow = any(getattr(array, "dtype", float) != np.float64 for array in (node.W, node.lr))
+    run = runtime.Runtime(partial(_run, node), runtime.FLOAT32 if narrow else runtime.FLOAT64)
+    runtime.confirm(network, run, cause=cause, cure=BUILD_IT)
+    return network
 
 
-def _activation(function: Any, options: Options) -> Activation:
-    name = getattr(function, "__name__", "")
-    module = getattr(function, "__module__", None) or ""
-    if function is np.tanh or (module.startswith("reservoirpy.") and name in FUNCTIONS):
-        return as_activation(name)
-    given: Activation = options.required_activation(f"its activation {name:.40} is custom code")
-    probe = np.linspace(-8.0, 8.0, 129)
-    if not np.allclose(np.asarray(function(probe))[:, None], given(probe[:, None]), atol=1e-6):
-        raise InputError(f"its activation {name:.40} does not compute {given}.")
-    return given
+def _run(node: Any, starts: Array, inputs: Array) -> tuple[Array, Array]:
+    twin, last, outputs = copy.copy(node), [], []
+    twin.initialized = True  # its matrices are all there
+    for start, series in zip(starts, inputs.swapaxes(0, 1), strict=True):
+        twin.state = {"out": start}
+        outputs.append(twin.run(series))
+        last.append(twin.state["out"])
+    return np.array(last), np.stack(outputs, axis=1)

@@ -1,18 +1,29 @@
 """Neural Amp Modeler's `.nam`: JSON with one flat list of weights."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from rnnstab.errors import InputError
-from rnnstab.formats.common import files
+from rnnstab.formats.common import files, wiring
 from rnnstab.formats.common.blocks import APPROXIMATE, Block, Layer, Model
 from rnnstab.formats.common.cells import Cell
 from rnnstab.formats.common.json_document import Document, sample_rate, whole_number
-from rnnstab.networks import LSTM, Dense, Readout
+from rnnstab.networks import LSTM, Dense
 
 SETTINGS = {"input_size", "hidden_size", "num_layers", "in_channels", "out_channels", "parametric"}
+FEEDFORWARD = re.compile(r"\w*(WAVENET|CONVNET)|LINEAR")
+# Old Sequential files do not name their models' architectures, but a setting gives each away.
+TELLING_SETTINGS = {
+    "hidden_size": "LSTM",
+    "layers": "WaveNet",
+    "dilations": "ConvNet",
+    "receptive_field": "Linear",
+}
+
+Entry = dict[str, Any]  # {"architecture": ..., "config": ..., "weights": ...}
 
 
 def read(document: Document) -> Model:
@@ -25,26 +36,96 @@ def read(document: Document) -> Model:
     return Model("a NAM model", blocks, document.dump)
 
 
-def _blocks(document: Document, model: dict[str, Any], prefix: str) -> Iterator[Block]:
-    config = model["config"]
-    if model["architecture"].strip().upper() in ("LSTM", "CATLSTM"):
-        yield _lstm(document, model, f"{prefix}lstm")
-    for index, entry in enumerate(config.get("submodels", ())):
-        yield from _blocks(document, entry["model"], f"{prefix}submodel_{index}.")
-    if isinstance(config.get("condition_dsp"), dict):
-        yield from _blocks(document, config["condition_dsp"], f"{prefix}condition_dsp.")
+def _kind(model: Entry) -> str:
+    return str(model["architecture"]).strip().upper().replace("CATLSTM", "LSTM")
 
 
-def _lstm(document: Document, model: dict[str, Any], name: str) -> Block:
+def _blocks(document: Document, whole: Entry, prefix: str) -> Iterator[Block]:
+    parts: list[wiring.Part] = []
+    for name, model in _series(document, whole, prefix):
+        config, kind = model["config"], _kind(model)
+        part = wiring.Part(name + kind.lower(), [before.name for before in parts[-1:]])
+        parts.append(part)
+        if kind == "LSTM":
+            block, head = _lstm(config, _weights(document, model), part.name)
+            block.sample_rate = sample_rate(model, document.root)
+            part.blocks = [block]
+            parts.append(wiring.Part(f"{part.name}.head", [part.name], [head]))
+        elif kind == "LINEAR" and config["receptive_field"] == 1 == config.get("in_channels", 1):
+            gain, *bias = _weights(document, model)
+            part.steps = [Dense([[gain]], bias or None)] if len(bias) < 2 else None
+        elif not FEEDFORWARD.fullmatch(kind) and "submodels" not in config:
+            raise InputError(
+                f"the NAM architecture {model['architecture']!s:.40} is not modelled, and may be "
+                "recurrent. Those that are: LSTM, and Sequential or containers of models."
+            )
+        for index, entry in enumerate(config.get("submodels", ())):
+            yield from _blocks(document, entry["model"], f"{name}submodel_{index}.")
+        if isinstance(config.get("condition_dsp"), dict):
+            yield from _blocks(document, config["condition_dsp"], f"{name}condition_dsp.")
+    yield from wiring.blocks_of(parts, [part.name for part in parts[-1:]])
+
+
+def _series(document: Document, model: Entry, prefix: str) -> Iterator[tuple[str, Entry]]:
+    """The models that the signal passes through one after another, each with its prefix."""
+    if _kind(model) != "SEQUENTIAL":
+        yield prefix, model
+        return
     config = model["config"]
+    children = [entry.get("model", entry) for entry in config.get("models") or config["layers"]]
+    if not all("architecture" in child for child in children):
+        children = _share_out(_weights(document, model), children)
+    for index, child in enumerate(children):
+        yield from _series(document, child, f"{prefix}model_{index}.")
+
+
+def _share_out(flat: files.Tensor, configs: list[Entry]) -> list[Entry]:
+    """The models of an old Sequential, which has one list of weights for them all."""
+    models: list[Entry] = []
+    for config in configs:
+        kinds = (kind for key, kind in TELLING_SETTINGS.items() if key in config)
+        models.append({"architecture": next(kinds, "inside this Sequential"), "config": config})
+    counts = [_weight_count(model) for model in models]
+    uncounted = [index for index, count in enumerate(counts) if count is None]
+    spare = flat.size - sum(count or 0 for count in counts)
+    between = models[uncounted[0] : uncounted[-1]] if uncounted else []
+    if spare < 0 or (spare and not uncounted) or "LSTM" in map(_kind, between):
+        raise InputError(
+            f"it is not clear which of its {flat.size:,} weights belong to which of its models. "
+            "Export it again with a current trainer, or export each model alone."
+        )
+    if uncounted:
+        counts[uncounted[0]] = spare
+    take = files.Cutter(flat).take
+    return [m | {"weights": take(count or 0)} for m, count in zip(models, counts, strict=True)]
+
+
+def _weights(document: Document, model: Entry) -> files.Tensor:
+    flat = model["weights"]
+    return flat if isinstance(flat, np.ndarray) else document.array(model, "weights", "weights")
+
+
+def _weight_count(model: Entry) -> int | None:
+    config = model["config"]
+    if _kind(model) == "LINEAR":
+        return whole_number(config, "receptive_field") + bool(config.get("bias"))
+    return _lstm_sizes(config)[-1] if _kind(model) == "LSTM" else None
+
+
+def _lstm_sizes(config: Entry) -> tuple[int, int, int, int, int]:
+    """The numbers of inputs, units, layers, outputs and weights."""
     inputs, units, depth = (
         whole_number(config, key) for key in ("input_size", "hidden_size", "num_layers")
     )
     outputs = whole_number(config, "out_channels", 1)
+    count = 4 * units * (inputs - units) + depth * units * (8 * units + 6) + outputs * (units + 1)
+    return inputs, units, depth, outputs, count
+
+
+def _lstm(config: Entry, flat: files.Tensor, name: str) -> tuple[Block, Dense]:
+    inputs, units, depth, outputs, needed = _lstm_sizes(config)
     if unknown := [key for key in config if key not in SETTINGS and config[key]]:
         raise InputError(f"the LSTM setting {files.listing(unknown)} is not modelled.")
-    flat = document.array(model, "weights", "weights")
-    needed = 4 * units * (inputs - units) + depth * units * (8 * units + 6) + outputs * (units + 1)
     if flat.shape != (needed,) or not depth or not units:
         raise InputError(
             f"it has {flat.size:,} weights, but {depth} LSTM layers of {units} units on {inputs} "
@@ -55,9 +136,7 @@ def _lstm(document: Document, model: dict[str, Any], name: str) -> Block:
     for index in range(depth):
         width = units if index else inputs
         matrix, bias, start = take(4 * units, width + units), take(4 * units), take(2 * units)
-        settings = {"reset_state": np.array(start)}
-        cell = Cell(LSTM, matrix[:, width:], matrix[:, :width], (bias,), settings=settings)
+        cell = Cell(LSTM, matrix[:, width:], matrix[:, :width], (bias,), start=start)
         layers.append(Layer.of(f"{name}.l{index}" if depth > 1 else name, cell))
-    readout = Readout(Dense(take(outputs, units), take(outputs)))
-    notes = ["Runs start from the file's initial state.", APPROXIMATE]
-    return Block(name, layers, notes, readout, sample_rate(model, document.root))
+    block = Block(name, layers, ["Runs start from the file's initial state.", APPROXIMATE])
+    return block, Dense(take(outputs, units), take(outputs))

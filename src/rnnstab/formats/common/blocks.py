@@ -2,13 +2,14 @@
 
 import itertools
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import IO, Any
 
 from rnnstab.errors import InputError
 from rnnstab.formats.common.cells import Cell
-from rnnstab.formats.common.files import listing, one_line
+from rnnstab.formats.common.files import listing
 from rnnstab.networks import Network, Readout, Stack
+from rnnstab.phrases import printable
 
 UNKNOWN_WIRING = (
     "The code around this block is not known. If it feeds the block's output back to its input, "
@@ -22,28 +23,47 @@ BACKWARDS = "This block reads its sequence backwards, from the last sample to th
 APPROXIMATE = (
     "The verdict is for exact tanh and sigmoid; the C++ runtime can be built with approximations."
 )
+STOCK_TORCH = "The weights do not show their equations, which are taken to be torch's stock ones."
+STOCK_KERAS = "The weights do not show their equations, which are taken to be Keras's stock ones."
+SIGMOID_GATES = (
+    "The file does not record the gates' activation. The verdict is for Keras's default, "
+    "the sigmoid; --gate-activation gives another."
+)
+OWN_CODE = "The module runs code of its own, which agreed with the stock equations in random tests."
+NAMED_FORM = "The arrays do not show their equations, which are taken to be of the form given."
+# The notes that a verdict depends on, as clauses for its own sentence.
+ASSUMPTIONS = {
+    STOCK_TORCH: "the layers follow torch's stock equations",
+    STOCK_KERAS: "the layers follow Keras's stock equations",
+    SIGMOID_GATES: "the gates are sigmoids",
+    OWN_CODE: "the module's own code always computes torch's stock equations",
+    NAMED_FORM: "the named arrays and form are the model's equations",
+    UNKNOWN_WIRING: "no code around the block feeds back into it",
+}
 
 
 @dataclass
 class Layer:
     """`open` runs only if the layer is asked for, so that one we refuse blocks no other.
 
-    `link` is what lies between this layer and the next of its block.
+    `link` is what lies between this layer and the next of its block. `confirm` refuses the layer
+    if the live object that it was read from computes something else.
     """
 
     name: str
     open: Callable[[], Cell | Network]
     link: Readout | None = None
+    confirm: Callable[[], None] = lambda: None
 
     @classmethod
     def of(cls, name: str, cell: Cell | Network) -> "Layer":
         return cls(name, lambda: cell)
 
-    def read(self) -> Network:
+    def read(self, *, linked: bool = True) -> Network:
         try:
             cell = self.open()
             network = cell.read() if isinstance(cell, Cell) else cell
-            return network if self.link is None else network.replace(readout=self.link)
+            return network.replace(readout=self.link) if linked and self.link else network
         except InputError as error:
             raise InputError(f"{self.name}: {error}" if self.name else str(error)) from None
 
@@ -61,13 +81,16 @@ class Block:
 
     def read(self, origin: str) -> Network:
         layers = [layer.read() for layer in self.layers]
+        for confirm in dict.fromkeys(layer.confirm for layer in self.layers):
+            confirm()
         network = layers[0] if len(layers) == 1 else Stack(layers)
         if not origin:
             return network
         names = listing(layer.name for layer in self.layers if layer.name)
         read = f"Read from {origin}: {names}." if names else f"Read from {origin}."
         notes = [read, *(note for layer in layers for note in layer.notes), *self.notes]
-        changes: dict[str, Any] = {"notes": tuple(dict.fromkeys(map(one_line, notes)))}
+        changes: dict[str, Any] = {"notes": tuple(dict.fromkeys(map(printable, notes)))}
+        changes["assumptions"] = tuple(ASSUMPTIONS[note] for note in ASSUMPTIONS if note in notes)
         if self.readout is not None:
             changes["readout"] = self.readout
         return network.replace(sample_rate=self.sample_rate, **changes)
@@ -90,7 +113,7 @@ class Model:
     def __post_init__(self) -> None:
         taken: set[str] = set()
         for block in self.blocks:
-            name = one_line(block.name)
+            name = printable(block.name)
             numbered = (f"{name}#{number}" for number in itertools.count(len(taken) + 1))
             block.name = next(n for n in itertools.chain([name], numbered) if n not in taken)
             taken.add(block.name)
@@ -112,9 +135,9 @@ class Model:
 def _alone(block: Block, index: int) -> Block:
     layer = block.layers[index]
     note = f"This is layer {index + 1} of the {len(block.layers)} in {block.name}, taken alone."
-    lasting = [note for note in block.notes if note in (UNKNOWN_WIRING, OUTER_LOOP, APPROXIMATE)]
+    lasting = [note for note in block.notes if note in (*ASSUMPTIONS, OUTER_LOOP, APPROXIMATE)]
     copies = [_alone(copy, index) for copy in block.copies]
-    layers = [Layer(layer.name, layer.open)]
+    layers = [replace(layer, link=None)]
     return Block(layer.name, layers, [note, *lasting], None, block.sample_rate, copies)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -32,8 +32,9 @@ class Cell:
     """Views of a file's arrays, with a row for each unit of each gate.
 
     `gates` is the file's order of the blocks of rows. `biases` are none, one, or the input's and
-    then the recurrent one. `settings` go to the constructor of `kind`. `write` changes the viewed
-    arrays in place and calls `commit`, for a format that must carry the change further.
+    then the recurrent one. `settings` go to the constructor of `kind`. `start` is the stored
+    initial state. `write` changes the viewed arrays in place and calls `commit`, for a format that
+    must carry the change further.
     """
 
     kind: type[Network]
@@ -44,6 +45,7 @@ class Cell:
     settings: dict[str, Any] = field(default_factory=dict)
     projection: Tensor | None = None
     peepholes: Tensor | None = None
+    start: Tensor | None = None
     commit: Callable[[], None] = lambda: None
 
     def _rows(self, gates: str, width: int) -> Any:
@@ -91,9 +93,11 @@ class Cell:
             fields["projection"] = exact(self.projection, "The projection")
         if self.peepholes is not None:
             fields["peepholes"] = exact(self.peepholes, "A peephole")[self._rows("ifo", 1)]
+        if self.start is not None:
+            fields["reset_state"] = np.array(exact(self.start, "The reset state"))
         return self.kind(**fields)
 
-    def write(self, network: Any) -> None:
+    def write(self, network: Any, start: Tensor | None = None) -> None:
         """Store the weights of a network of the same kind and size. Equal ones stay as they are."""
         order, apart = self._layout()
         before: Any = self.read()
@@ -109,7 +113,15 @@ class Cell:
         if self.kind is GRU:
             rows = np.arange(len(rest))[order][apart]
             _store(second, rows, before.candidate_bias, network.candidate_bias)
+        if start is not None and _takes_values(self.start) and np.size(self.start) == start.size:
+            np.copyto(self.start, start.reshape(np.shape(self.start)), casting="unsafe")
         self.commit()
+
+
+def _takes_values(target: Any) -> TypeGuard[Tensor]:
+    return (
+        isinstance(target, np.ndarray) and target.flags.writeable and target.dtype.kind not in "biu"
+    )
 
 
 def _store(target: Any, rows: Any, before: Any, after: Any, less: Any = 0.0) -> None:
@@ -124,11 +136,7 @@ def _store(target: Any, rows: Any, before: Any, after: Any, less: Any = 0.0) -> 
             "the new network has a bias or input weights where the file has none. "
             "Save it as .npz instead."
         )
-    if (
-        not isinstance(target, np.ndarray)
-        or not target.flags.writeable
-        or target.dtype.kind in "biu"
-    ):
+    if not _takes_values(target):
         raise InputError(
             "the file holds these weights as factors, masks, integers or a sparse matrix, which "
             "cannot take new values. Save the network as .npz instead."

@@ -1,5 +1,6 @@
 """The limits on files, and what every reader does with them."""
 
+import errno
 import math
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rnnstab.errors import InputError
+from rnnstab.phrases import printable
 from rnnstab.storage import MAX_BYTES, MAX_MEMBERS, PathLike
 
 Tensor: TypeAlias = NDArray[Any]
@@ -19,6 +21,7 @@ MAX_TEXT_BYTES = 2**28
 MAX_ELEMENTS = 2**28
 MAX_DEPTH = 32
 ZIP_ALIGNMENT = 64
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 KNOWN_FORMATS = (
     "It reads PyTorch, safetensors, ONNX, Keras, GuitarML, RTNeural, NAM and pyrenn models, and "
     "matrices in .npz, .npy, .mat and CSV files."
@@ -37,7 +40,7 @@ def reading(path: PathLike) -> Iterator[None]:
         with np.errstate(all="ignore"):  # the networks refuse what is not finite
             yield
     except InputError as error:
-        message = one_line(str(error))
+        message = printable(str(error))
         raise InputError(message if str(path) in message else f"{path}: {message}") from None
     except (FileNotFoundError, PermissionError, NotADirectoryError) as error:
         raise InputError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
@@ -46,16 +49,13 @@ def reading(path: PathLike) -> Iterator[None]:
     except ImportError:  # the installation is at fault, not the file
         raise
     except Exception as error:  # parsers raise every kind on a damaged file
+        if isinstance(error, OSError) and error.errno in NO_ROOM:
+            raise InputError(f"There is no room for a copy of {path}: {error.strerror}.") from None
         detail = f"no entry {error}" if isinstance(error, KeyError) else str(error) or repr(error)
         raise InputError(
-            f"{path} is cut off, damaged or malformed ({one_line(detail):.160}). "
+            f"{path} is cut off, damaged or malformed ({printable(detail):.160}). "
             "Copy or export it again."
         ) from error
-
-
-def one_line(text: str) -> str:
-    """`text` with its control characters spelt out."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def listing(names: Iterable[object], most: int = 12) -> str:

@@ -97,8 +97,8 @@ class Parser:
                 value = Global(argument.replace(" ", "."))
             case "STACK_GLOBAL":
                 value = Global(".".join(self._last(2)))
-            case "REDUCE" | "NEWOBJ":
-                function, arguments = self._last(2)
+            case "REDUCE" | "NEWOBJ" | "NEWOBJ_EX":
+                function, arguments, *_ = self._last(3 if code == "NEWOBJ_EX" else 2)
                 if isinstance(function, Persistent):  # how legacy torch files name a module's class
                     function = function.key[1]
                 value = Call(function.name, tuple(arguments), {})

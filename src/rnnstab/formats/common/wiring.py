@@ -26,6 +26,7 @@ class Part:
 
     It is recurrent if it has `blocks`. Otherwise `steps` is what it does to each sample, or None
     if we do not model it. A recurrent part is `chainable` if it puts out one block's every step.
+    `unknown` says what is not modelled.
     """
 
     name: str
@@ -35,6 +36,11 @@ class Part:
     chainable: bool = True
     softmax: bool = False
     notes: list[str] = field(default_factory=list)
+    unknown: str = ""
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} ({self.unknown})" if self.unknown else self.name
 
 
 def readout_of(steps: Sequence[Step], size: int | None = None) -> Readout | None:
@@ -89,7 +95,7 @@ def blocks_of(parts: Sequence[Part], outputs: Iterable[str]) -> list[Block]:
                 chain.notes += [*block.notes, *(note for p in between for note in p.notes)]
                 block = chain
             else:
-                block.notes += in_front(p.name for p in graph.reach(part, graph.sources))
+                block.notes += in_front(p.label for p in graph.reach(part, graph.sources))
                 blocks.append(block)
             graph.last_of[id(block)] = part
             if part.chainable and len(part.blocks) == 1:
@@ -99,7 +105,7 @@ def blocks_of(parts: Sequence[Part], outputs: Iterable[str]) -> list[Block]:
         head = graph.head(last) if len(last.blocks) == 1 else None
         if head is None:
             after = graph.reach(last, graph.readers)
-            block.notes += left_out((part.name for part in after), ", after the block")
+            block.notes += left_out((part.label for part in after), ", after the block")
         else:
             block.readout = _readout(head, block.layers[-1])
             block.notes += [note for part in head for note in part.notes]

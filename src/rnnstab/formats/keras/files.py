@@ -13,10 +13,19 @@ import numpy as np
 from rnnstab.errors import InputError
 from rnnstab.formats.arrays import named_arrays
 from rnnstab.formats.common import files, isolated
-from rnnstab.formats.common.blocks import BACKWARDS, UNKNOWN_WIRING, Block, Layer, Model, left_out
+from rnnstab.formats.common.blocks import (
+    BACKWARDS,
+    SIGMOID_GATES,
+    STOCK_KERAS,
+    UNKNOWN_WIRING,
+    Block,
+    Layer,
+    Model,
+    left_out,
+)
 from rnnstab.formats.common.cells import Cell
 from rnnstab.formats.common.options import Options
-from rnnstab.formats.keras import graph, layers
+from rnnstab.formats.keras import graph, layers, legacy_order
 from rnnstab.formats.keras.graph import Place
 from rnnstab.formats.keras.layers import Entry, Reader, class_of
 
@@ -85,6 +94,7 @@ class Store:
                 inner = re.compile(rf"/{re.escape(path[-1].name)}(_\d+)?/")
                 exact = [name for name in names if f"/{path[-1].name}/" in name[skip:]]
                 names = exact or [name for name in names if inner.search(name[skip:])]
+            names = legacy_order.ordered(names, path[-1].entry)
         else:
             old = any(name.startswith("_layer_checkpoint_dependencies/") for name in self.arrays)
             container = "_layer_checkpoint_dependencies" if old else "layers"
@@ -146,7 +156,7 @@ def _slot(place: Place) -> str:
 def _groups(entry: Entry) -> list[str]:
     """Where a layer's arrays lie below its own group, in the order of its weights."""
     if class_of(entry) == "Bidirectional":
-        sides = zip(("forward", "backward"), layers.directions(entry), strict=True)
+        sides = layers.sides_of(entry).items()
         return [f"/{side}_layer{group}" for side, inner in sides for group in _groups(inner)]
     if class_of(entry) == "TimeDistributed":
         return [f"/layer{group}" for group in _groups(entry["config"]["layer"])]
@@ -164,7 +174,7 @@ def _undescribed(store: Store, reader: Reader, *, described: bool) -> list[Block
     others = (
         name.removeprefix("layers/").split("/")[0] for name in store.arrays if name not in own
     )
-    notes = [*([] if described else left_out(others)), UNKNOWN_WIRING]
+    notes = [*([] if described else left_out(others)), STOCK_KERAS, UNKNOWN_WIRING]
     blocks = []
     for label, names in cells:
         arrays = [store.arrays[name] for name in names]
@@ -197,8 +207,5 @@ def _bare_cell(label: str, arrays: list[files.Tensor], others: list[str], reader
     assert isinstance(cell, Cell)
     cell.settings["notes"].append(f"Taken as a stock {name}, from the shapes of its arrays.")
     if gated and options.gate_activation is None:
-        cell.settings["notes"].append(
-            "The file does not record the gates' activation. The verdict is for Keras's default, "
-            "the sigmoid; --gate-activation gives another."
-        )
+        cell.settings["notes"].append(SIGMOID_GATES)
     return cell

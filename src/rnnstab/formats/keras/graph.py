@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 from rnnstab.errors import InputError
 from rnnstab.formats.common import files, wiring
 from rnnstab.formats.common.blocks import Block
+from rnnstab.formats.keras import layers
 from rnnstab.formats.keras.layers import Entry, Reader, class_of, is_recurrent, is_softmax
 
 MASKED = "Steps that a mask skips leave the state as it is; the verdict is about the others."
@@ -26,6 +27,8 @@ class Place(NamedTuple):
 
 # The arrays of the layer at the end of a path through nested models.
 Weights: TypeAlias = Callable[[list[Place]], list[files.Tensor]]
+# Compares the part that was read with the live layer at the end of a path.
+Comparison: TypeAlias = Callable[[list[Place], wiring.Part], None]
 
 
 def has_graph(entry: Any) -> bool:
@@ -40,8 +43,10 @@ def places(entries: list[Entry]) -> Iterator[Place]:
         seen[entry["class_name"]] += 1
 
 
-def blocks(model: Entry, weights: Weights, reader: Reader) -> list[Block]:
-    graph = _Graph(weights, reader)
+def blocks(
+    model: Entry, weights: Weights, reader: Reader, compare: Comparison | None = None
+) -> list[Block]:
+    graph = _Graph(weights, reader, compare)
     outputs = graph.add(model, [], [])
     found = wiring.blocks_of(graph.parts, outputs)
     for block in found if graph.masked else ():
@@ -50,8 +55,9 @@ def blocks(model: Entry, weights: Weights, reader: Reader) -> list[Block]:
 
 
 class _Graph:
-    def __init__(self, weights: Weights, reader: Reader) -> None:
-        self.weights, self.reader = weights, reader
+    def __init__(self, weights: Weights, reader: Reader, compare: Comparison | None) -> None:
+        self.weights, self.reader, self.compare = weights, reader, compare
+        self.in_training: dict[str, str] = {}  # each part that such a layer reaches, and that layer
         self.parts: list[wiring.Part] = []
         self.masked = False
 
@@ -72,9 +78,11 @@ class _Graph:
                 sources = _sources(place.entry, prefix)
             if has_graph(place.entry):
                 outputs = self.add(place.entry, [*path, place], sources)
-                self.parts.append(wiring.Part(name, outputs, []))
+                part = wiring.Part(name, outputs, [])
             else:
-                self.parts.append(self._part(name, [*path, place], sources))
+                part = self._part(name, [*path, place], sources)
+            self._refuse_training(part, [*path, place])
+            self.parts.append(part)
             latest = [name]
         return latest if sequential else list(_references(config["output_layers"], prefix))
 
@@ -91,8 +99,36 @@ class _Graph:
             part.steps, part.softmax = self.reader.steps(entry, arrays), is_softmax(entry)
             if part.steps and "BatchNormalization" in str(entry):
                 part.notes = [wiring.FOLDED]
+            part.unknown = layers.unknown_in(entry) if part.steps is None else ""
+        if self.compare and class_of(entry) != "InputLayer":
+            self.compare(path, part)
         self.masked |= class_of(entry) == "Masking" or bool(entry["config"].get("mask_zero"))
         return part
+
+    def _refuse_training(self, part: wiring.Part, path: list[Place]) -> None:
+        """A layer called with `training=True` is no function of its input, nor is what it feeds."""
+        sources = (source.partition("[")[0] for source in part.sources)
+        culprit = next(filter(None, map(self.in_training.get, sources)), None)
+        calls = [place.entry.get("inbound_nodes") for place in path]
+        if _trains(calls) and layers.differs_in_training(path[-1].entry):
+            culprit, part.steps, part.unknown = part.name, None, "called with training=True"
+        if culprit:
+            self.in_training[part.name] = culprit
+            for layer in (layer for block in part.blocks for layer in block.layers):
+                layer.open = partial(_refuse_random, culprit)
+
+
+def _refuse_random(name: str) -> NoReturn:
+    raise InputError(
+        f"{name:.80} is called with training=True, so it drops values, adds noise or normalises "
+        "by the batch on every run. Build the model without that argument, and load these weights."
+    )
+
+
+def _trains(node: Any) -> bool:
+    if isinstance(node, dict):
+        return node.get("training") is True or _trains(list(node.values()))
+    return isinstance(node, list | tuple) and any(map(_trains, node))
 
 
 def _sources(entry: Entry, prefix: str) -> list[str]:

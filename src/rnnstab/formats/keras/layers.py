@@ -47,11 +47,40 @@ def cells_of(entry: Entry) -> list[Entry]:
     return cell["config"]["cells"] if class_of(cell) == "StackedRNNCells" else [cell]
 
 
-def directions(entry: Entry) -> list[Entry]:
-    """The forward and backward layers of a Bidirectional."""
+def sides_of(entry: Entry) -> dict[str, Entry]:
+    """The "forward" and "backward" layers of a Bidirectional, or else the one layer under ""."""
+    if class_of(entry) == "TimeDistributed":
+        return sides_of(entry["config"]["layer"])
+    if class_of(entry) != "Bidirectional":
+        return {"": entry}
     forward = entry["config"]["layer"]
     turned = forward["config"] | {"go_backwards": not forward["config"].get("go_backwards")}
-    return [forward, entry["config"].get("backward_layer") or forward | {"config": turned}]
+    backward = entry["config"].get("backward_layer") or forward | {"config": turned}
+    return {"forward": forward, "backward": backward}
+
+
+def differs_in_training(entry: Entry) -> bool:
+    """Whether the layer drops values, adds noise or normalises by the batch while it trains."""
+    for side in sides_of(entry).values():
+        for part in cells_of(side):
+            keys = ("dropout", "recurrent_dropout", "rate", "stddev")
+            if any(part["config"].get(key) for key in keys):
+                return True
+            if class_of(part) == "BatchNormalization" and part["config"].get("trainable", True):
+                return True
+    return False
+
+
+def unknown_in(entry: Entry) -> str:
+    """What is not modelled in a layer that has no steps, if its name does not say."""
+    inner = next(iter(sides_of(entry).values()))
+    if class_of(inner) in ("Dense", "Activation") and inner["config"].get("activation") != "linear":
+        return f"unknown activation {_shown(inner['config'].get('activation'))}"
+    return f"unknown {class_of(inner):.40}" if class_of(inner).startswith("custom ") else ""
+
+
+def _shown(activation: Any) -> str:
+    return f"{activation.get('config') if isinstance(activation, dict) else activation!s:.40}"
 
 
 @dataclass
@@ -66,8 +95,8 @@ class Reader:
         if isinstance(spec, Activation):
             return spec
         if isinstance(spec, dict):
-            if class_of(spec) == "function":
-                return self.activation(spec["config"])
+            if spec["class_name"] == "function":  # the user's own may have any name
+                return self.activation(spec["config"]) if class_of(spec) == "function" else None
             steps = self.steps(spec, list)
             return steps[0] if steps and isinstance(steps[0], Activation) else None
         if spec == "hard_sigmoid" and self.version[:1].isdigit():
@@ -106,15 +135,11 @@ class Reader:
 
     def blocks(self, name: str, entry: Entry, arrays: list[Tensor]) -> list[Block]:
         """One block, or one for each direction."""
-        if class_of(entry) == "TimeDistributed":
-            return self.blocks(name, entry["config"]["layer"], arrays)
-        both_ways = class_of(entry) == "Bidirectional"
-        sides = directions(entry) if both_ways else [entry]
-        counts = [_array_count(cell) for side in sides for cell in cells_of(side)]
+        sides = sides_of(entry)
+        counts = [_array_count(cell) for side in sides.values() for cell in cells_of(side)]
         blocks, position = [], 0
-        for side, ending in zip(
-            sides, (".forward", ".backward") if both_ways else ("",), strict=True
-        ):
+        for direction, side in sides.items():
+            ending = direction and f".{direction}"
             layers = []
             for index, cell in enumerate(cells := cells_of(side)):
                 own = slice(sum(counts[:position]), sum(counts[: position + 1]))
@@ -168,16 +193,19 @@ class Reader:
                     "hard_sigmoid differs between Keras 2 and 3, and the file has no version. Add "
                     f"--{key.replace('_', '-')} hard_sigmoid_keras2, or hard_sigmoid for Keras 3."
                 )
-        elif settings[key] is None:
-            shown = spec.get("config") if isinstance(spec, dict) else spec
+        elif isinstance(spec, dict) and class_of(spec).startswith("custom "):
             raise InputError(
-                f"the activation {shown!s:.40} is not modelled. Those that are: "
+                f"its {key} {_shown(spec)} is not Keras's own, but custom code. {BUILD_IT}"
+            )
+        elif settings[key] is None:
+            raise InputError(
+                f"the activation {_shown(spec)} is not modelled. Those that are: "
                 f"{', '.join(SAME_AS_OURS)}, hard_sigmoid and leaky_relu."
             )
 
 
 def is_softmax(entry: Entry) -> bool:
-    inner = entry["config"]["layer"] if class_of(entry) == "TimeDistributed" else entry
+    inner = next(iter(sides_of(entry).values()))
     return class_of(inner) == "Softmax" or inner["config"].get("activation") == "softmax"
 
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from rnnstab.errors import InputError
-from rnnstab.formats.common import files
-from rnnstab.formats.common.blocks import UNKNOWN_WIRING, Model
+from rnnstab.formats.common import files, wiring
+from rnnstab.formats.common.blocks import UNKNOWN_WIRING, Block, Model
 from rnnstab.formats.common.options import Options
-from rnnstab.formats.keras import graph
+from rnnstab.formats.keras import calling, graph
 from rnnstab.formats.keras.layers import PACKAGES, Entry, Reader
 
 
@@ -22,11 +22,15 @@ def read(source: Any, options: Options) -> Model:
     if not source.weights:
         raise InputError("The Keras model has no weights yet. Build it or call it first.")
     if _is_stock(source) and hasattr(source, "layers"):
-        blocks = graph.blocks(_entry(source), partial(_weights, source), reader)
+        blocks = graph.blocks(
+            _entry(source), partial(_weights, source), reader, partial(_compare, source)
+        )
     else:
         blocks = []
         for layer in dict.fromkeys(_recurrent(source)):
-            blocks += reader.blocks(layer.name, _entry(layer), _weights(layer, []))
+            found = reader.blocks(layer.name, _entry(layer), _weights(layer, []))
+            _confirm_when_read(layer, found)
+            blocks += found
         for block in blocks:
             block.notes.append(UNKNOWN_WIRING)
     if not blocks:
@@ -68,7 +72,29 @@ def _recurrent(layer: Any) -> Iterator[Any]:
             yield from _recurrent(inner)
 
 
-def _weights(layer: Any, path: list[graph.Place]) -> list[files.Tensor]:
+def _at(layer: Any, path: list[graph.Place]) -> Any:
     for place in path:
         layer = layer.get_layer(place.name)
-    return [np.asarray(array) for array in layer.get_weights()]
+    return layer
+
+
+def _weights(model: Any, path: list[graph.Place]) -> list[files.Tensor]:
+    return [np.asarray(array) for array in _at(model, path).get_weights()]
+
+
+def _compare(model: Any, path: list[graph.Place], part: wiring.Part) -> None:
+    layer = _at(model, path)
+    if part.blocks:
+        _confirm_when_read(layer, part.blocks)
+    elif part.steps is not None and (difference := calling.difference(layer, part)):
+        part.steps, part.unknown = None, difference
+
+
+def _confirm_when_read(layer: Any, blocks: list[Block]) -> None:
+    while type(layer).__name__ == "TimeDistributed":
+        layer = layer.layer
+    sides = [layer] if len(blocks) == 1 else [layer.forward_layer, layer.backward_layer]
+    for side, block in zip(sides, blocks, strict=True):
+        confirm = partial(calling.confirm, side, tuple(block.layers))
+        for read in block.layers:
+            read.confirm = confirm

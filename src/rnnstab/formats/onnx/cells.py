@@ -73,7 +73,6 @@ class Recurrent:
         own = {letter: np.array(array) for letter, array in self.stored.items()}
         chosen = self._activations()[direction * len(roles) :]
         settings: dict[str, Any] = dict(zip(roles, chosen, strict=False))
-        settings["reset_state"] = self._reset_state(direction, units)
         clip = node.attribute("clip", math.inf)
         if clip < np.finfo(np.float32).max:
             settings["clip"] = clip
@@ -83,8 +82,9 @@ class Recurrent:
             settings["coupled"] = bool(node.attribute("input_forget", 0))
         biases = tuple(own["B"][direction].reshape(2, rows)) if "B" in own else ()
         peepholes = own["P"][direction].reshape(3, units) if "P" in own else None
-        W, U, commit = own["R"][direction], own["W"][direction], partial(self._commit, own)
-        cell = Cell(kind, W, U, biases, gates, settings, peepholes=peepholes, commit=commit)
+        W, U, start = own["R"][direction], own["W"][direction], self._start(direction, units)
+        cell = Cell(kind, W, U, biases, gates, settings, peepholes=peepholes, start=start)
+        cell.commit = partial(self._commit, own, direction, start)
         return _clipped_rnn(cell) if kind is Elman and "clip" in settings else cell
 
     def _activations(self) -> list[Activation]:
@@ -109,45 +109,68 @@ class Recurrent:
             found.append(build(*values))
         return found
 
-    def _reset_state(self, direction: int, units: int) -> Any:
-        """The stored initial state, if it is the same for the whole batch."""
-        parts = []
-        for position in (INITIAL_H, INITIAL_C)[: 1 + (self.node.op == "LSTM")]:
-            value = self.node.input(position)
-            start = self.constants.get(value)
-            if start is None and value and value.node and value.node.op in ("Expand", "Tile"):
-                start = self.constants.get(value.node.input(0))
-            parts.append(np.zeros(units))
-            if start is not None and start.ndim == 3 and start.shape[2] == units and start.size:
-                start = exact(start.swapaxes(0, 1) if self.batch_first else start, "The state")
-                rows = start[min(direction, len(start) - 1)]
-                parts[-1] = rows[0] if (rows == rows[0]).all() else parts[-1]
-        return np.concatenate(parts)
+    def _stored_start(self, position: int, units: int) -> tuple[Node | None, files.Tensor] | None:
+        """A part of the initial state, if it is stored and the same for the whole batch.
 
-    def _commit(self, arrays: dict[str, files.Tensor]) -> None:
-        """Store what changed in its own tensor, or in a new one if that is shared or computed."""
+        It is a copy of shape (directions, batch, units), after the node that repeats it, if any.
+        """
+        value, repeater = self.node.input(position), None
+        start = self.constants.get(value)
+        if start is None and value and value.node and value.node.op in ("Expand", "Tile"):
+            repeater, start = value.node, self.constants.get(value.node.input(0))
+        if start is None or start.ndim != 3 or start.shape[2] != units or not start.size:
+            return None
+        start = np.array(start.swapaxes(0, 1) if self.batch_first else start)
+        return (repeater, start) if (start == start[:, :1]).all() else None
+
+    def _start(self, direction: int, units: int) -> files.Tensor:
+        parts = np.zeros((1 + (self.node.op == "LSTM"), units))
+        for part, position in zip(parts, (INITIAL_H, INITIAL_C), strict=False):
+            if stored := self._stored_start(position, units):
+                part[:] = exact(stored[1][min(direction, len(stored[1]) - 1), 0], "The state")
+        return parts.ravel()
+
+    def _commit(self, arrays: dict[str, files.Tensor], direction: int, start: files.Tensor) -> None:
         for letter, array in arrays.items():
-            value = self.node.input(WEIGHTS[letter])
-            if value is None or np.array_equal(array, self.stored[letter]):
+            if not np.array_equal(array, self.stored[letter]):
+                self._store(WEIGHTS[letter], array)
+        units = arrays["R"].shape[-1]
+        if np.array_equal(start, self._start(direction, units)):
+            return
+        for part, position in zip(start.reshape(-1, units), (INITIAL_H, INITIAL_C), strict=False):
+            if not (stored := self._stored_start(position, units)):
                 continue
-            tensor = value.tensor
-            if value.node is not None and value.node.op == "Constant":
-                tensor = value.node.attribute("value")
-            if tensor is None or len(value.readers) > 1 or value.returned:
-                taken = {known.name for known in self.constants.graph.values}
-                name = f"{value.name}_{self.name}_{letter}"
-                while name in taken:
-                    name += "_"
-                self.node.graph.node.insert(
-                    0, schema().NodeProto(op_type="Constant", output=[name])
-                )
-                tensor = self.node.graph.node[0].attribute.add(name="value", type="TENSOR").t
-                self.node.proto.input[WEIGHTS[letter]] = name
-            code = next(code for code, (kind, _) in TYPES.items() if kind == array.dtype.name)
-            for stale in (TYPES[code][1], "external_data", "data_location", "dims"):
-                tensor.ClearField(stale)
-            tensor.dims.extend(array.shape)
-            tensor.data_type, tensor.raw_data = code, array.tobytes()
+            repeater, array = stored
+            if repeater and repeater.op == "Expand":
+                array = np.array(np.broadcast_to(array, (len(self.backwards), *array.shape[1:])))
+            if len(array) == len(self.backwards):
+                array[direction] = part
+                self._store(position, array.swapaxes(0, 1) if self.batch_first else array, repeater)
+
+    def _store(self, position: int, array: files.Tensor, repeater: Node | None = None) -> None:
+        """Store an input in its own tensor, or in a new one if that is shared or computed."""
+        value, nodes = self.node.input(position), self.node.graph.node
+        assert value is not None
+        tensor = value.tensor
+        if value.node is not None and value.node.op == "Constant":
+            tensor = value.node.attribute("value")
+        if tensor is None or len(value.readers) > 1 or value.returned:
+            taken = [known.name for known in self.constants.graph.values]
+            name = f"{value.name}_{self.name}_{position}"
+            while any(known.startswith(name) for known in taken):
+                name += "_"
+            nodes.insert(0, schema().NodeProto(op_type="Constant", output=[name]))
+            tensor = nodes[0].attribute.add(name="value", type="TENSOR").t
+            if repeater:  # other layers may read the old one
+                inputs, name = [name, repeater.proto.input[1]], f"{name}_repeated"
+                again = schema().NodeProto(op_type=repeater.op, input=inputs, output=[name])
+                nodes.insert(list(nodes).index(self.node.proto), again)
+            self.node.proto.input[position] = name
+        code = next(code for code, (kind, _) in TYPES.items() if kind == array.dtype.name)
+        for stale in (TYPES[code][1], "external_data", "data_location", "dims"):
+            tensor.ClearField(stale)
+        tensor.dims.extend(array.shape)
+        tensor.data_type, tensor.raw_data = code, array.tobytes()
 
 
 def _clipped_rnn(cell: Cell) -> Network:

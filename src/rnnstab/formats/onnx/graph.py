@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -36,17 +37,20 @@ class Unknown(Exception):
     """A value cannot be worked out from the file's constants."""
 
 
+@cache
 def schema() -> Any:
-    """ONNX's protobuf classes. Importing the whole package takes longer than a check does."""
-    name = "onnx.onnx_ml_pb2"
-    if name not in sys.modules:
-        package: Any = importlib.util.find_spec("onnx")
-        path = Path(package.origin).with_name("onnx_ml_pb2.py")
-        spec: Any = importlib.util.spec_from_file_location(name, path)
-        module = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
-        sys.modules[name] = module
-    return sys.modules[name]
+    """ONNX's protobuf classes. Importing the whole package takes longer than a check does.
+
+    The module stays out of `sys.modules`, where it would keep `import onnx` from binding it.
+    """
+    package: Any = importlib.util.find_spec("onnx")
+    path = Path(package.origin).with_name("onnx_ml_pb2.py")
+    spec: Any = importlib.util.spec_from_file_location("onnx.onnx_ml_pb2", path)
+    if spec.name in sys.modules:
+        return sys.modules[spec.name]
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
 @dataclass(eq=False, repr=False)

@@ -9,6 +9,7 @@ import numpy as np
 from rnnstab.errors import InputError
 from rnnstab.formats.common import files
 from rnnstab.formats.common.files import Tensor, check_shape
+from rnnstab.formats.common.products import product
 from rnnstab.formats.onnx.graph import TYPES, Graph, Node, Unknown, Value
 from rnnstab.networks import ELU, Activation, HardSigmoid, LeakyReLU, Linear, Tanh
 from rnnstab.program.activations import NAMES
@@ -165,14 +166,12 @@ class Evaluator:
                 check_shape([*x.shape, *rest[0]])
                 return np.tile(x, rest[0])
             case "MatMul":
-                check_shape([*x.shape[:-1], *rest[0].shape[:-2], rest[0].shape[-1]])
-                return x @ rest[0]
+                return product(x, rest[0])
             case "Gemm":
                 a = x.T if node.attribute("transA") else x
                 b = rest[0].T if node.attribute("transB") else rest[0]
-                check_shape([len(a), b.shape[1]])
                 c = rest[1] if len(rest) > 1 and rest[1] is not None else 0
-                return node.attribute("alpha", 1) * (a @ b) + node.attribute("beta", 1) * c
+                return node.attribute("alpha", 1) * product(a, b) + node.attribute("beta", 1) * c
             case "ReduceL2":
                 axes, keep = setting("axes", 1), bool(node.attribute("keepdims", 1))
                 return np.sqrt((x * x).sum(tuple(axes) if axes else None, keepdims=keep))

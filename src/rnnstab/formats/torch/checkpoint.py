@@ -2,6 +2,7 @@
 
 import io
 import re
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -30,12 +31,14 @@ STORAGE_TYPES = {
     "ComplexFloat": "complex64",
     "ComplexDouble": "complex128",
 }
-# What honest checkpoints ask to have called: the rebuilders of data, and classes of settings.
+# What honest checkpoints ask of the standard library: rebuilders of data, and classes of settings.
+# Other packages rebuild their objects, such as tables, with functions of any name.
 ORDINARY = re.compile(
-    r"(torch|numpy|collections|pathlib|datetime|copy_?reg)\..*|_codecs\.encode|functools\.partial"
+    r"(collections|pathlib|datetime|zoneinfo|array|copy_?reg)\..*|_codecs\.encode|re\._compile"
+    r"|functools\.partial|logging\.getLogger|time\.struct_time|(?!subprocess\.).*\.[A-Z]\w*"
     r"|(__builtin__|builtins)\.(set|frozenset|bytes|bytearray|complex|slice|x?range|getattr)"
-    r"|(?!subprocess\.).*\.[A-Z]\w*"
 )
+STANDARD_LIBRARY = {*sys.stdlib_module_names, "__builtin__", "commands"}
 STATE_DICT = "Save the weights alone, with torch.save(model.state_dict(), path)"
 
 Buffer = bytearray | memoryview
@@ -72,7 +75,8 @@ def read(path: Path, options: Options) -> Model:
 
 def _parse(parser: Parser) -> Any:
     root = parser.next()
-    if unusual := sorted(name for name in parser.functions if not ORDINARY.fullmatch(name)):
+    standard = (name for name in parser.functions if name.partition(".")[0] in STANDARD_LIBRARY)
+    if unusual := sorted(name for name in standard if not ORDINARY.fullmatch(name)):
         raise InputError(
             f"its pickle asks to run {files.listing(unusual, 3)}, so it holds more than weights. "
             f"Nothing was run. {STATE_DICT}."

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from rnnstab.errors import InputError
 from rnnstab.formats.arrays import named_arrays
 from rnnstab.formats.common import files
-from rnnstab.formats.common.blocks import UNKNOWN_WIRING, Model, left_out
+from rnnstab.formats.common.blocks import OWN_CODE, UNKNOWN_WIRING, Block, Model
 from rnnstab.formats.common.options import Options
 from rnnstab.formats.torch import state_dict
 
@@ -17,65 +18,80 @@ from rnnstab.formats.torch import state_dict
 def read(source: Any, options: Options) -> Model:
     if not hasattr(source, "named_modules"):
         return named_arrays.read("arrays in memory", dict(_flattened(source, "", 0)), options)
-    from torch import nn
+    import torch
 
-    recurrent = {
-        name: module
+    tensors = {k: v for k, v in source.state_dict().items() if not torch.nn.parameter.is_lazy(v)}
+    # The rest of a model may be large, so only what is read is converted.
+    readout = (f"{options.readout}.",) * bool(options.readout)
+    wanted = (k for k in tensors if state_dict.PARAMETER.fullmatch(k) or k.startswith(readout))
+    tensors |= dict(_flattened({key: tensors[key] for key in wanted}, "", 0))
+    modules, others = state_dict.modules_of(tensors)
+    stock = {
+        f"{name}." * bool(name): module
         for name, module in source.named_modules()
-        if isinstance(module, nn.RNNBase | nn.RNNCellBase)
+        if isinstance(module, torch.nn.RNNBase | torch.nn.RNNCellBase)
     }
-    if options.weights is not None or not recurrent:
-        return read(source.state_dict(), options)
-    inside = {id(parameter) for module in recurrent.values() for parameter in module.parameters()}
-    outside = (name for name, parameter in source.named_parameters() if id(parameter) not in inside)
-    notes = left_out(
-        name.rpartition(".")[0] or name
-        for name in outside
-        if name.rpartition(".")[0] != options.readout
-    )
-    blocks = []
-    for name, module in recurrent.items():
-        stock: list[Any] = [nn.RNN, nn.GRU, nn.LSTM, nn.RNNCell, nn.GRUCell, nn.LSTMCell]
-        if all(type(module).forward is not cls.forward for cls in stock):
-            raise InputError(
-                f"{type(module).__name__} has a forward of its own, so its equations are unknown. "
-                "If they are the stock ones, pass its state_dict()."
-            )
-        said = [UNKNOWN_WIRING] if name or isinstance(module, nn.RNNCellBase) else []
-        own = dataclasses.replace(options, activation=getattr(module, "nonlinearity", None))
-        places = _places(module)
-        if options.readout is None:
-            said += state_dict.readout_hint(dict(source.named_parameters()), places)
-        blocks += state_dict.module_blocks(name, places, own, notes + said, [])
-    if options.readout is not None:
-        readout = state_dict.linear(dict(_flattened(source.state_dict(), "", 0)), options.readout)
-        blocks = [dataclasses.replace(block, readout=readout) for block in blocks]
+    # TorchScript does not let the layers inside it be called.
+    scripted = isinstance(source, torch.jit.ScriptModule)
+    if options.weights is not None or scripted or not (modules or stock):
+        return read(tensors, options)
+    others = [key for key in others if not key.startswith(tuple(stock))]
+    blocks, seen = [], set()
+    for prefix in modules | stock:
+        module = stock.get(prefix, source.get_submodule(prefix.rpartition(".")[0]))
+        if prefix in stock:
+            places, extra = _places(module), []
+            own = dataclasses.replace(options, activation=getattr(module, "nonlinearity", None))
+        elif module in seen or any(module in known.modules() for known in stock.values()):
+            continue  # a second name for one module
+        else:
+            places, own = modules[prefix], options
+            extra = state_dict.extra_keys(prefix, places, others)
+            seen.update([module] * prefix.endswith("."))
+        found = _confirmed(module, state_dict.module_blocks(prefix, places, own, extra))
+        for block in found:
+            block.notes += [UNKNOWN_WIRING] * (module is not source or "" in places)
+            state_dict.add_surroundings(block, places, tensors, others, options)
+        blocks += found
     return Model(f"a live {type(source).__name__} module", blocks, named_readout=True)
 
 
-def _places(module: Any) -> dict[str, dict[str, state_dict.Parts]]:
-    """The weights that `module` would compute with in eval mode. It is left as it was."""
+def _confirmed(module: Any, blocks: list[Block]) -> list[Block]:
+    """Have the module run beside all of its layers, when one of them is asked for."""
+    from rnnstab.formats.torch import calling
+
+    layers = [layer for block in blocks for layer in block.layers]
+
+    @cache
+    def confirm() -> None:
+        calling.confirm(module, [layer.read() for layer in layers], both_ways=len(blocks) > 1)
+
+    for layer in layers:
+        layer.confirm = confirm
+    for block in blocks:
+        block.notes += [OWN_CODE] * bool(calling.own_code(module))
+    return blocks
+
+
+def _places(module: Any) -> state_dict.Places:
+    """The weights that `module` would compute with in eval mode."""
     import torch
+
+    from rnnstab.formats.torch.calling import borrowed
 
     places = [""]
     if isinstance(module, torch.nn.RNNBase):
         ends = ("", "_reverse") if module.bidirectional else ("",)
         places = [f"_l{k}{end}" for k in range(module.num_layers) for end in ends]
-    modes = {part: part.training for part in module.modules()}
-    try:
-        module.eval()  # in training, reading a spectral norm would move its estimate
-        with torch.no_grad():
-            hooked = dict(_hooked(module))
-            found: dict[str, dict[str, state_dict.Parts]] = {place: {} for place in places}
-            for place in places:
-                for name in ("weight_ih", "weight_hh", "weight_hr", "bias_ih", "bias_hh"):
-                    tensor = hooked.get(name + place, getattr(module, name + place, None))
-                    if tensor is not None:
-                        found[place][name] = {"": _array(tensor)}
-            return found
-    finally:
-        for part, training in modes.items():
-            part.training = training
+    found: state_dict.Places = {place: {} for place in places}
+    with borrowed(module):  # in training, reading a spectral norm would move its estimate
+        hooked = dict(_hooked(module))
+        for place in places:
+            for name in ("weight_ih", "weight_hh", "weight_hr", "bias_ih", "bias_hh"):
+                tensor = hooked.get(name + place, getattr(module, name + place, None))
+                if tensor is not None:
+                    found[place][name] = {"": _array(tensor)}
+    return found
 
 
 def _hooked(module: Any) -> Iterator[tuple[str, Any]]:

@@ -1,5 +1,6 @@
 """The recurrent modules among arrays that are named as torch names them."""
 
+import math
 import re
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -8,10 +9,18 @@ from typing import Any
 import numpy as np
 
 from rnnstab.errors import InputError
-from rnnstab.formats.common.blocks import BACKWARDS, UNKNOWN_WIRING, Block, Layer, left_out
+from rnnstab.formats.common.blocks import (
+    BACKWARDS,
+    STOCK_TORCH,
+    UNKNOWN_WIRING,
+    Block,
+    Layer,
+    left_out,
+)
 from rnnstab.formats.common.cells import Cell, exact
 from rnnstab.formats.common.files import Tensor, listing, read_only
 from rnnstab.formats.common.options import Options
+from rnnstab.formats.common.products import product
 from rnnstab.networks import GRU, LSTM, Dense, Elman, Network, Readout
 
 PARAMETER = re.compile(
@@ -22,13 +31,17 @@ PARAMETER = re.compile(
 )
 KINDS: dict[float, type[Network]] = {1: Elman, 3: GRU, 4: LSTM}
 LIVE = "Pass the live module to rnnstab.load, or remove the parametrization before saving."
+# Spectral norm's vectors are an optimiser's step behind the weight. They tell its axis if they are
+# this near to singular vectors along it, and this many times farther along the other.
+NEAR_SINGULAR, CLEARLY_FARTHER = 0.15, 4
 
 Parts = dict[str, Tensor]  # a parameter's stored arrays, by what follows its name
+Places = dict[str, dict[str, Parts]]  # parameters by their keys' endings: "", "_l0", "_l0_reverse"
 
 
-def blocks(tensors: Mapping[str, Any], options: Options) -> list[Block]:
-    """A block for each RNN, GRU, LSTM or cell; for each layer and direction if it has two."""
-    modules: dict[str, dict[str, dict[str, Parts]]] = {}
+def modules_of(tensors: Mapping[str, Any]) -> tuple[dict[str, Places], list[str]]:
+    """The parameters of each recurrent module, by the prefix of its keys, and the other keys."""
+    modules: dict[str, Places] = {}
     others = []
     for key, tensor in tensors.items():
         if match := PARAMETER.fullmatch(key):
@@ -37,25 +50,39 @@ def blocks(tensors: Mapping[str, Any], options: Options) -> list[Block]:
             layer.setdefault(match["name"].removesuffix(place), {})[match["part"] or ""] = tensor
         else:
             others.append(key)
-    owners = dict.fromkeys(map(_owner, others))
-    notes = [
-        *left_out(owners, ", since the weights do not show how they are wired"),
-        UNKNOWN_WIRING,
-    ]
+    return modules, others
+
+
+def extra_keys(prefix: str, places: Places, others: list[str]) -> list[str]:
+    # Stock cells hold nothing else. Whole modules are subclassed, so there only weights count.
+    start = prefix if "" in places else (f"{prefix}weight_", f"{prefix}bias_")
+    return [key for key in others if key.startswith(start)]
+
+
+def blocks(tensors: Mapping[str, Any], options: Options) -> list[Block]:
+    """A block for each RNN, GRU, LSTM or cell; for each layer and direction if it has two."""
+    modules, others = modules_of(tensors)
     found = []
     for prefix, places in modules.items():
-        # Stock cells hold nothing else. Whole modules are subclassed, so there only weights count.
-        start = prefix if "" in places else (f"{prefix}weight_", f"{prefix}bias_")
-        extra = [key for key in others if key.startswith(start)]
-        hint = readout_hint(tensors, places) if options.readout is None else []
-        found += module_blocks(prefix.rstrip("./_"), places, options, notes + hint, extra)
-    if options.readout is not None:
-        for block in found:
-            block.readout = linear(tensors, options.readout)
-            kept = (owner for owner in owners if owner != options.readout)
-            said = f"The readout is {options.readout}, as given."
-            block.notes = [n for n in block.notes if n not in notes[:-1]] + [said, *left_out(kept)]
+        extra = extra_keys(prefix, places, others)
+        for block in module_blocks(prefix, places, options, extra):
+            block.notes += [STOCK_TORCH, UNKNOWN_WIRING]
+            add_surroundings(block, places, tensors, others, options)
+            found.append(block)
     return found
+
+
+def add_surroundings(
+    block: Block, places: Places, tensors: Mapping[str, Any], others: list[str], options: Options
+) -> None:
+    """Give the block the readout that the user names, and notes on the `others` keys."""
+    owners = (owner for owner in map(_owner, others) if owner != options.readout)
+    block.notes += left_out(owners, ", since the weights do not show how they are wired")
+    if options.readout is None:
+        block.notes += _readout_hint(tensors, places)
+    else:
+        block.readout = linear(tensors, options.readout)
+        block.notes.append(f"The readout is {options.readout}, as given.")
 
 
 def _owner(key: str) -> str:
@@ -64,7 +91,7 @@ def _owner(key: str) -> str:
     return owner if owner != key else key.rpartition(".")[0] or key
 
 
-def readout_hint(tensors: Mapping[str, Any], places: dict[str, dict[str, Parts]]) -> list[str]:
+def _readout_hint(tensors: Mapping[str, Any], places: Places) -> list[str]:
     """A note on the Linear layers whose size lets them follow the module."""
     if any(place.endswith("_reverse") for place in places):
         return []
@@ -88,15 +115,9 @@ def linear(tensors: Mapping[str, Any], name: str) -> Readout:
     return Readout(Dense(exact(tensors[f"{name}.weight"], f"{name}.weight"), bias))
 
 
-def module_blocks(
-    name: str,
-    places: dict[str, dict[str, Parts]],
-    options: Options,
-    notes: list[str],
-    extra: list[str],
-) -> list[Block]:
-    """The blocks of one module, whose `places` are its keys' endings: "", "_l0", "_l0_reverse"."""
-    name = name or "rnn"
+def module_blocks(prefix: str, places: Places, options: Options, extra: list[str]) -> list[Block]:
+    """The blocks of one module, in torch's order."""
+    name = prefix.rstrip("./_") or "rnn"
     both_ways = any(place.endswith("_reverse") for place in places)
     ends = ("", "_reverse") if both_ways else ("",)
     depth = max(len(places) // len(ends), 1)
@@ -115,9 +136,9 @@ def module_blocks(
         for place in order
     ]
     if not both_ways:
-        return [Block(name, layers, list(notes))]
+        return [Block(name, layers)]
     return [
-        Block(layer.name, [layer], [*([BACKWARDS] if place.endswith("_reverse") else []), *notes])
+        Block(layer.name, [layer], [BACKWARDS] * place.endswith("_reverse"))
         for place, layer in zip(order, layers, strict=True)
     ]
 
@@ -175,9 +196,9 @@ def _effective(
         case ("_mask", "_orig") if values[0].shape == values[1].shape:
             weight = values[0] * values[1]
         case ("_orig", "_u", "_v"):
-            weight = values[0] / (values[1] @ values[0] @ values[2])
+            weight = _spectral_norm(name, *values)
         case (".0._u", ".0._v", ".original"):
-            weight = values[2] / (values[0] @ values[2] @ values[1])
+            weight = _spectral_norm(name, values[2], values[0], values[1])
         case _:
             raise InputError(
                 f"{name} is computed from {listing(name + end for end in endings)} by code that "
@@ -185,6 +206,32 @@ def _effective(
             )
     notes.append("Pruning or spectral norm was applied as in eval mode, in float64.")
     return read_only(weight)
+
+
+def _spectral_norm(name: str, W: Tensor, u: Tensor, v: Tensor) -> Tensor:
+    """torch divides by uᵀWv, or by uᵀWᵀv with dim=1. The file does not record which."""
+    views = sorted(
+        (M for M in (W, W.T) if M.shape == (len(u), len(v))), key=lambda M: _misfit(M, u, v)
+    )
+    if not views:
+        raise InputError(f"the spectral norm's vectors do not fit {name}. {LIVE}")
+    norms = [product(u, product(M, v)) for M in views]
+    near, far = _misfit(views[0], u, v), _misfit(views[-1], u, v)
+    told = near < NEAR_SINGULAR and far > CLEARLY_FARTHER * near
+    if not told and not np.isclose(norms[0], norms[-1], rtol=np.finfo(np.float32).eps, atol=0):
+        raise InputError(
+            f"{name} is square and has a spectral norm, but the file does not tell along which "
+            f"axis (dim=0 or dim=1). {LIVE}"
+        )
+    weight: Tensor = W / norms[0]
+    return weight
+
+
+def _misfit(M: Tensor, u: Tensor, v: Tensor) -> float:
+    """The geometric mean of how far each half of a power iteration would move u and v."""
+    images = ((product(M, v), u), (product(u, M), v))
+    moves = [math.dist(image / math.hypot(*image), vector) for image, vector in images]
+    return math.sqrt(math.prod(moves))
 
 
 def _is_norm(g: Tensor, v: Tensor) -> bool:

@@ -1,0 +1,126 @@
+"""Call live Keras layers as runtimes, and leave them as they were."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from rnnstab.formats.common import runtime, wiring
+from rnnstab.formats.common.blocks import Layer
+from rnnstab.formats.keras.layers import BUILD_IT, PACKAGES
+from rnnstab.intervals import Array
+from rnnstab.networks import Dense, Network, Stack
+
+PRECISIONS = {"float16": 2.0**-10, "bfloat16": 2.0**-7}
+TENSOR_FLOAT32 = 2.0**-10  # in which accelerators multiply float32 by default
+# Settings that decide what a call takes and returns, and not what a step computes.
+PLAIN_CALL = {"return_sequences": True, "return_state": True} | dict.fromkeys(
+    ("stateful", "go_backwards", "time_major"), False
+)
+ANY_WIDTH = 3  # for a layer that acts on each value alone
+
+
+def confirm(layer: Any, read: Sequence[Layer]) -> None:
+    """Refuse the layers `read` from a recurrent layer, unless it computes what they do."""
+    networks = [each.read(linked=False) for each in read]
+    run = runtime.Runtime(partial(_run_recurrent, layer, networks), _precision(layer))
+    cause = own_code(layer) or f"{layer.name} does not compute what its config says"
+    runtime.confirm(Stack(networks), run, cause=cause, cure=BUILD_IT)
+
+
+def difference(layer: Any, part: wiring.Part) -> str:
+    """How a layer without a state differs from the steps read from it; empty if it does not."""
+
+    def run(_: Array, inputs: Array) -> tuple[None, Array]:
+        flat = getattr(layer.input_spec, "ndim", None) == 2
+        outputs = layer(inputs.reshape(-1, inputs.shape[2]) if flat else inputs, training=False)
+        return None, _array(outputs).reshape(*inputs.shape[:2], -1)
+
+    found = runtime.mismatch(_Stateless(part), runtime.Runtime(run, _precision(layer)))
+    return "" if found is None else own_code(layer) or found.text
+
+
+def own_code(layer: Any) -> str:
+    for inner in layer._flatten_layers():
+        for key in ("activation", "recurrent_activation"):
+            function = getattr(inner, key, None)
+            package = str(getattr(function, "__module__", None)).partition(".")[0]
+            if function is not None and package not in (*PACKAGES, "tensorflow"):
+                name = getattr(function, "__name__", type(function).__name__)
+                return f"its {key} {name:.40} is not Keras's own"
+    return ""
+
+
+def _run_recurrent(
+    layer: Any, networks: list[Network], starts: Array, inputs: Array
+) -> tuple[Array, Array]:
+    states = []
+    for network, span in zip(networks, Stack(networks).spans, strict=True):
+        parts = np.split(starts[:, span], network.state_size // network.hidden_size, axis=1)
+        states.append([part.astype(layer.dtype) for part in parts])
+    nested = [parts if len(parts) > 1 else parts[0] for parts in states]
+    inputs = inputs.astype(layer.dtype)
+    state = nested if len(states) > 1 else states[0]
+    with _borrowed(layer):
+        if hasattr(layer, "go_backwards"):
+            sequence, *state = layer(inputs.swapaxes(0, 1), initial_state=state, training=False)
+            outputs = list(_array(sequence).swapaxes(0, 1))
+        else:  # a cell
+            outputs, state = [], states[0]
+            for u in inputs:
+                y, state = layer(u, state, training=False)
+                outputs.append(_array(y))
+    return np.hstack([_array(part) for part in _leaves(state)]), np.array(outputs)
+
+
+@contextmanager
+def _borrowed(layer: Any) -> Iterator[None]:
+    with ExitStack() as stack:
+        weights = set(map(id, layer.weights))
+        for variable in layer.variables:  # dropout draws its masks even when it uses none
+            if id(variable) not in weights:
+                stack.callback(variable.assign, np.array(variable.numpy()))
+        for name, value in PLAIN_CALL.items():
+            if hasattr(layer, name):
+                stack.callback(setattr, layer, name, getattr(layer, name))
+                setattr(layer, name, value)
+        yield
+
+
+def _precision(layer: Any) -> float:
+    own = PRECISIONS.get(str(layer.compute_dtype), runtime.FLOAT32)
+    devices = (str(getattr(getattr(w, "value", w), "device", "cpu")) for w in layer.weights)
+    accelerated = any(device and "cpu" not in device.lower() for device in devices)
+    # Backends compute in float32 unless they are set up for more.
+    return max(own, TENSOR_FLOAT32 if accelerated else runtime.FLOAT32)
+
+
+def _leaves(nest: Any) -> list[Any]:
+    nested = isinstance(nest, list | tuple)
+    return [leaf for item in nest for leaf in _leaves(item)] if nested else [nest]
+
+
+def _array(tensor: Any) -> Array:
+    plain = tensor.detach().cpu().double() if hasattr(tensor, "detach") else tensor
+    return np.asarray(plain).astype(np.float64)
+
+
+class _Stateless:
+    state_size = 0
+
+    def __init__(self, part: wiring.Part) -> None:
+        self.steps, self.softmax = part.steps or [], part.softmax
+        widths = (step.W.shape[1] for step in self.steps if isinstance(step, Dense))
+        self.input_size = next(widths, ANY_WIDTH)
+
+    def step(self, x: Array, u: Array) -> Array:
+        return x
+
+    def output(self, x: Array, u: Array) -> Array:
+        from scipy.special import softmax
+
+        for step in self.steps:
+            u = step.activation(u @ step.W.T + step.b) if isinstance(step, Dense) else step(u)
+        return softmax(u, axis=-1) if self.softmax else u
