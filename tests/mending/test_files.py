@@ -4,6 +4,7 @@ import json
 import os
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import safetensors.torch
@@ -192,3 +193,74 @@ def test_bad_commands_write_nothing(source, words, cause, capsys, monkeypatch):
 def test_published_models_certify_once_mended(corpus, name, tmp_path):
     assert run(corpus / "models" / name, "-o", tmp_path / name) == 0
     assert rs.certify(rs.load(tmp_path / name)).status == "stable"
+
+
+def resting_lstm(layers=2):
+    """An LSTM that needs mending, and the (h, c) in which silence leaves it."""
+    torch.manual_seed(1)
+    lstm = nn.LSTM(1, 3, layers).requires_grad_(False)
+    for k in range(layers):
+        getattr(lstm, f"weight_hh_l{k}").mul_(4)
+    return lstm, lstm(torch.zeros(2000, 1, 1))[1]
+
+
+def as_nam(lstm, state, path):
+    pieces = []
+    for (U, W, first, second), h, c in zip(lstm.all_weights, *state, strict=True):
+        pieces += [torch.cat([U, W], 1), first + second, h, c]
+    weights = [*torch.cat([piece.flatten() for piece in pieces]).tolist(), 1, 1, 1, 0]
+    config = {"input_size": 1, "hidden_size": 3, "num_layers": lstm.num_layers}
+    path.write_text(json.dumps({"architecture": "LSTM", "config": config, "weights": weights}))
+    return path
+
+
+def click(net):
+    return np.abs(net.run(np.zeros((50, net.input_size))) - net.reset_state).max()
+
+
+@pytest.mark.parametrize(("suffix", "layer"), [("nam", None), ("nam", "lstm.l0"), ("npz", None)])
+def test_a_start_at_rest_stays_at_rest(suffix, layer, tmp_path):
+    old, new = as_nam(*resting_lstm(), tmp_path / "old.nam"), tmp_path / f"new.{suffix}"
+    (mended,) = rs.stabilize_file(old, new, layer=layer).values()
+    before, after = rs.load(old), rs.load(new)
+    assert max(click(before), click(after), click(mended.network)) < 1e-5
+    assert click(after.replace(reset_state=before.reset_state)) > 1e-2
+
+
+def test_a_start_that_was_not_at_rest_is_kept(tmp_path):
+    old = as_nam(resting_lstm(1)[0], torch.full((2, 1, 3), 0.5), tmp_path / "old.nam")
+    (mended,) = rs.stabilize_file(old, tmp_path / "new.nam").values()
+    assert mended.changed
+    assert (rs.load(tmp_path / "new.nam").reset_state == 0.5).all()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("batch", [1, None])
+def test_an_onnx_start_at_rest_stays_at_rest(batch, tmp_path):
+    class Started(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.lstm, self.state = resting_lstm(1)
+
+        def forward(self, u):
+            parts = self.state if batch else [part.expand(1, u.shape[1], 3) for part in self.state]
+            return self.lstm(u, tuple(parts))[0]
+
+    old, new = tmp_path / "old.onnx", tmp_path / "new.onnx"
+    axes = {} if batch else {"u": {1: "batch"}}
+    torch.onnx.export(Started(), (INPUTS,), old, input_names=["u"], dynamic_axes=axes, dynamo=False)
+    (mended,) = rs.stabilize_file(old, new).values()
+    assert mended.changed
+    onnx.checker.check_model(new)
+    for path in (old, new):
+        silence = np.zeros((30, batch or 2, 1), np.float32)
+        (outputs,) = onnxruntime.InferenceSession(path).run(None, {"u": silence})
+        assert np.ptp(outputs, axis=0).max() < 1e-5
+
+
+def test_a_named_start_at_rest_stays_at_rest(tmp_path):
+    old, new = tmp_path / "old.npz", tmp_path / "new.npz"
+    np.savez(old, J=[[2.0]], x0=rs.Elman([[2.0]]).run(200, [1.0])[-1])
+    options = {"weights": "J", "form": "elman", "activation": "tanh", "reset_state": "x0"}
+    rs.stabilize_file(old, new, **options)
+    assert click(rs.load(new, **options)) < 1e-8

@@ -18,6 +18,7 @@ from rnnstab.mending.adjoint import with_layers
 from rnnstab.mending.nearest import mend_layers
 from rnnstab.mending.proving import Proved
 from rnnstab.mending.stabilize import FIT_STEPS, Job, Mended
+from rnnstab.mending.stored_starts import refreshed_start
 from rnnstab.networks import Network
 from rnnstab.storage import PathLike
 
@@ -44,6 +45,7 @@ def stabilize_file(
 
     The result, by block, is about the networks as written. `destination` appears whole or not at
     all. It has the source's format, except that any one block can be saved as `.npz`.
+    A stored initial state that was at rest becomes the mended network's rest state.
     The settings are those of `stabilize`, and the other keywords those of `load`.
     """
     blocks = load_all(source, **options)
@@ -72,8 +74,11 @@ def stabilize_file(
         if current == Path(source) and not _opens_alone(current, Path(folder), options):
             write(job.net)  # which takes in the data that the source keeps in other files
             current = draft
-        if not as_npz:
-            _check_holds(load_all(current, **options), results)
+        chosen = {} if as_npz else options
+        if any(result.changed for result in results.values()):
+            originals = {"network": job.net} if as_npz else _whole_blocks(source, options)
+            _refresh_starts(current, originals, jobs, chosen)
+        results = _as_held(load_all(current, **chosen), results)
         with current.open("rb") as content, atomic_write(destination) as stream:
             copyfileobj(content, stream)
     return results
@@ -155,10 +160,42 @@ def _opens_alone(source: Path, folder: Path, options: Mapping[str, Any]) -> bool
     return True
 
 
-def _check_holds(final: Mapping[str, Network], results: Mapping[str, Mended]) -> None:
+def _whole_blocks(path: PathLike, options: Mapping[str, Any]) -> dict[str, Network]:
+    """With the layers that follow a chosen one, since their rest states move with its own."""
+    try:
+        return load_all(path, **{key: value for key, value in options.items() if key != "layer"})
+    except InputError:
+        return load_all(path, **options)
+
+
+def _refresh_starts(
+    draft: Path,
+    originals: Mapping[str, Network],
+    jobs: Mapping[str, Job],
+    options: Mapping[str, Any],
+) -> None:
+    """Make `draft` start at rest where the source did."""
+    for name, new in _whole_blocks(draft, options).items():
+        old = originals.get(name, new)
+        if new.fingerprint == old.fingerprint:
+            continue
+        job = jobs.get(name) or next(iter(jobs.values()))
+        same_input = job.net.layers[0].fingerprint == old.layers[0].fingerprint
+        rest_input = job.box.nearest_zero if same_input else np.zeros(old.input_size)
+        start = refreshed_start(old, new, rest_input)
+        if not np.array_equal(start, new.reset_state):
+            chosen = {**options, "layer": name, "overwrite_source": True, "store_reset_state": True}
+            write_back(draft, new.replace(reset_state=start), draft, **chosen)
+
+
+def _as_held(final: Mapping[str, Network], results: Mapping[str, Mended]) -> dict[str, Mended]:
+    """The results, with the starts that the file holds. Its weights must be the proved ones."""
+    held = {}
     for net, (name, result) in zip(final.values(), results.items(), strict=True):
         if net.fingerprint != result.network.fingerprint:
             raise InputError(
                 f"The file does not keep the proved weights of block {name}, which it may share "
                 "with another. Mend one block, with --layer, or name the output *.npz."
             )
+        held[name] = replace(result, network=result.network.replace(reset_state=net.reset_state))
+    return held
