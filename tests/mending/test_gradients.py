@@ -9,13 +9,13 @@ from rnnstab.intervals import Interval
 from rnnstab.mending import on_torch, tape, weights
 from rnnstab.mending.adjoint import Template, pull_back, with_layers
 from rnnstab.mending.gates import Drive, GateSet
-from rnnstab.mending.parametrisations import chart_for
+from rnnstab.mending.parametrisations import parametrise
 from rnnstab.mending.passive import PassiveSet
 from rnnstab.mending.proving import Goal
 from rnnstab.mending.replay import Replay
 
-CHARTED = ["elman", "leaky", "relu", "rate", "narma", "williams_zipser", "gru", "gru_before"]
-CHARTED += ["lstm", "lstm_projected", "lstm_hard"]
+PARAMETRISED = ["elman", "leaky", "relu", "rate", "narma", "williams_zipser", "gru", "gru_before"]
+PARAMETRISED += ["lstm", "lstm_projected", "lstm_hard"]
 
 
 def by_tape(formula, arguments, cotangent):
@@ -62,14 +62,14 @@ def test_passive_formula(settings):
 
 
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("kind", CHARTED)
+@pytest.mark.parametrize("kind", PARAMETRISED)
 def test_any_parameters_give_a_provable_layer(kind, seed):
     rng, net = np.random.default_rng(seed), zoo.network(kind, seed, scale=0.1)
     goal = Goal(Interval(-np.ones(net.input_size), np.ones(net.input_size)), 0.95, 10.0)
-    chart = chart_for(net, goal.inputs, goal.rate)
-    drawn = {k: 3.0**seed * rng.standard_normal(v.shape) for k, v in chart.nearest().items()}
-    layer = chart.build(drawn)
-    assert goal.from_scales(layer, chart.scales(drawn)) or goal.search(layer)
+    form = parametrise(net, goal.inputs, goal.rate)
+    drawn = {k: 3.0**seed * rng.standard_normal(v.shape) for k, v in form.nearest().items()}
+    layer = form.build(drawn)
+    assert goal.from_scales(layer, form.scales(drawn)) or goal.search(layer)
 
 
 @pytest.mark.parametrize("kind", zoo.KINDS)

@@ -11,7 +11,7 @@ from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
 from rnnstab.mending.adjoint import Template, pull_back, with_layers
 from rnnstab.mending.descent import adam
-from rnnstab.mending.parametrisations import Chart
+from rnnstab.mending.parametrisations import Parametrisation
 from rnnstab.mending.tape import NUMPY, Parameters, gradients, leaves
 from rnnstab.networks import Network
 from rnnstab.program import evaluation
@@ -77,7 +77,7 @@ class _Windows:
 @quiet
 def fit(
     net: Network,
-    charts: Sequence[Chart],
+    forms: Sequence[Parametrisation],
     starts: Sequence[Parameters],
     inputs: Array,
     targets: Array,
@@ -87,7 +87,7 @@ def fit(
 ) -> list[Parameters]:
     """Each layer's parameters, fitted so that `inputs` (T, records, channels) give `targets`."""
     template = Template(net)
-    first = with_layers(net, [chart.build(p) for chart, p in zip(charts, starts, strict=True)])
+    first = with_layers(net, [form.build(p) for form, p in zip(forms, starts, strict=True)])
     windows, done = _Windows(first, inputs, targets), 0
     spread = float(np.var(targets, axis=(0, 1)).sum()) or 1.0
 
@@ -98,7 +98,7 @@ def fit(
         nonlocal done
         nodes = leaves(parameters)
         vector = NUMPY.concatenate(
-            [c.vector(n) for c, n in zip(charts, by_layer(nodes), strict=True)]
+            [c.vector(n) for c, n in zip(forms, by_layer(nodes), strict=True)]
         )
         program, chosen = template.program(vector.value), windows.batch(done)
         states, u = windows.run(program, chosen), windows.inputs[:, chosen]

@@ -1,6 +1,6 @@
 """The nearest layer that can be proved stable.
 
-A chart gives the nearest weights that pass one test. The certifier knows more tests and tighter
+A parametrisation gives the nearest weights that pass one test. The certifier knows more tests and tighter
 bounds, so the result then moves back along straight lines for as long as a proof is found.
 """
 
@@ -13,7 +13,7 @@ import numpy as np
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array
 from rnnstab.mending import weights
-from rnnstab.mending.parametrisations import PassiveChart, chart_for
+from rnnstab.mending.parametrisations import PassiveParametrisation, parametrise
 from rnnstab.mending.proving import Goal, Proved, slope_ranges
 from rnnstab.networks import GRU, LSTM, Network
 
@@ -43,12 +43,12 @@ def mend_layer(layer: Network, goal: Goal) -> Proved:
     """The layer itself if it can be proved, and otherwise the nearest one found."""
     if found := goal.search(layer, thorough=False):
         return found
-    chart, best = chart_for(layer, goal.inputs, goal.rate), None
-    if isinstance(chart, PassiveChart):
-        parameters = chart.nearest()
-        scales = chart.scales(parameters)
-        best = goal.from_scales(chart.build(parameters), scales)
-        if best and _is_final(layer, best, chart):
+    form, best = parametrise(layer, goal.inputs, goal.rate), None
+    if isinstance(form, PassiveParametrisation):
+        parameters = form.nearest()
+        scales = form.scales(parameters)
+        best = goal.from_scales(form.build(parameters), scales)
+        if best and _is_final(layer, best, form):
             return best
         if best and (found := goal.from_scales(layer, scales)):
             return found
@@ -63,7 +63,7 @@ def mend_layer(layer: Network, goal: Goal) -> Proved:
         return known or goal.search(candidate, thorough=thorough)
 
     target = weights.flatten(layer)
-    anchor = None if chart is None or best else chart.build(chart.nearest())
+    anchor = None if form is None or best else form.build(form.nearest())
     best = best or (goal.search(anchor) if anchor else None)
     if best and anchor:
         # What the anchor has set to zero is the dearest to bring back.
@@ -81,22 +81,22 @@ def mend_layer(layer: Network, goal: Goal) -> Proved:
             f"{goal.rate:g}. Try a rate nearer 1, a narrower input range or a longer time limit."
         )
     change, size = weights.distance(layer, best.layer)
-    worthwhile = chart is None or (anchor and change < SMALL_CHANGE * size)
+    worthwhile = form is None or (anchor and change < SMALL_CHANGE * size)
     if worthwhile and layer.state_size <= THOROUGH_STATES:
         start = weights.flatten(best.layer)
         return _along(layer, start, target, partial(attempt, thorough=True), best) or best
     return best
 
 
-def _is_final(layer: Network, nearest: Proved, chart: PassiveChart) -> bool:
-    """Whether the chart is all that the certifier could prove, and `layer` lies clearly outside."""
+def _is_final(layer: Network, nearest: Proved, form: PassiveParametrisation) -> bool:
+    """Whether the parametrisation is all that the certifier could prove, and `layer` lies clearly outside."""
     change, size = weights.distance(layer, nearest.layer)
     if layer.state_size <= SUBDIVIDED_STATES or change < 0.01 * size or nearest.scales is None:
         return False
     slopes = slope_ranges(next(nearest.certificate.regions(nearest.layer)))[0]
-    shares = (slopes.high - slopes.low) / chart.stable.slope
+    shares = (slopes.high - slopes.low) / form.stable.slope
     unnarrowed = shares.min() > 0.98 and shares.mean() > 0.998
-    return bool(unnarrowed) and chart.stable.is_whole_near(nearest.scales)
+    return bool(unnarrowed) and form.stable.is_whole_near(nearest.scales)
 
 
 def refuse_hopeless(layer: Network, goal: Goal) -> None:

@@ -36,7 +36,7 @@ def inner_rate(rate: float) -> float:
     return rate - MARGIN * min(rate, 1 - rate)
 
 
-class Chart(ABC):
+class Parametrisation(ABC):
     layer: Network
 
     @abstractmethod
@@ -70,7 +70,7 @@ class Chart(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class PassiveChart(Chart):
+class PassiveParametrisation(Parametrisation):
     layer: Network
     stable: PassiveSet
 
@@ -92,7 +92,7 @@ class PassiveChart(Chart):
 
 
 @dataclass(frozen=True, eq=False)
-class GateChart(Chart):
+class GateParametrisation(Parametrisation):
     layer: GRU | LSTM
     stable: GateSet
     inputs: Interval
@@ -168,7 +168,7 @@ class GateChart(Chart):
 
 
 @dataclass(frozen=True, eq=False)
-class OpenChart(Chart):
+class OpenParametrisation(Parametrisation):
     """Only the weights outside the loops move. Unlike the others, this promises nothing."""
 
     layer: Network
@@ -185,22 +185,26 @@ class OpenChart(Chart):
         return nodes["all"] * self._movable + weights.flatten(self.layer) * (1 - self._movable)
 
 
-def chart_for(layer: Network, inputs: Interval, rate: float) -> Chart | None:
-    """A chart of weights that contract faster than `rate` on `inputs`, if the kind has one."""
+def parametrise(layer: Network, inputs: Interval, rate: float) -> Parametrisation | None:
+    """A parametrisation of weights that contract faster than `rate` on `inputs`, if the kind has one."""
     rate = inner_rate(rate)
     if layer.state_size > MAX_PROJECTED_STATES:
         return None
     if isinstance(layer, GRU | LSTM):
         usable = inputs.is_bounded and gates.is_covered(layer)
-        return GateChart(layer, GateSet(layer, rate), inputs) if usable else None
+        return GateParametrisation(layer, GateSet(layer, rate), inputs) if usable else None
     if isinstance(layer, Elman | RateRNN):
         # A projection would fill in a sparse matrix.
         if not isinstance(layer.W, np.ndarray) or rate <= 1 - np.min(layer.leak):
             return None
         slope, first = layer.activation.slope_bound, isinstance(layer, RateRNN)
-        return PassiveChart(layer, PassiveSet(layer.state_size, rate, 1, layer.leak, slope, first))
+        return PassiveParametrisation(
+            layer, PassiveSet(layer.state_size, rate, 1, layer.leak, slope, first)
+        )
     if isinstance(layer, NARMA | WilliamsZipser):
         delays = len(layer.feedback if isinstance(layer, NARMA) else layer.W_by_delay)
         slope = layer.activation.slope_bound
-        return PassiveChart(layer, PassiveSet(layer.hidden_size, rate, delays, slope=slope))
+        return PassiveParametrisation(
+            layer, PassiveSet(layer.hidden_size, rate, delays, slope=slope)
+        )
     return None

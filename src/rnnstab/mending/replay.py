@@ -1,12 +1,12 @@
-"""Record a formula of many small array operations once, then run it and its gradient compiled.
+"""Compile a formula that `tape` has recorded, and its gradient, for use at every training step.
 
-A gate constraint is some hundred such operations. One at a time, torch takes longer over them than
-over 200 steps of an LSTM.
+A gate constraint is some hundred small operations, and torch takes longer over them than over
+200 steps of an LSTM. In benchmarks/mending.py, a constrained LSTM's training step costs 1.4 times
+a free one's with this and 2.8 times without at batch 1, and 1.1 against 1.4 times at batch 16.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
+from operator import getitem
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,128 +14,99 @@ from numpy.typing import NDArray
 
 from rnnstab.compiling import compiled
 from rnnstab.intervals import Array
-from rnnstab.mending.tape import Backend
-from rnnstab.networks import Activation, Logistic, Tanh
+from rnnstab.intervals.rounding import quiet
+from rnnstab.mending.tape import NUMPY, Node, activated
+from rnnstab.networks import Logistic, Tanh
 
-Places: TypeAlias = NDArray[np.uint32]
+Places: TypeAlias = NDArray[np.uint32]  # of an array's entries, in the one buffer of values
 
 ADD, SUBTRACT, MULTIPLY, DIVIDE, LARGER, SMALLER, ABS, EXP, TANH, LOGISTIC, PRODUCT = range(11)
-_CURVES = {Tanh(): TANH, Logistic(): LOGISTIC}
+_CODES = {
+    np.add: ADD,
+    np.subtract: SUBTRACT,
+    np.multiply: MULTIPLY,
+    np.divide: DIVIDE,
+    np.maximum: LARGER,
+    np.minimum: SMALLER,
+    np.abs: ABS,
+    np.exp: EXP,
+    Tanh(): TANH,
+    Logistic(): LOGISTIC,
+    np.matmul: PRODUCT,
+}
 
 
-class Slot:
-    """Stands for an array while a formula is recorded: the place of each entry in one buffer."""
+class _Layout:
+    """A place in one buffer for every entry of every node, and the steps that fill them."""
 
-    def __init__(self, recorder: _Recorder, places: Places) -> None:
-        self.recorder, self.places = recorder, places
-
-    def apply(self, code: int, other: Any = 0.0) -> Slot:
-        other = other if isinstance(other, Slot) else self.recorder.constant(other)
-        left, right = np.broadcast_arrays(self.places, other.places)
-        return self.recorder.record(code, left.shape, left, right)
-
-    def __add__(self, other: Any) -> Slot:
-        return self.apply(ADD, other)
-
-    def __sub__(self, other: Any) -> Slot:
-        return self.apply(SUBTRACT, other)
-
-    def __rsub__(self, other: Any) -> Slot:
-        return self.recorder.constant(other) - self
-
-    def __mul__(self, other: Any) -> Slot:
-        return self.apply(MULTIPLY, other)
-
-    __radd__, __rmul__ = __add__, __mul__
-
-    def __truediv__(self, other: Any) -> Slot:
-        return self.apply(DIVIDE, other)
-
-    def __matmul__(self, vector: Slot) -> Slot:
-        """Both must be whole arrays or slices of their rows, which lie in order."""
-        firsts = self.places[:, 0]
-        return self.recorder.record(PRODUCT, firsts.shape, firsts, vector.places)
-
-    def __getitem__(self, index: Any) -> Slot:
-        return Slot(self.recorder, self.places[index])
-
-    def reshape(self, *shape: int) -> Slot:
-        return Slot(self.recorder, self.places.reshape(shape))
-
-    def abs(self) -> Slot:
-        return self.apply(ABS)
-
-    def exp(self) -> Slot:
-        return self.apply(EXP)
-
-    def clamp(self, min: float | None = None, max: float | None = None) -> Slot:
-        raised = self if min is None else self.apply(LARGER, min)
-        return raised if max is None else raised.apply(SMALLER, max)
-
-
-class _Recorder:
-    def __init__(self) -> None:
-        self.size = self.read = 0
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self.size = self._read = 0
         self.steps: list[tuple[int, ...]] = []  # code, result's start, and three marks in operands
         self.operands: list[Places] = []
-        self.constants: list[tuple[Places, Array]] = []
+        self.given: list[tuple[Places, Array]] = []
+        self.places: dict[Node, Places] = {}
+        for node in nodes:
+            self.places[node] = self._place(node)
 
-    def fresh(self, shape: Sequence[int]) -> Slot:
+    def _fresh(self, shape: Sequence[int]) -> Places:
         start, self.size = self.size, self.size + int(np.prod(shape))
-        return Slot(self, np.arange(start, self.size, dtype=np.uint32).reshape(shape))
+        return np.arange(start, self.size, dtype=np.uint32).reshape(shape)
 
-    def constant(self, value: Any) -> Slot:
-        slot = self.fresh(np.shape(value))
-        self.constants.append((slot.places.ravel(), np.ravel(value).astype(float)))
-        return slot
-
-    def record(self, code: int, shape: Sequence[int], left: Places, right: Places) -> Slot:
-        start, self.read = self.read, self.read + left.size + right.size
-        self.steps.append((code, self.size, start, start + left.size, self.read))
+    def _place(self, node: Node) -> Places:
+        operation, operands = node.operation, node.operands
+        if operation is None:
+            self.given.append((places := self._fresh(node.value.shape), node.value))
+            return places
+        if operation in (getitem, np.reshape):
+            return np.asarray(operation(self.places[operands[0]], operands[1]))
+        if operation is activated:
+            operation, operands = operands[1], operands[:1]
+        read = [self.places[x] if isinstance(x, Node) else self._place(Node(x)) for x in operands]
+        if operation is np.matmul:  # of a matrix and a vector, whose entries must lie in order
+            left, right = read[0][:, 0], read[1]
+        else:
+            left, right = np.broadcast_arrays(read[0], read[-1])
+        start, self._read = self._read, self._read + left.size + right.size
+        self.steps.append((_CODES[operation], self.size, start, start + left.size, self._read))
         self.operands += [left.ravel(), right.ravel()]
-        return self.fresh(shape)
+        return self._fresh(node.value.shape)
 
-
-def _activate(activation: Activation, v: Slot) -> Slot:
-    return v.apply(_CURVES[activation])
+    def view(self, node: Node) -> Callable[[Array], Array]:
+        """From a buffer to the part of it that is `node`."""
+        start, shape = int(self.places[node].flat[0]), node.value.shape
+        span = slice(start, start + node.value.size)
+        return lambda buffer: buffer[span].reshape(shape)
 
 
 class Replay:
     """`formula(backend, *arrays)`, for arrays of the given shapes. It must end in an operation."""
 
-    def __init__(self, formula: Callable[..., Slot], shapes: Sequence[Sequence[int]]) -> None:
-        recorder = _Recorder()
-        slots = [recorder.fresh(shape) for shape in shapes]
-        self._arguments = list(map(_Span, slots))
-        self._result = _Span(formula(Backend(recorder.constant, _activate), *slots))
-        self._size, self._steps = recorder.size, np.array(recorder.steps)
-        self._operands = np.concatenate(recorder.operands)
-        self._constants = [np.concatenate(part) for part in zip(*recorder.constants, strict=True)]
+    @quiet
+    def __init__(self, formula: Callable[..., Node], shapes: Sequence[Sequence[int]]) -> None:
+        arguments = [Node(np.zeros(shape)) for shape in shapes]
+        result = formula(NUMPY, *arguments)
+        layout = _Layout(list(dict.fromkeys([*arguments, *result.history()])))
+        self._arguments, self._result = list(map(layout.view, arguments)), layout.view(result)
+        self._size, self._steps = layout.size, np.array(layout.steps)
+        self._operands = np.concatenate(layout.operands)
+        constants = zip(*layout.given[len(arguments) :], strict=True)
+        self._constants = [np.concatenate(part, axis=None) for part in constants]
 
     def forward(self, arguments: Sequence[Any]) -> tuple[Array, Array]:
         """The result, and every value on the way, which `backward` needs."""
         values = np.empty(self._size)
         values[self._constants[0]] = self._constants[1]
-        for span, argument in zip(self._arguments, arguments, strict=True):
-            span.of(values)[...] = argument
+        for view, argument in zip(self._arguments, arguments, strict=True):
+            view(values)[...] = argument
         _forward(self._steps, self._operands, values)
-        return self._result.of(values), values
+        return self._result(values), values
 
     def backward(self, values: Array, cotangent: Any) -> list[Array]:
         """The gradient of `sum(cotangent * result)` in each argument."""
         totals = np.zeros(self._size)
-        self._result.of(totals)[...] = cotangent
+        self._result(totals)[...] = cotangent
         _backward(self._steps, self._operands, values, totals)
-        return [span.of(totals) for span in self._arguments]
-
-
-class _Span:
-    def __init__(self, slot: Slot) -> None:
-        self._where = slice(int(slot.places.flat[0]), int(slot.places.flat[-1]) + 1)
-        self._shape = slot.places.shape
-
-    def of(self, buffer: Any) -> Any:
-        return buffer[self._where].reshape(self._shape)
+        return [view(totals) for view in self._arguments]
 
 
 def _run(steps: Any, operands: Places, values: Array) -> None:

@@ -17,7 +17,12 @@ from rnnstab.mending import behaviour, weights
 from rnnstab.mending.adjoint import with_layers
 from rnnstab.mending.fitting import fit
 from rnnstab.mending.nearest import mend_layers
-from rnnstab.mending.parametrisations import Chart, OpenChart, chart_for, checked_rate
+from rnnstab.mending.parametrisations import (
+    OpenParametrisation,
+    Parametrisation,
+    checked_rate,
+    parametrise,
+)
 from rnnstab.mending.proving import Goal, Proved, verdict_on
 from rnnstab.networks import GRU, LSTM, NARMA, Elman, Network, WilliamsZipser
 from rnnstab.program import evaluation
@@ -136,23 +141,25 @@ class Job:
         return behaviour.difference(behaviour.respond(other, self.records)[0], self._response[0])
 
     def _fitted(self, parts: Sequence[Proved]) -> list[Proved]:
-        charts: list[Chart] = []
+        forms: list[Parametrisation] = []
         inputs = self.goal.inputs
         for layer, part in zip(self.net.layers, parts, strict=True):
-            charts.append(chart_for(layer, inputs, self.goal.rate) or OpenChart(part.layer))
+            forms.append(
+                parametrise(layer, inputs, self.goal.rate) or OpenParametrisation(part.layer)
+            )
             inputs = _widest_outputs(part, inputs)
-        starts, targets = [chart.nearest() for chart in charts], self._response[0]
+        starts, targets = [form.nearest() for form in forms], self._response[0]
         found = fit(
             self.net,
-            charts,
+            forms,
             starts,
             self.records,
             targets,
             steps=self.steps,
             progress=self.progress,
         )
-        fitted = with_layers(self.net, [c.build(p) for c, p in zip(charts, found, strict=True)])
-        hints = [chart.scales(p) for chart, p in zip(charts, found, strict=True)]
+        fitted = with_layers(self.net, [c.build(p) for c, p in zip(forms, found, strict=True)])
+        hints = [form.scales(p) for form, p in zip(forms, found, strict=True)]
         return mend_layers(fitted, self.goal, hints, self.progress)
 
     def account(self, parts: Sequence[Proved], network: Network | None = None) -> Mended:

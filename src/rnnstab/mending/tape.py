@@ -1,9 +1,13 @@
-"""Reverse-mode differentiation of the few array operations that the stable sets use."""
+"""Record the few array operations that the stable sets use, and differentiate them in reverse.
+
+This lets `stabilize` work without torch. `replay` compiles the same record for training.
+"""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
+from operator import getitem
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -11,9 +15,8 @@ import numpy as np
 from rnnstab.intervals import Array
 from rnnstab.networks import Activation
 
-Tensor: TypeAlias = Any  # a Node, a replay.Slot or a torch.Tensor
+Tensor: TypeAlias = Any  # a Node or a torch.Tensor
 Parameters: TypeAlias = dict[str, Array]
-Edge: TypeAlias = tuple[Any, Callable[[Array], Array]]
 
 _ages = itertools.count()
 
@@ -23,88 +26,88 @@ class Backend(NamedTuple):
 
     constant: Callable[[Any], Tensor]
     activate: Callable[[Activation, Tensor], Tensor]
-    # Only `passive` needs these.
-    concatenate: Any = None  # of a sequence of tensors
-    orthonormalize: Any = None  # (Z, ridge) to Z inv(R), where RᵀR = ZᵀZ + ridge I
+    concatenate: Callable[[Sequence[Tensor]], Tensor]
+    orthonormalize: Callable[[Tensor, float], Tensor]  # Z inv(R), where RᵀR = ZᵀZ + ridge I
 
 
 class Node:
-    """An array, and how to send a gradient back to each node that it came from."""
+    """An array, and the operation that made it from its operands, if any did."""
 
     __array_ufunc__ = None
 
-    def __init__(self, value: Any, *edges: Edge) -> None:
+    def __init__(self, value: Any, operation: Any = None, operands: Sequence[Any] = ()) -> None:
         self.value: Array = np.asarray(value)
-        self.edges = [edge for edge in edges if isinstance(edge[0], Node)]
-        self.age = next(_ages)
+        self.operation, self.operands, self.age = operation, operands, next(_ages)
 
     def __add__(self, other: Any) -> Node:
-        return Node(self.value + _value(other), (self, lambda g: g), (other, lambda g: g))
+        return _record(np.add, self, other)
 
     def __sub__(self, other: Any) -> Node:
-        return Node(self.value - _value(other), (self, lambda g: g), (other, np.negative))
+        return _record(np.subtract, self, other)
 
     def __rsub__(self, other: Any) -> Node:
-        return Node(other - self.value, (self, np.negative))
+        return _record(np.subtract, other, self)
 
     def __mul__(self, other: Any) -> Node:
-        a, b = self.value, _value(other)
-        return Node(a * b, (self, lambda g: g * b), (other, lambda g: g * a))
+        return _record(np.multiply, self, other)
 
     __radd__, __rmul__ = __add__, __mul__
 
     def __truediv__(self, other: Any) -> Node:
-        b = _value(other)
-        ratio = self.value / b
-        return Node(ratio, (self, lambda g: g / b), (other, lambda g: -g * ratio / b))
+        return _record(np.divide, self, other)
 
     def __matmul__(self, other: Node) -> Node:
-        a, b = self.value, other.value
-        left: Edge = (self, lambda g: np.outer(g, b) if b.ndim == 1 else g @ b.T)
-        return Node(a @ b, left, (other, lambda g: a.T @ g))
+        return _record(np.matmul, self, other)
 
     def __getitem__(self, index: Any) -> Node:
-        def scatter(g: Array) -> Array:
-            whole = np.zeros_like(self.value)
-            whole[index] = g
-            return whole
-
-        return Node(self.value[index], (self, scatter))
+        return _record(getitem, self, index)
 
     @property
     def T(self) -> Node:
-        return Node(self.value.T, (self, np.transpose))
+        return _record(np.transpose, self)
 
     def reshape(self, *shape: int) -> Node:
-        return Node(self.value.reshape(shape), (self, lambda g: g.reshape(self.value.shape)))
+        return _record(np.reshape, self, shape)
 
     def abs(self) -> Node:
-        return Node(np.abs(self.value), (self, lambda g: g * np.sign(self.value)))
+        return _record(np.abs, self)
 
     def exp(self) -> Node:
-        value = np.exp(self.value)
-        return Node(value, (self, lambda g: g * value))
+        return _record(np.exp, self)
 
-    def clamp(self, min: float = -np.inf, max: float = np.inf) -> Node:
-        value = np.minimum(np.maximum(self.value, min), max)
-        return Node(value, (self, lambda g: g * (value == self.value)))
+    def clamp(self, min: float | None = None, max: float | None = None) -> Node:
+        raised = self if min is None else _record(np.maximum, self, min)
+        return raised if max is None else _record(np.minimum, raised, max)
 
-
-def _value(x: Any) -> Any:
-    return x.value if isinstance(x, Node) else x
-
-
-def _concatenate(parts: Sequence[Node]) -> Node:
-    def taking(start: int, stop: int) -> Callable[[Array], Array]:
-        return lambda g: g[start:stop]
-
-    ends = itertools.pairwise([0, *itertools.accumulate(len(part.value) for part in parts)])
-    edges = [(part, taking(*span)) for part, span in zip(parts, ends, strict=True)]
-    return Node(np.concatenate([part.value for part in parts]), *edges)
+    def history(self) -> list[Node]:
+        """This node and all that it came from, oldest first."""
+        found, unvisited = {self}, [self]
+        while unvisited:
+            parents = {x for x in unvisited.pop().operands if isinstance(x, Node)} - found
+            found |= parents
+            unvisited += parents
+        return sorted(found, key=lambda node: node.age)
 
 
-def _activate(activation: Activation, v: Node) -> Node:
-    return Node(activation(v.value), (v, lambda g: g * activation.derivative(v.value)))
+def _values(operands: Sequence[Any]) -> list[Any]:
+    return [x.value if isinstance(x, Node) else x for x in operands]
+
+
+def _record(operation: Callable[..., Any], *operands: Any) -> Node:
+    return Node(operation(*_values(operands)), operation, operands)
+
+
+def activated(v: Array, activation: Activation) -> Array:
+    return activation(v)
+
+
+def _joined(*parts: Array) -> Array:
+    return np.concatenate(parts)
+
+
+def _orthonormal(Z: Array, inverse: Array) -> Array:
+    """A product with a rule of its own, since `inverse` depends on Z."""
+    return Z @ inverse
 
 
 def _orthonormalize(Z: Node, ridge: float) -> Node:
@@ -112,18 +115,46 @@ def _orthonormalize(Z: Node, ridge: float) -> Node:
 
     gram = Z.value.T @ Z.value
     gram.flat[:: len(gram) + 1] += ridge
-    inverse = dtrtri(np.linalg.cholesky(gram).T)[0]
-    Q = Z.value @ inverse
-
-    def pull_back(g: Array) -> Array:
-        M = g.T @ Q
-        result: Array = (g - Q @ np.where(np.tri(len(M), dtype=bool), M, M.T)) @ inverse.T
-        return result
-
-    return Node(Q, (Z, pull_back))
+    return _record(_orthonormal, Z, dtrtri(np.linalg.cholesky(gram).T)[0])
 
 
-NUMPY = Backend(Node, _activate, _concatenate, _orthonormalize)
+NUMPY = Backend(
+    Node,
+    lambda activation, v: _record(activated, v, activation),
+    lambda parts: _record(_joined, *parts),
+    _orthonormalize,
+)
+
+
+def _scatter(g: Array, _: Array, whole: Array, index: Any) -> list[Array]:
+    total = np.zeros_like(whole)
+    total[index] = g
+    return [total]
+
+
+def _through_orthonormal(g: Array, Q: Array, _: Array, inverse: Array) -> list[Array]:
+    M = g.T @ Q
+    return [(g - Q @ np.where(np.tri(len(M), dtype=bool), M, M.T)) @ inverse.T]
+
+
+# From the gradient g in the result y, and the operands, to the gradients in the leading operands.
+_RULES: dict[Any, Callable[..., Sequence[Array]]] = {
+    np.add: lambda g, y, a, b: [g, g],
+    np.subtract: lambda g, y, a, b: [g, -g],
+    np.multiply: lambda g, y, a, b: [g * b, g * a],
+    np.divide: lambda g, y, a, b: [g / b, -g * y / b],
+    np.matmul: lambda g, y, a, b: [np.outer(g, b) if b.ndim == 1 else g @ b.T, a.T @ g],
+    np.maximum: lambda g, y, a, bound: [g * (y == a)],
+    np.minimum: lambda g, y, a, bound: [g * (y == a)],
+    np.abs: lambda g, y, a: [g * np.sign(a)],
+    np.exp: lambda g, y, a: [g * y],
+    np.transpose: lambda g, y, a: [g.T],
+    np.reshape: lambda g, y, a, shape: [g.reshape(a.shape)],
+    getitem: _scatter,
+    activated: lambda g, y, v, activation: [g * activation.derivative(v)],
+    _joined: lambda g, y, *parts: np.split(g, np.cumsum([len(part) for part in parts[:-1]])),
+    _orthonormal: _through_orthonormal,
+}
 
 
 def leaves(parameters: Parameters) -> dict[str, Node]:
@@ -132,16 +163,15 @@ def leaves(parameters: Parameters) -> dict[str, Node]:
 
 def gradients(result: Node, cotangent: Array, sources: Mapping[str, Node]) -> Parameters:
     """The gradient of `sum(cotangent * result)` in each of the sources."""
-    found, unvisited = {result}, [result]
-    while unvisited:
-        parents = {parent for parent, _ in unvisited.pop().edges} - found
-        found |= parents
-        unvisited += parents
     totals = {result: cotangent}
-    for node in sorted(found, key=lambda node: -node.age):
-        for parent, pull_back in node.edges:
-            part = _summed_to(parent.value.shape, pull_back(totals[node]))
-            totals[parent] = totals[parent] + part if parent in totals else part
+    for node in reversed(result.history()):
+        if node.operation is None:
+            continue
+        parts = _RULES[node.operation](totals[node], node.value, *_values(node.operands))
+        for operand, broadcast in zip(node.operands, parts, strict=False):
+            if isinstance(operand, Node):
+                part = _summed_to(operand.value.shape, broadcast)
+                totals[operand] = totals[operand] + part if operand in totals else part
     return {
         name: totals[node] if node in totals else np.zeros_like(node.value)
         for name, node in sources.items()

@@ -15,7 +15,7 @@ from rnnstab.errors import InputError
 from rnnstab.intervals import Array, Interval
 from rnnstab.mending import gates
 from rnnstab.mending.on_torch import Formula, backend
-from rnnstab.mending.parametrisations import GateChart
+from rnnstab.mending.parametrisations import GateParametrisation
 from rnnstab.mending.passive import PassiveSet
 from rnnstab.mending.tape import Backend
 from rnnstab.networks import GRU, LSTM
@@ -190,9 +190,9 @@ def plan(layer: Layer, rate: float) -> list[Step]:
             "Without biases a gate keeps half of the state. Ask for a rate above 0.55."
         )
     centre, radius = (arrays.numbers(v, "") for v in layer.input_bounds())
-    chart = GateChart(cell, stable, Interval(centre - radius, centre + radius))
-    parameters = chart.nearest()
-    nearest: Any = chart.build(parameters)
+    form = GateParametrisation(cell, stable, Interval(centre - radius, centre + radius))
+    parameters = form.nearest()
+    nearest: Any = form.build(parameters)
     steps = [Step("weight_ih", nearest.U, None if rnn.bias else _KeepInputs(layer, stable))]
     if rnn.bias:
         steps.append(Step("bias_hh", inner + (nearest.b - cell.b), _KeepBias(layer, stable)))
