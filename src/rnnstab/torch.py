@@ -14,10 +14,9 @@ except ImportError as error:
 from torch import nn
 from torch.nn.utils import parametrize
 
-from rnnstab import arrays
-from rnnstab.arguments import input_box
+from rnnstab import arguments, arrays
 from rnnstab.errors import InputError
-from rnnstab.mending.parametrisations import checked_rate, inner_rate
+from rnnstab.mending.parametrisations import inner_rate
 from rnnstab.mending.torch_constraints import Constraint, layers, plan, refuse_coarse
 from rnnstab.networks import Elman
 
@@ -33,9 +32,10 @@ def constrain(module: M, *, rate: float = 0.99, input_range: Any = (-1, 1)) -> M
     parameter, so make the optimiser afterwards. `release` leaves a plain module again.
     An `nn.RNN` is then stable for all inputs. With dropout, the claim is about `module.eval()`.
     """
-    rate = checked_rate(rate)
+    rate = arguments.rate(rate)
     rnn = _checked(module)
-    box = input_box(Elman([[0.0]], np.zeros((1, rnn.input_size))), None, input_range).interval
+    same_inputs = Elman([[0.0]], np.zeros((1, rnn.input_size)))
+    box = arguments.input_box(same_inputs, None, input_range).interval
     # Everything that can fail or take long comes before the first change to the module.
     plans = [(layer, plan(layer, inner_rate(rate))) for layer in layers(rnn, box)]
     for layer, steps in plans:

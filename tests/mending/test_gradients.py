@@ -1,5 +1,8 @@
 """The three ways of evaluating a stable set agree, and so does the fit's gradient with a run."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -7,12 +10,14 @@ import zoo
 
 from rnnstab.intervals import Interval
 from rnnstab.mending import on_torch, tape, weights
-from rnnstab.mending.adjoint import Template, pull_back, with_layers
 from rnnstab.mending.gates import Drive, GateSet
 from rnnstab.mending.parametrisations import parametrise
 from rnnstab.mending.passive import PassiveSet
 from rnnstab.mending.proving import Goal
 from rnnstab.mending.replay import Replay
+from rnnstab.mending.template import Template
+from rnnstab.program import evaluation
+from rnnstab.program.adjoint import pull_back, pull_back_run
 
 PARAMETRISED = ["elman", "leaky", "relu", "rate", "narma", "williams_zipser", "gru", "gru_before"]
 PARAMETRISED += ["lstm", "lstm_projected", "lstm_hard"]
@@ -72,22 +77,33 @@ def test_any_parameters_give_a_provable_layer(kind, seed):
     assert goal.from_scales(layer, form.scales(drawn)) or goal.search(layer)
 
 
+@pytest.mark.parametrize("moved", ["start", "inputs", "weights"])
 @pytest.mark.parametrize("kind", zoo.KINDS)
-def test_gradient_of_a_run_matches_differences(kind):
+def test_gradient_of_a_run_matches_differences(kind, moved):
     net, rng = zoo.network(kind), np.random.default_rng(3)
-    parts = [weights.flatten(layer) for layer in net.layers]
-    moves = [rng.standard_normal(len(part)) for part in parts]
-    u = rng.uniform(-1, 1, (6, 2, net.input_size))
-    start, cotangent = rng.random((2, net.state_size)), rng.standard_normal((6, 2, net.state_size))
+    u, start = rng.uniform(-1, 1, (6, 2, net.input_size)), rng.random((2, net.state_size))
+    point = {"start": start, "inputs": u, "weights": weights.flatten(net)}
+    move = rng.standard_normal(point[moved].shape)
+    cotangent = rng.standard_normal((6, 2, net.state_size))
 
     def loss(step):
-        moved = (part + step * move for part, move in zip(parts, moves, strict=True))
-        other = with_layers(net, list(map(weights.rebuild, net.layers, moved)))
-        return np.vdot(other.run(u, start), cotangent)
+        at = point | {moved: point[moved] + step * move}
+        states = weights.rebuild(net, at["weights"]).run(at["inputs"], at["start"])
+        return np.vdot(states, cotangent)
 
     template = Template(net)
+    assert template.holds
     before = np.concatenate([start[None], net.run(u, start)[:-1]])
-    program = template.program(np.concatenate(parts))
-    gradient = template.gradient(*pull_back(program, before, u, cotangent, chained=True))
+    found = pull_back_run(template.program(point["weights"]), before, u, cotangent)
+    found = found._replace(weights=template.gathered(found.weights))
     slope = (loss(1e-6) - loss(-1e-6)) / 2e-6
-    assert gradient @ np.concatenate(moves) == pytest.approx(slope, rel=1e-5)
+    assert np.vdot(getattr(found, moved), move) == pytest.approx(slope, rel=1e-5)
+
+
+def test_an_unknown_operation_is_an_error():
+    program = zoo.network("gru").program
+    registers = evaluation.evaluate(program, np.zeros((1, 3)), np.zeros((1, 2)))
+    lookalike = SimpleNamespace(**vars(program.operations[-1]))
+    unknown = replace(program, operations=(*program.operations[:-1], lookalike))
+    with pytest.raises(AssertionError):
+        pull_back(unknown, registers, np.ones((1, 3)))

@@ -127,9 +127,9 @@ def test_a_rate_outside_the_unit_interval_is_refused(rate):
     [
         (rs.Elman([[2.0]], leak=0.005), {}, "leak of 0.005"),
         (zoo.network("gru"), {"input_range": (-np.inf, np.inf)}, "finite input range"),
-        (zoo.network("gru"), {"data": np.zeros((9, 3))}, "shape"),
+        (zoo.network("gru"), {"data": np.zeros((9, 3))}, "3 channels, but the network takes 2"),
         (zoo.network("gru"), {"data": np.zeros((1, 2))}, "two steps"),
-        (zoo.network("gru"), {"data": np.full((9, 2), np.nan)}, "input signal"),
+        (zoo.network("gru"), {"data": np.full((9, 2), np.nan)}, "The data"),
         (zoo.network("gru"), {"steps": -1}, "steps"),
         ("model.pt", {}, "load"),
     ],
@@ -137,3 +137,14 @@ def test_a_rate_outside_the_unit_interval_is_refused(rate):
 def test_bad_requests_name_their_cause(net, settings, cause):
     with pytest.raises(rs.InputError, match=cause):
         rs.stabilize(net, **settings)
+
+
+def test_data_may_leave_out_a_knob_that_is_held():
+    net, box = rs.Elman([[2.0]], [[1.0, 0.2]]), rs.Box(low=[-1, 0.5], high=[1, 0.5])
+    audio = np.sin(np.arange(50))
+    short, whole = (
+        rs.stabilize(net, input_range=box, data=data, steps=5)
+        for data in (audio, np.column_stack([audio, np.full(50, 0.5)]))
+    )
+    assert short.network.fingerprint == whole.network.fingerprint
+    assert "held at 0.5" in short.notes[0]

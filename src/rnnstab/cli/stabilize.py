@@ -42,13 +42,13 @@ def command(
     loading: dict[str, Any],
 ) -> None:
     """Write the nearest model that is proved stable, and say how far it moved."""
+    from rnnstab import arguments
     from rnnstab.data import read_data
     from rnnstab.formats import load_all
     from rnnstab.mending.files import stabilize_file
-    from rnnstab.mending.parametrisations import checked_rate
     from rnnstab.report.records.verdicts import mended_record
 
-    checked_rate(rate)
+    arguments.rate(rate)
     outputs = [Output(output, MODEL, updates=model), Output(save_proof, PROOF)]
     guard(outputs, [model, data], overwrite)
     with progress("Reading") as tell:

@@ -1,7 +1,5 @@
 """What a network does, measured: its outputs, and whether it holds a state without input."""
 
-from typing import Any
-
 import numpy as np
 
 from rnnstab.budget import Budget
@@ -12,26 +10,32 @@ from rnnstab.networks import Network
 from rnnstab.program.evaluation import step
 from rnnstab.proofs import Box
 from rnnstab.running.long_runs import (
+    Runs,
     affordable_steps,
     chunks,
-    follow,
-    mix,
+    noise,
     playing,
     repeating,
     stages,
 )
 
 RECORDS, RECORD_STEPS = 8, 128
-PROBES, PATIENCE = 16, 3000
+PROBES = 16  # states of a run, from which the network is left at rest
+FIRST_STAGE, TRANSIENT, PATIENCE, WORK_SECONDS = 64, 512, 3000, 0.5  # steps, then planned work
+# One step's motion, as a share of the gap between runs, above which they oscillate and below which
+# they rest.
+MOVING, STILL = 1e-3, 1e-6
+# The share of that gap which must outlast a doubling of the time: for an oscillation, for rest
+# states, and for anything to be said once patience runs out.
+SUSTAINED, FROZEN, LINGERING = 0.95, 0.9999, 0.7
 NOTICEABLE = 0.01  # of the outputs' variation
 
 
-def as_records(net: Network, data: Any) -> Array:
+def as_records(signal: Array) -> Array:
     """The caller's inputs, as (steps, records, channels)."""
-    signal = net.as_signal(data)
     if len(signal) < 2 or 0 in signal.shape[1:-1]:
         raise InputError("data needs at least two steps of input. Give a longer signal.")
-    return signal.reshape(len(signal), int(np.prod(signal.shape[1:-1])), net.input_size)
+    return signal.reshape(len(signal), int(np.prod(signal.shape[1:-1])), signal.shape[-1])
 
 
 def noise_records(box: Box, rng: np.random.Generator) -> Array:
@@ -39,7 +43,7 @@ def noise_records(box: Box, rng: np.random.Generator) -> Array:
     rest = box.nearest_zero
     low = np.where(np.isfinite(box.low), box.low, rest - 1)
     high = np.where(np.isfinite(box.high), box.high, rest + 1)
-    samples = mix(low, high, rng.random((RECORD_STEPS, RECORDS, len(rest))))
+    samples = noise(low, high, rng, (RECORDS,))(0, RECORD_STEPS)
     records = np.arange(RECORDS)
     held: Array = samples[np.arange(RECORD_STEPS)[:, None] >> records % 5, records]
     return held
@@ -65,32 +69,32 @@ def difference(outputs: Array, reference: Array) -> float:
     return float(np.fmin(np.sqrt(np.mean((outputs - reference) ** 2)), np.inf))
 
 
+@quiet
 def variation(outputs: Array) -> float:
     """The root mean square of the outputs about their means."""
-    with np.errstate(all="ignore"):
-        return difference(outputs, outputs.mean(axis=(0, 1)))
+    return difference(outputs, outputs.mean(axis=(0, 1)))
 
 
 @quiet
 def lasting_behaviour(net: Network, starts: Array, rest: Array, scale: float) -> str | None:
     """What keeps runs from `starts` apart under the input `rest`, if anything does."""
-    feed, budget, x, gaps = repeating(rest[None]), Budget(0.5), starts, []
-    for start, stop in stages(
-        min(PATIENCE, affordable_steps(net, budget, len(x))), first=64, growth=2
-    ):
-        x = follow(net, x, feed, start, stop, budget).last
+    budget, gaps = Budget(WORK_SECONDS), []
+    limit = min(PATIENCE, affordable_steps(net, budget, len(starts)))
+    spans = stages(limit, first=FIRST_STAGE, growth=2)
+    for stretch in Runs.of(net, starts, repeating(rest[None]), spans, budget):
+        x, stop = stretch.last, stretch.stop
         outputs = step(net.output_program, x, rest)
         gaps.append(float(np.ptp(outputs, axis=0).max()))
         if not NOTICEABLE * scale < gaps[-1] < np.inf:
             return None
         later = step(net.output_program, step(net.program, x, rest), rest)
         motion = np.abs(later - outputs).max() / gaps[-1]
-        if stop >= 512 and motion > 1e-3 and gaps[-1] > 0.95 * gaps[-2]:
+        if stop >= TRANSIENT and motion > MOVING and gaps[-1] > SUSTAINED * gaps[-2]:
             break
-        if motion < 1e-6 and len(gaps) > 1 and gaps[-1] > 0.9999 * gaps[-2]:
+        if motion < STILL and len(gaps) > 1 and gaps[-1] > FROZEN * gaps[-2]:
             apart = np.abs(outputs[:, None] - outputs).max(axis=-1) > NOTICEABLE * gaps[-1]
             count = sum(row[:number].all() for number, row in enumerate(apart))
             return f"comes to rest in {count} different states"
-    if len(gaps) < 2 or gaps[-1] < 0.7 * gaps[-2]:
+    if len(gaps) < 2 or gaps[-1] < LINGERING * gaps[-2]:
         return None
     return f"oscillates or holds its state for all of {stop:,} steps"

@@ -7,9 +7,15 @@ import numpy as np
 
 from rnnstab.intervals import Array
 from rnnstab.mending.tape import Parameters
+from rnnstab.program.weights import refilled
 from rnnstab.solvers.lbfgs import descend
 
 Objective: TypeAlias = Callable[[Parameters], tuple[float, Parameters]]
+
+MEMORY = 30  # pairs kept by L-BFGS
+# Adam's decays. The second is short, since a fit lasts only some hundred steps.
+MEAN_DECAY, SQUARE_DECAY = 0.9, 0.98
+WARM_UP, STEADY_SHARE = 10, 1 / 3  # steps of rising rate, and the share of all before it falls
 
 
 def _flat(parameters: Parameters) -> Array:
@@ -17,8 +23,7 @@ def _flat(parameters: Parameters) -> Array:
 
 
 def _shaped(vector: Array, like: Parameters) -> Parameters:
-    parts = np.split(vector, np.cumsum([value.size for value in like.values()])[:-1])
-    return {name: part.reshape(like[name].shape) for name, part in zip(like, parts, strict=True)}
+    return dict(zip(like, refilled(list(like.values()), vector), strict=True))
 
 
 def least_distance(
@@ -33,7 +38,7 @@ def least_distance(
         value, gradient = objective(_shaped(x, start))
         return value, _flat(gradient)
 
-    points = descend(evaluate, _flat(start), lambda value, slope: min(value / slope, 1.0), 30)
+    points = descend(evaluate, _flat(start), lambda value, slope: min(value / slope, 1.0), MEMORY)
     history = []
     for x, value in points:  # noqa: B007
         history.append(value)
@@ -52,9 +57,9 @@ def adam(
     mean, square = np.zeros_like(x), np.zeros_like(x)
     for count in range(1, steps + 1):
         gradient = _flat(objective(_shaped(x, start))[1])
-        mean += 0.1 * (gradient - mean)
-        square += 0.02 * (gradient * gradient - square)
-        schedule = min(count / 10, 1.0, 1.5 * (1 - count / (steps + 1)))
-        size = np.sqrt(square / (1 - 0.98**count)) + 1e-12
-        x = x - (schedule / (1 - 0.9**count)) * rate * mean / size
+        mean += (1 - MEAN_DECAY) * (gradient - mean)
+        square += (1 - SQUARE_DECAY) * (gradient * gradient - square)
+        schedule = min(count / WARM_UP, 1.0, (1 - count / (steps + 1)) / (1 - STEADY_SHARE))
+        size = np.sqrt(square / (1 - SQUARE_DECAY**count)) + 1e-12
+        x = x - (schedule / (1 - MEAN_DECAY**count)) * rate * mean / size
     return _shaped(x, start)

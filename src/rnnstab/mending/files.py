@@ -8,14 +8,10 @@ from pathlib import Path
 from shutil import copyfile, copyfileobj
 from typing import Any
 
-import numpy as np
-
 from rnnstab.atomic import atomic_write
 from rnnstab.errors import InputError
 from rnnstab.formats import load_all, write_back
-from rnnstab.mending import weights
-from rnnstab.mending.adjoint import with_layers
-from rnnstab.mending.nearest import mend_layers
+from rnnstab.mending.nearest import least_leak, mend_layers
 from rnnstab.mending.proving import Proved
 from rnnstab.mending.stabilize import FIT_STEPS, Job, Mended
 from rnnstab.mending.stored_starts import refreshed_start
@@ -114,12 +110,8 @@ def _writer(
 
 def _rehearse(job: Job, write: Callable[[Network], Network]) -> None:
     """Fail now, and not after the work, if the file needs new feedback weights and takes none."""
-    halved = [
-        weights.rebuild(layer, weights.flatten(layer) / (1 + weights.feeds_back(layer)))
-        for layer in job.net.layers
-    ]
     try:
-        write(with_layers(job.net, halved))
+        write(job.net.with_scale(0.5))
     except InputError:
         if job.goal.search(job.net) is None:
             raise
@@ -129,7 +121,7 @@ def _written(job: Job, write: Callable[[Network], Network]) -> Mended:
     parts = job.solve()
     if job.assembled(parts) is job.net:
         return job.account(parts)
-    slowest = max(1 - float(np.min(getattr(part.layer, "leak", 1.0))) for part in parts)
+    slowest = max(1 - least_leak(part.layer) for part in parts)
     for retreat in (0.0, *RETREATS):
         if retreat:
             goal = replace(job.goal, rate=job.goal.rate - retreat * (job.goal.rate - slowest))

@@ -1,6 +1,6 @@
 """Fit stable weights to the outputs of another network, by backpropagation through time."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -9,20 +9,22 @@ from numpy.typing import NDArray
 from rnnstab import running
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
-from rnnstab.mending.adjoint import Template, pull_back, with_layers
 from rnnstab.mending.descent import adam
 from rnnstab.mending.parametrisations import Parametrisation
 from rnnstab.mending.tape import NUMPY, Parameters, gradients, leaves
+from rnnstab.mending.template import Template
 from rnnstab.networks import Network
 from rnnstab.program import evaluation
-from rnnstab.program.operations import STATE, Program
+from rnnstab.program.adjoint import as_rows, pull_back, pull_back_run
+from rnnstab.program.operations import Program
 
 T = TypeVar("T")
 Indices = NDArray[np.intp]
 
-WINDOW = 64  # steps of one unrolled piece
+SHORTEST_WINDOW, WINDOW = 16, 64  # steps of one unrolled piece
 LANES = 32  # pieces in one batch
 PACE = 0.05  # the learning rate, relative to the size of an array's entries
+LEAST_SIZE, LOG_SIZE = 0.1, 0.5  # the sizes taken for small entries, and for logarithms
 
 
 class _Windows:
@@ -32,9 +34,8 @@ class _Windows:
     """
 
     def __init__(self, net: Network, inputs: Array, targets: Array) -> None:
-        self.length = int(
-            min(WINDOW, len(inputs), max(16, len(inputs) * inputs.shape[1] // LANES + 1))
-        )
+        filling = len(inputs) * int(inputs.shape[1]) // LANES + 1
+        self.length = min(WINDOW, len(inputs), max(SHORTEST_WINDOW, filling))
         self.per_record = -(-len(inputs) // self.length)
         self.inputs, self.targets = self._cut(inputs), self._cut(targets)
         self.valid = self._cut(np.ones((*inputs.shape[:2], 1)))
@@ -74,60 +75,69 @@ class _Windows:
             self.handed_back[chosen[follows] - 1] = adjoints[follows]
 
 
+def _output_error(
+    program: Program, states: Array, inputs: Array, targets: Array, valid: Array
+) -> tuple[float, Array]:
+    """The outputs' squared error over the valid steps, and half its gradient in the states."""
+    x, u, wanted, counted = as_rows([states, inputs, targets, valid])
+    registers = evaluation.evaluate(program, x, u)
+    gap = (evaluation.result(program, registers) - wanted) * counted
+    return float(np.vdot(gap, gap)), pull_back(program, registers, gap)[0].reshape(states.shape)
+
+
 @quiet
 def fit(
-    net: Network,
+    template: Template,
     forms: Sequence[Parametrisation],
-    starts: Sequence[Parameters],
     inputs: Array,
     targets: Array,
     *,
     steps: int,
     progress: Callable[[str], None],
-) -> list[Parameters]:
-    """Each layer's parameters, fitted so that `inputs` (T, records, channels) give `targets`."""
-    template = Template(net)
-    first = with_layers(net, [form.build(p) for form, p in zip(forms, starts, strict=True)])
-    windows, done = _Windows(first, inputs, targets), 0
-    spread = float(np.var(targets, axis=(0, 1)).sum()) or 1.0
+) -> tuple[Network, list[Array | None]]:
+    """The network in which `inputs` (T, records, channels) give `targets`, and its layers' scales.
 
-    def by_layer(named: Mapping[str, T]) -> list[dict[str, T]]:
-        return [{name: named[f"{k} {name}"] for name in start} for k, start in enumerate(starts)]
+    `forms` holds a parametrisation for each layer.
+    """
+    net, starts = template.net, [form.nearest() for form in forms]
+    start = {f"{k} {name}": value for k, own in enumerate(starts) for name, value in own.items()}
+
+    def by_layer(named: Mapping[str, T]) -> Iterator[tuple[Parametrisation, dict[str, T]]]:
+        for k, form in enumerate(forms):
+            yield form, {name: named[f"{k} {name}"] for name in starts[k]}
+
+    def built(parameters: Parameters) -> Network:
+        return net.with_layers([form.build(own) for form, own in by_layer(parameters)])
+
+    windows, done = _Windows(built(start), inputs, targets), 0
+    spread = float(np.var(targets, axis=(0, 1)).sum()) or 1.0
 
     def error(parameters: Parameters) -> tuple[float, Parameters]:
         nonlocal done
         nodes = leaves(parameters)
-        vector = NUMPY.concatenate(
-            [c.vector(n) for c, n in zip(forms, by_layer(nodes), strict=True)]
-        )
+        vector = NUMPY.concatenate([form.vector(own) for form, own in by_layer(nodes)])
         program, chosen = template.program(vector.value), windows.batch(done)
         states, u = windows.run(program, chosen), windows.inputs[:, chosen]
-        valid = windows.valid[:, chosen]
-        gap = (
-            evaluation.step(net.output_program, states[1:], u) - windows.targets[:, chosen]
-        ) * valid
+        wanted, valid = windows.targets[:, chosen], windows.valid[:, chosen]
+        squares, cotangent = _output_error(net.output_program, states[1:], u, wanted, valid)
         scale = 1 / (spread * valid.sum())
-        cotangent = pull_back(net.output_program, states[1:], u, gap * scale, chained=False)[1][
-            STATE
-        ]
+        cotangent *= scale
         cotangent[-1] += windows.handed_back[chosen]
-        registers, adjoints = pull_back(program, states[:-1], u, cotangent, chained=True)
-        windows.hand_back(chosen, adjoints[STATE][0])
-        gradient, loss = template.gradient(registers, adjoints), float(np.vdot(gap, gap)) * scale
+        found = pull_back_run(program, states[:-1], u, cotangent)
+        windows.hand_back(chosen, found.start)
+        gradient, loss = template.gathered(found.weights), squares * scale
         done += 1
         progress(f"Fitting, step {done} of {steps}: outputs differ by {loss**0.5:.1%}")
         # An early gradient can be huge, and would silence Adam for long.
         gradient = np.nan_to_num(gradient / max(1.0, float(np.linalg.norm(gradient))))
         return loss, gradients(vector, gradient, nodes)
 
-    start = {
-        f"{k} {name}": value for k, named in enumerate(starts) for name, value in named.items()
-    }
     rates = {name: PACE * _size(name, value) for name, value in start.items()}
-    return by_layer(adam(error, start, steps=steps, rates=rates))
+    fitted = adam(error, start, steps=steps, rates=rates)
+    return built(fitted), [form.scales(own) for form, own in by_layer(fitted)]
 
 
 def _size(name: str, values: Array) -> float:
     if name.endswith("log_scales"):
-        return 0.5
-    return max(float(np.sqrt(np.mean(values * values))), 0.1)
+        return LOG_SIZE
+    return max(float(np.sqrt(np.mean(values * values))), LEAST_SIZE)

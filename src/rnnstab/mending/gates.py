@@ -16,8 +16,11 @@ from rnnstab.intervals import Array
 from rnnstab.mending.tape import NUMPY, Backend, Tensor
 from rnnstab.networks import GRU, LSTM, Activation, Logistic, Network, Tanh
 
-LOG_SCALE_LIMIT = 6.0
+LOG_SCALE_LIMIT = 6.0  # each unit's scale lies within exp(±this)
 TINY = 1e-12
+KEEP_ROOM = 0.05  # of the gap between the rate and 1: gain that the keep gate leaves for the rest
+INPUT_SHARE = 0.8  # of the keep gate's ceiling that inputs may use; the rest is for the state
+POWER_STEPS = 60
 
 
 class Drive(NamedTuple):
@@ -98,8 +101,8 @@ class GateSet:
 
     @cached_property
     def ceiling(self) -> float:
-        """The largest argument allowed to the keep gate. It leaves a little gain for the rest."""
-        cap = self.rate - 0.05 * min(self.rate, 1 - self.rate)
+        """The largest argument allowed to the keep gate."""
+        cap = self.rate - KEEP_ROOM * min(self.rate, 1 - self.rate)
         low, high = -1e6, 1e6
         for _ in range(64):
             middle = (low + high) / 2
@@ -115,7 +118,8 @@ class GateSet:
 
     def input_scales(self, ops: Backend, given: Drive) -> Tensor:
         """Factors for U's rows that do the same in a cell without biases, if `ceiling > 0`."""
-        load = (given.centre + given.radius) * ops.constant(self.keep_rows / (0.8 * self.ceiling))
+        allowed = INPUT_SHARE * self.ceiling
+        load = (given.centre + given.radius) * ops.constant(self.keep_rows / allowed)
         return ops.constant(1.0) / load.clamp(min=1.0)
 
     def recurrent(
@@ -144,7 +148,7 @@ class GateSet:
     def natural_scales(self, cell: GRU | LSTM, given: Drive) -> Array:
         """The `log_scales` at which `cell` comes nearest to passing: the gains' Perron vector."""
         W, extras, d = NUMPY.constant(cell.W), self.extras(cell), np.ones(self.units)
-        for _ in range(60):
+        for _ in range(POWER_STEPS):
             loop = self._loop(NUMPY, W, NUMPY.constant(d), **extras)
             needed = self._needed(NUMPY, self._below_ceiling(NUMPY, loop, given), given).value
             d = d + needed / max(1.0, float(np.median(needed / d)))

@@ -1,21 +1,24 @@
 """The nearest layer that can be proved stable.
 
-A parametrisation gives the nearest weights that pass one test. The certifier knows more tests and tighter
-bounds, so the result then moves back along straight lines for as long as a proof is found.
+A parametrisation gives the nearest weights that pass one test. The certifier knows more tests and
+tighter bounds, so the result then moves back along straight lines for as long as a proof is found.
+A cell with no parametrisation has only those lines, which start from no feedback at all.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array
 from rnnstab.mending import weights
-from rnnstab.mending.parametrisations import PassiveParametrisation, parametrise
+from rnnstab.mending.parametrisations import PassiveParametrisation, inner_rate, parametrise
 from rnnstab.mending.proving import Goal, Proved, slope_ranges
-from rnnstab.networks import GRU, LSTM, Network
+from rnnstab.networks import Network
+from rnnstab.program.operations import FIRST_RESULT, Program
 
 Attempt = Callable[[Network], Proved | None]
 
@@ -23,6 +26,11 @@ Attempt = Callable[[Network], Proved | None]
 THOROUGH_STATES, SMALL_CHANGE = 64, 0.15
 SUBDIVIDED_STATES = 16  # up to which subdivision may prove more than the circle criterion
 PRECISION = 0.015  # of the distance that is left
+MOST_BISECTIONS = 40  # enough to find weights that are wrong by a factor of 1e20
+ROOM = 0.15  # of the gap between the rate and 1, where known scales stand in for a search
+NEAR_EDGE = 0.01  # a relative change below which the original may itself be provable
+# Shares of the slopes' full range, least and mean, above which a region's narrowing gains nothing.
+FULL_SLOPES = 0.98, 0.998
 
 
 def mend_layers(
@@ -56,7 +64,7 @@ def mend_layer(layer: Network, goal: Goal) -> Proved:
         return found
     refuse_hopeless(layer, goal)
     # Scales serve here only with room to spare, so that a later search can do without them.
-    roomy = replace(goal, rate=goal.rate - 0.15 * min(goal.rate, 1 - goal.rate))
+    roomy = replace(goal, rate=inner_rate(goal.rate, ROOM))
 
     def attempt(candidate: Network, thorough: bool = False) -> Proved | None:
         known = roomy.from_scales(candidate, best.scales) if best else None
@@ -89,24 +97,38 @@ def mend_layer(layer: Network, goal: Goal) -> Proved:
 
 
 def _is_final(layer: Network, nearest: Proved, form: PassiveParametrisation) -> bool:
-    """Whether the parametrisation is all that the certifier could prove, and `layer` lies clearly outside."""
+    """Whether `form` holds all that the certifier could prove, and `layer` lies clearly outside."""
     change, size = weights.distance(layer, nearest.layer)
-    if layer.state_size <= SUBDIVIDED_STATES or change < 0.01 * size or nearest.scales is None:
+    if layer.state_size <= SUBDIVIDED_STATES or change < NEAR_EDGE * size or nearest.scales is None:
         return False
     slopes = slope_ranges(next(nearest.certificate.regions(nearest.layer)))[0]
     shares = (slopes.high - slopes.low) / form.stable.slope
-    unnarrowed = shares.min() > 0.98 and shares.mean() > 0.998
+    unnarrowed = shares.min() > FULL_SLOPES[0] and shares.mean() > FULL_SLOPES[1]
     return bool(unnarrowed) and form.stable.is_whole_near(nearest.scales)
 
 
+def least_leak(layer: Network) -> float:
+    """The least fixed share of its state that a unit gives up at a step. No mending changes it."""
+    program = layer.program
+    keeping = (blend for blend in _keeping(program) if blend.b in program.carriers.values())
+    leaks = (program.constant(blend.gate) for blend in keeping)
+    return min((float(leak.min()) for leak in leaks if leak is not None), default=1.0)
+
+
+def _keeping(program: Program) -> list[Any]:
+    """The blends by which a part of the state is kept for the next step."""
+    return [program.operations[register - FIRST_RESULT] for register in program.carriers]
+
+
 def refuse_hopeless(layer: Network, goal: Goal) -> None:
-    leak = float(np.min(getattr(layer, "leak", 1.0)))
+    leak = least_leak(layer)
     if goal.rate <= (1 - leak) * (1 + 1e-12):
         raise InputError(
             f"With a leak of {leak:g}, a unit keeps {1 - leak:g} of its state at each step, so "
             f"rate {goal.rate:g} is out of reach. Ask for one such as {1 - leak / 10:g}."
         )
-    if isinstance(layer, GRU | LSTM) and not goal.inputs.is_bounded:
+    has_keep_gate = any(blend in layer.program.gated for blend in _keeping(layer.program))
+    if has_keep_gate and not goal.inputs.is_bounded:
         raise InputError(
             f"The inputs of {layer!r} have no bound, and can hold a gate open for ever. "
             "Give a finite input range, and a bounded activation to any layer before it."
@@ -140,7 +162,7 @@ def _along(
             return None
         low = max(0.0, 1 - float(np.sqrt(spare / length)))
     best = at(low)
-    for _ in range(40 if best else 0):
+    for _ in range(MOST_BISECTIONS if best else 0):
         if high - low <= PRECISION * min(1 - low, high):
             break
         # Weights may be wrong by orders of magnitude, so leave zero in long strides.

@@ -7,8 +7,6 @@ from functools import cached_property
 
 import numpy as np
 
-from rnnstab import arrays
-from rnnstab.errors import InputError
 from rnnstab.intervals import Array, Interval
 from rnnstab.mending import gates, weights
 from rnnstab.mending.descent import adam
@@ -16,24 +14,18 @@ from rnnstab.mending.gates import Drive, GateSet
 from rnnstab.mending.passive import PassiveSet
 from rnnstab.mending.tape import NUMPY, Node, Parameters, gradients, leaves
 from rnnstab.networks import GRU, LSTM, NARMA, Elman, Network, RateRNN, WilliamsZipser
+from rnnstab.program.weights import entries
 
 MAX_PROJECTED_STATES = 2048  # a projection costs some fifty dense products of this size
 MARGIN = 0.04  # of the gap between the rate and 1, kept for rounding and for the proof
+# Adam on a gated layer's thresholds. All but the biases are logarithms, so these are shares.
+SHRINK_STEPS, SHRINK_RATES = 250, {"rows": 0.1, "log_scales": 0.03, "U": 0.03, "b": 0.05}
+FIRST_LOG_THRESHOLD = -0.5  # against a row's root mean square; it zeroes about half of the row
 
 
-def checked_rate(rate: object) -> float:
-    value = arrays.number(rate, "rate")
-    if not 0 < value < 1:
-        raise InputError(
-            f"rate must be above 0 and below 1, not {value:g}. It is the factor by which two runs "
-            "close in at each step; 0.99 is usual."
-        )
-    return value
-
-
-def inner_rate(rate: float) -> float:
+def inner_rate(rate: float, margin: float = MARGIN) -> float:
     """The rate to build for, so that `rate` can be proved."""
-    return rate - MARGIN * min(rate, 1 - rate)
+    return rate - margin * min(rate, 1 - rate)
 
 
 class Parametrisation(ABC):
@@ -57,12 +49,12 @@ class Parametrisation(ABC):
     def _free(self, *skipped: str) -> Parameters:
         """The other weights. An array of zeros stays so: the model may have no such weights."""
         found = weights.named(self.layer)
-        flat = {name: weights.entries(a) for name, a in found.items() if name not in skipped}
+        flat = {name: entries(a) for name, a in found.items() if name not in skipped}
         return {name: values for name, values in flat.items() if values.any()}
 
     def _joined(self, nodes: Mapping[str, Node]) -> Node:
         parts = [
-            nodes[name].reshape(-1) if name in nodes else Node(weights.entries(array))
+            nodes[name].reshape(-1) if name in nodes else Node(entries(array))
             for name, array in weights.named(self.layer).items()
         ]
         vector: Node = NUMPY.concatenate(parts)
@@ -74,9 +66,9 @@ class PassiveParametrisation(Parametrisation):
     layer: Network
     stable: PassiveSet
 
-    @cached_property
+    @property
     def _name(self) -> str:
-        return next(iter(weights.named(self.layer)))
+        return self.layer.feedback_weights[0]
 
     def nearest(self) -> Parameters:
         W = np.reshape(getattr(self.layer, self._name), (-1, self.stable.units))
@@ -161,9 +153,9 @@ class GateParametrisation(Parametrisation):
             return float(gap @ gap) / 2, gradients(vector, gap, nodes)
 
         first = {name: np.zeros(len(W)) for name in ("U", "b")}
-        first |= {"rows": np.full((len(W), 1), -0.5), "log_scales": start["log_scales"]}
-        rates = {"rows": 0.1, "log_scales": 0.03, "U": 0.03, "b": 0.05}
-        moves = adam(distance, first, steps=250, rates=rates)
+        first["rows"] = np.full((len(W), 1), FIRST_LOG_THRESHOLD)
+        first["log_scales"] = start["log_scales"]
+        moves = adam(distance, first, steps=SHRINK_STEPS, rates=SHRINK_RATES)
         return {name: node.value for name, node in parameters(leaves(moves)).items()}
 
 
@@ -186,25 +178,24 @@ class OpenParametrisation(Parametrisation):
 
 
 def parametrise(layer: Network, inputs: Interval, rate: float) -> Parametrisation | None:
-    """A parametrisation of weights that contract faster than `rate` on `inputs`, if the kind has one."""
+    """Weights that contract faster than `rate` on `inputs`, if the kind has such a method."""
     rate = inner_rate(rate)
     if layer.state_size > MAX_PROJECTED_STATES:
         return None
     if isinstance(layer, GRU | LSTM):
         usable = inputs.is_bounded and gates.is_covered(layer)
         return GateParametrisation(layer, GateSet(layer, rate), inputs) if usable else None
-    if isinstance(layer, Elman | RateRNN):
-        # A projection would fill in a sparse matrix.
-        if not isinstance(layer.W, np.ndarray) or rate <= 1 - np.min(layer.leak):
-            return None
-        slope, first = layer.activation.slope_bound, isinstance(layer, RateRNN)
-        return PassiveParametrisation(
-            layer, PassiveSet(layer.state_size, rate, 1, layer.leak, slope, first)
-        )
+    if not isinstance(layer, Elman | RateRNN | NARMA | WilliamsZipser):
+        return None
+    least, slope = layer.activation.slope_range
+    if np.min(least) < 0:  # a passive set is for slopes from 0 up
+        return None
     if isinstance(layer, NARMA | WilliamsZipser):
         delays = len(layer.feedback if isinstance(layer, NARMA) else layer.W_by_delay)
-        slope = layer.activation.slope_bound
-        return PassiveParametrisation(
-            layer, PassiveSet(layer.hidden_size, rate, delays, slope=slope)
-        )
-    return None
+        stable = PassiveSet(layer.hidden_size, rate, delays, slope=slope)
+        return PassiveParametrisation(layer, stable)
+    # A projection would fill in a sparse matrix.
+    if not isinstance(layer.W, np.ndarray) or rate <= 1 - np.min(layer.leak):
+        return None
+    stable = PassiveSet(layer.state_size, rate, 1, layer.leak, slope, isinstance(layer, RateRNN))
+    return PassiveParametrisation(layer, stable)

@@ -20,6 +20,8 @@ from rnnstab.networks import Tanh
 # The entries of D lie within exp(±this), where a search that does not know them finds them soon.
 LOG_SCALE_LIMIT = 2.5
 RIDGE = 1e-9  # keeps the factorisation defined; it only moves the result inward
+# The projection ends once three steps gain under 1%, which is finer than a user would notice.
+MOST_STEPS, TOLERANCE = 500, 1e-2
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +98,7 @@ class PassiveSet:
 
         start = {"factors": self._first_guess(W), "log_scales": np.zeros(self.units)}
         floor = 1e-16 * float(np.vdot(W, W))
-        found = least_distance(distance, start, steps=500, tolerance=1e-2, floor=floor)
+        found = least_distance(distance, start, steps=MOST_STEPS, tolerance=TOLERANCE, floor=floor)
         Z = NUMPY.orthonormalize(NUMPY.constant(found["factors"]), RIDGE).value
         return {"factors": Z, "log_scales": found["log_scales"] * pace}
 

@@ -11,7 +11,7 @@ from rnnstab.budget import Budget
 from rnnstab.errors import InvalidProof
 from rnnstab.intervals import Array, Interval
 from rnnstab.intervals.rounding import quiet
-from rnnstab.mending.parametrisations import inner_rate
+from rnnstab.mending.parametrisations import MARGIN, inner_rate
 from rnnstab.networks import Network
 from rnnstab.program.operations import Activate
 from rnnstab.proofs import Box, Certificate, Claim, verify
@@ -24,6 +24,7 @@ from rnnstab.search.prove.prover import Attempt, Prover, named_region
 from rnnstab.solvers.riccati import BoundedReal, System
 
 ROUNDS = 6  # of nested boxes, for a proof from known scales
+SLACKS = 1e-6, 1e-9  # relative room for the check's rounding; the smaller serves nearer the edge
 
 
 class Proved(NamedTuple):
@@ -64,7 +65,7 @@ class Goal:
         if scales is None:
             return None
         region = region_after(layer, self.inputs, ROUNDS)
-        rate = self.rate - 0.1 * (self.rate - inner_rate(self.rate))
+        rate = inner_rate(self.rate, MARGIN / 10)  # most of the margin goes to finding P
         try:
             metric = _quadratic(region, scales, rate)
             if metric is None:
@@ -100,7 +101,7 @@ def _quadratic(region: Region, scales: Array, rate: float) -> Quadratic | None:
     (A, B), (C, D) = (np.hsplit(ball.middle, [size]) for ball in loop)
     equation = BoundedReal(System(A, B / s, s[:, None] * C, s[:, None] * D / s))
     unit = float(np.mean((s[:, None] * C) ** 2)) * size
-    solutions = (equation.solve(rate, slack * unit) for slack in (1e-6, 1e-9))
+    solutions = (equation.solve(rate, slack * unit) for slack in SLACKS)
     P = next((P for P in solutions if P is not None), None)
     return None if P is None else Quadratic(P, s * s)
 

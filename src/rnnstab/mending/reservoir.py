@@ -13,7 +13,6 @@ from rnnstab.errors import InputError
 from rnnstab.intervals import Interval
 from rnnstab.intervals.rounding import above
 from rnnstab.mending.nearest import refuse_hopeless
-from rnnstab.mending.parametrisations import checked_rate
 from rnnstab.mending.proving import Goal, Proved, verdict_on
 from rnnstab.networks import Elman, Network, RateRNN
 from rnnstab.program.evaluation import enclose_step
@@ -21,7 +20,8 @@ from rnnstab.proofs import Certificate
 from rnnstab.search import Verdict
 
 SEARCH_RANGE = 1e6  # times the scale that a norm bound proves
-MOST_ENTRY_STEPS = 10_000
+MOST_ENTRY_STEPS = 10_000  # for runs to reach the proof's region
+FINEST_TOL = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,8 +48,7 @@ class Scaled:
         It holds for every input sequence in the range, and all starts with entries in [-1, 1].
         None means that the proof gives no such number. Ask `largest_scale` for a `rate`.
         """
-        if not (tol := arrays.number(tol, "tol")) > 0:
-            raise InputError(f"tol must be above 0, not {tol:g}.")
+        tol = arguments.positive(tol, "tol")
         proof, ones = self.verdict.proof, np.ones(self.network.state_size)
         assert isinstance(proof, Certificate)
         (layer,), (region,) = proof.layers, proof.regions(self.network)
@@ -88,9 +87,8 @@ def largest_scale(
     if not isinstance(net, Elman | RateRNN):
         raise InputError(f"A reservoir is an Elman or rate network, not {net!r}. Use stabilize.")
     reservoir = net if leak is None else net.replace(leak=leak)
-    if not 1e-6 <= (tol := arrays.number(tol, "tol")) < 1:
-        raise InputError(f"tol must be at least 1e-6 and below 1, not {tol:g}.")
-    target = 1.0 if rate is None else checked_rate(rate)
+    tol = arguments.between(tol, "tol", FINEST_TOL, 1, below=True)
+    target = 1.0 if rate is None else arguments.rate(rate)
     goal = Goal(box.interval, target, arguments.time_limit(time_limit))
     refuse_hopeless(reservoir, goal)
     sizes = abs(reservoir.W)

@@ -10,27 +10,27 @@ from typing import Any
 import numpy as np
 
 from rnnstab import arguments
-from rnnstab.arguments import input_box
-from rnnstab.errors import InputError
+from rnnstab.data import read_data
 from rnnstab.intervals import Array, Interval
 from rnnstab.mending import behaviour, weights
-from rnnstab.mending.adjoint import with_layers
 from rnnstab.mending.fitting import fit
 from rnnstab.mending.nearest import mend_layers
 from rnnstab.mending.parametrisations import (
     OpenParametrisation,
     Parametrisation,
-    checked_rate,
     parametrise,
 )
 from rnnstab.mending.proving import Goal, Proved, verdict_on
-from rnnstab.networks import GRU, LSTM, NARMA, Elman, Network, WilliamsZipser
+from rnnstab.mending.template import Template
+from rnnstab.networks import Network
 from rnnstab.program import evaluation
+from rnnstab.proofs.stable.regions import region_after
 from rnnstab.running.long_runs import random_starts
 from rnnstab.search import Verdict
 
 FIT_STEPS = 400
-LARGE_CHANGE = 0.25
+LARGE_CHANGE = 0.25  # of the outputs' variation, past which the user is warned
+HUGE = 1e30  # a weight that saturates any activation, and shows in any output that none bounds
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +40,8 @@ class Mended:
     `weight_change` is the Frobenius norm of the change in the recurrent layers' weights.
     `output_change` is the measured root mean square difference of the outputs, on the data or else
     on noise in the input range. The relative figures divide these by the norm of the original's
-    weights and by the standard deviation of its outputs. Read the `warnings`.
+    weights and by the standard deviation of its outputs. Read the `warnings`. The `notes` say
+    how the data was read and used.
     """
 
     network: Network
@@ -51,6 +52,7 @@ class Mended:
     relative_output_change: float
     measured_on: str
     warnings: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
     @property
     def changed(self) -> bool:
@@ -67,6 +69,7 @@ class Mended:
                 f"Proved {self.verdict}.",
                 *(moves if self.changed else ["It was so already, and no weight has changed."]),
                 *(f"Warning: {warning}" for warning in self.warnings),
+                *(f"Note: {note}" for note in self.notes),
             ]
         )
 
@@ -84,10 +87,10 @@ def stabilize(
 ) -> Mended:
     """The nearest network of the same kind that is proved to contract at `rate` on `input_range`.
 
-    A network that is already proved to comes back as it is. With `data`, inputs of shape
-    (T, input_size) or (T, records, input_size), the result is fitted to the original's outputs on
-    them, in `steps` gradient steps. Readouts never change. `time_limit` is for each search for a
-    proof, and `progress` is called with short sentences.
+    A network that is already proved to comes back as it is. With `data`, a signal, its file, or
+    inputs of shape (T, input_size) or (T, records, input_size), the result is fitted to the
+    original's outputs on them, in `steps` gradient steps. Readouts never change. `time_limit` is
+    for each search for a proof, and `progress` is called with short sentences.
     """
     job = Job(net, rate, input_range, data, steps, time_limit, seed, progress)
     return job.account(job.solve())
@@ -107,15 +110,15 @@ class Job:
         seed: int,
         progress: Callable[[str], None] | None,
     ) -> None:
-        self.net, self.box = net, input_box(net, None, input_range)
-        self.goal = Goal(self.box.interval, checked_rate(rate), arguments.time_limit(time_limit))
-        for name, value in (("steps", steps), ("seed", seed)):
-            if not isinstance(value, int | np.integer) or value < 0:
-                raise InputError(f"{name} must be a whole number from 0, not {value!r:.40}.")
-        self.steps, self.progress = steps, progress or (lambda _: None)
-        self.has_data, self._rng = data is not None, np.random.default_rng(seed)
+        self.net, self.box = net, arguments.input_box(net, None, input_range)
+        self.goal = Goal(self.box.interval, arguments.rate(rate), arguments.time_limit(time_limit))
+        self.steps, self.progress = arguments.whole(steps, "steps"), progress or (lambda _: None)
+        self.has_data, self._rng = data is not None, np.random.default_rng(arguments.seed(seed))
+        self._notes: tuple[str, ...] = ()
         if self.has_data:
-            self.records = behaviour.as_records(net, data)
+            typical = read_data(data, net, self.box, trials=True)
+            self.records = behaviour.as_records(typical.samples)
+            self._notes = typical.notes_at(net.sample_rate)
         else:
             self.records = behaviour.noise_records(self.box, self._rng)
 
@@ -123,10 +126,14 @@ class Job:
     def _response(self) -> tuple[Array, Array]:
         return behaviour.respond(self.net, self.records)
 
+    @cached_property
+    def _template(self) -> Template:
+        return Template(self.net)
+
     def assembled(self, parts: Sequence[Proved]) -> Network:
         if all(part.layer is layer for part, layer in zip(parts, self.net.layers, strict=True)):
             return self.net
-        return with_layers(self.net, [part.layer for part in parts])
+        return self.net.with_layers([part.layer for part in parts])
 
     def solve(self) -> list[Proved]:
         parts = mend_layers(self.net, self.goal, [None] * len(self.net.layers), self.progress)
@@ -134,6 +141,12 @@ class Job:
             return parts
         # A network that overflows on the data has no behaviour there to imitate.
         if not np.isfinite(behaviour.variation(self._response[0])):
+            return parts
+        if not self._template.holds:
+            self._notes += (
+                "Nothing was fitted to the data, since the cell's equations combine its weights "
+                "before they use them. Store each array as the equations use it.",
+            )
             return parts
         return min(parts, self._fitted(parts), key=lambda p: self._error(self.assembled(p)))
 
@@ -143,23 +156,12 @@ class Job:
     def _fitted(self, parts: Sequence[Proved]) -> list[Proved]:
         forms: list[Parametrisation] = []
         inputs = self.goal.inputs
-        for layer, part in zip(self.net.layers, parts, strict=True):
-            forms.append(
-                parametrise(layer, inputs, self.goal.rate) or OpenParametrisation(part.layer)
-            )
-            inputs = _widest_outputs(part, inputs)
-        starts, targets = [form.nearest() for form in forms], self._response[0]
-        found = fit(
-            self.net,
-            forms,
-            starts,
-            self.records,
-            targets,
-            steps=self.steps,
-            progress=self.progress,
-        )
-        fitted = with_layers(self.net, [c.build(p) for c, p in zip(forms, found, strict=True)])
-        hints = [form.scales(p) for form, p in zip(forms, found, strict=True)]
+        for k, (layer, part) in enumerate(zip(self.net.layers, parts, strict=True)):
+            inputs = _widest_outputs(parts[k - 1], inputs) if k else inputs
+            stable = parametrise(layer, inputs, self.goal.rate)
+            forms.append(stable or OpenParametrisation(part.layer))
+        data = self.records, self._response[0]
+        fitted, hints = fit(self._template, forms, *data, steps=self.steps, progress=self.progress)
         return mend_layers(fitted, self.goal, hints, self.progress)
 
     def account(self, parts: Sequence[Proved], network: Network | None = None) -> Mended:
@@ -174,14 +176,14 @@ class Job:
                 f"The data runs from {self.records.min():g} to {self.records.max():g}, and leaves "
                 "the input range. The proof does not cover it: widen the range."
             )
-        if not change:
-            return Mended(network, verdict, 0.0, 0.0, 0.0, 0.0, source, tuple(warnings))
-        self.progress("Measuring how far the outputs moved")
-        error, variation = self._error(network), behaviour.variation(self._response[0])
-        share = error / variation if 0 < variation < np.inf else (np.inf if error else 0.0)
-        warnings += self._losses(share, variation)
-        relative = change / size if size else np.inf
-        return Mended(network, verdict, change, relative, error, share, source, tuple(warnings))
+        moves = 0.0, 0.0, 0.0, 0.0
+        if change:
+            self.progress("Measuring how far the outputs moved")
+            error, variation = self._error(network), behaviour.variation(self._response[0])
+            share = error / variation if 0 < variation < np.inf else (np.inf if error else 0.0)
+            warnings += self._losses(share, variation)
+            moves = change, change / size if size else np.inf, error, share
+        return Mended(network, verdict, *moves, source, tuple(warnings), self._notes)
 
     def _losses(self, share: float, variation: float) -> Iterator[str]:
         """Plain words on what the mended network no longer does."""
@@ -217,12 +219,7 @@ class Job:
 def _widest_outputs(part: Proved, inputs: Interval) -> Interval:
     """What the layer may put out once its weights have been fitted, as far as that is known."""
     layer = part.layer
-    if not isinstance(layer, Elman | NARMA | WilliamsZipser | GRU | LSTM):
-        return part.outputs
-    low, high = (layer.cell_activation if isinstance(layer, LSTM) else layer.activation).range
-    if not np.isfinite([low, high]).all():
-        return part.outputs
-    reach = np.full(layer.state_size, max(-low, high))
-    if isinstance(layer, LSTM) and layer.projection is not None:
-        reach[: layer.hidden_size] *= abs(layer.projection).sum(axis=1)
-    return evaluation.enclose_step(layer.output_program, Interval(-reach, reach), inputs)
+    extreme = weights.rebuild(layer, np.full_like(weights.flatten(layer), HUGE))
+    states = region_after(extreme, Interval.everything(layer.input_size), 1).states
+    widest = evaluation.enclose_step(layer.output_program, states, inputs)
+    return widest if widest.magnitude.max() < np.sqrt(HUGE) else part.outputs

@@ -1,49 +1,141 @@
-"""The chain rule over a program, backwards."""
+"""The one reverse mode: gradients in the state, the input and the weights of a program."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rnnstab.intervals import Array
-from rnnstab.program.operations import FIRST_RESULT, INPUT, STATE, Activate, Affine, Program, Value
+from rnnstab.intervals import Array, Matrix
+from rnnstab.program.evaluation import evaluate
+from rnnstab.program.interpreter import Rules
+from rnnstab.program.operations import (
+    FIRST_RESULT,
+    INPUT,
+    STATE,
+    Activate,
+    Affine,
+    Blend,
+    Program,
+    Value,
+)
+from rnnstab.program.weights import weights_of
 
 
-def pull_back(program: Program, registers: Sequence[Array], weights: Array) -> tuple[Array, Array]:
-    """The gradients of `weights · result` in the state and in the input, for a batch of rows."""
-    gradients: list[Any] = [None] * len(registers)
+class _Link(NamedTuple):
+    """A result's gradient reaches `operand` times `factor`, or through `matrix`, or as it is."""
 
-    def add(value: Value, gradient: Array) -> None:
-        width = registers[value.register].shape[-1]
-        if gradients[value.register] is None:
-            gradients[value.register] = np.zeros((len(weights), width), weights.dtype)
-        gradients[value.register][:, value.start : value.stop] += gradient
+    operand: Value
+    factor: Array | None = None
+    matrix: Any = None
 
-    start = 0
-    for output in program.outputs:
-        add(output, weights[:, start : start + len(output)])
-        start += len(output)
-    for register, operation in reversed(list(enumerate(program.operations, FIRST_RESULT))):
-        g = gradients[register]
-        if g is None:
-            continue
-        if isinstance(operation, Affine):
-            for matrix, value in operation.terms:
-                add(value, g * matrix if matrix.ndim == 1 else g @ matrix)
-        elif isinstance(operation, Activate):
-            v = operation.argument
-            add(v, g * operation.activation.derivative(v.read(registers)))
-        else:
-            gate, gap = operation.gate.read(registers), operation.a.read(registers)
-            add(operation.a, kept := g * gate)
-            if operation.b is not None:
-                add(operation.b, g - kept)
-                gap = gap - operation.b.read(registers)
-            add(operation.gate, g * gap)
-            if operation.added is not None:
-                add(operation.added, g)
-    dx, du = (
-        np.zeros((len(weights), size), weights.dtype) if gradients[k] is None else gradients[k]
-        for k, size in ((STATE, program.state_size), (INPUT, program.input_size))
-    )
-    return dx, du
+
+class _Links(Rules[Any]):
+    """The links from an operation's result back to its operands."""
+
+    def affine(self, operation: Affine, registers: list[Any]) -> list[_Link]:
+        return [
+            _Link(value, matrix) if matrix.ndim == 1 else _Link(value, matrix=matrix)
+            for matrix, value in operation.terms
+        ]
+
+    def activate(self, operation: Activate, registers: list[Any]) -> list[_Link]:
+        argument = operation.argument
+        return [_Link(argument, operation.activation.derivative(argument.read(registers)))]
+
+    def blend(self, operation: Blend, registers: list[Any]) -> list[_Link]:
+        gate, gap = operation.gate.read(registers), operation.a.read(registers)
+        links = [_Link(operation.a, gate)]
+        if operation.b is not None:
+            links.append(_Link(operation.b, 1.0 - gate))
+            gap = gap - operation.b.read(registers)
+        links.append(_Link(operation.gate, gap))
+        return links if operation.added is None else [*links, _Link(operation.added)]
+
+
+_LINKS = _Links()
+
+
+class _Sweep:
+    """The adjoint of every register, filled in from the result backwards.
+
+    A register with no batch axis is a constant here, and its adjoint stays zero.
+    """
+
+    def __init__(self, program: Program, registers: list[Array], like: Array) -> None:
+        self.adjoints = [np.zeros((*like.shape[:-1], v.shape[-1]), like.dtype) for v in registers]
+        self._outputs = [value.read(self.adjoints) for value in program.outputs]
+        self._links = [
+            (link.operand.read(self.adjoints), self.adjoints[register], link.factor, link.matrix)
+            for register, operation in enumerate(program.operations, FIRST_RESULT)
+            for link in _LINKS.apply(operation, registers)
+            if registers[link.operand.register].ndim > 1
+        ][::-1]
+
+    def pull(self, cotangent: Array, at: Any = ...) -> None:
+        """Send back the gradient in the result. `at` chooses one step of a run."""
+        start = 0
+        for target in self._outputs:
+            target[at] += cotangent[:, start : (start := start + target.shape[-1])]
+        for target, source, factor, matrix in self._links:
+            if factor is not None:
+                target[at] += source[at] * (factor if factor.ndim == 1 else factor[at])
+            else:
+                target[at] += source[at] if matrix is None else source[at] @ matrix
+
+
+def pull_back(program: Program, registers: list[Array], cotangent: Array) -> tuple[Array, Array]:
+    """The gradients of `cotangent · result` in the state and in the input, for a batch of rows.
+
+    An input that the whole batch shares, as one vector, is held fixed: its gradient is zero.
+    """
+    sweep = _Sweep(program, registers, cotangent)
+    sweep.pull(cotangent)
+    return sweep.adjoints[STATE], sweep.adjoints[INPUT]
+
+
+class RunGradients(NamedTuple):
+    start: Array
+    inputs: Array
+    weights: Array  # in the order of `weight_vector`
+
+
+def pull_back_run(program: Program, states: Array, inputs: Array, cotangent: Array) -> RunGradients:
+    """The gradients of `sum(cotangent * run)`, where step k of the run leaves from `states[k]`.
+
+    All three are (steps, batch, size).
+    """
+    shape = states.shape[:-1]
+    values = evaluate(program, states, inputs)
+    registers = [np.broadcast_to(value, (*shape, value.shape[-1])) for value in values]
+    sweep = _Sweep(program, registers, cotangent)
+    carried = np.zeros_like(cotangent[0])
+    for step in reversed(range(len(states))):
+        sweep.pull(cotangent[step] + carried, step)
+        carried = sweep.adjoints[STATE][step]
+    weights = _weight_gradient(program, as_rows(registers), as_rows(sweep.adjoints))
+    return RunGradients(carried, sweep.adjoints[INPUT], weights)
+
+
+def as_rows(registers: Iterable[Array]) -> list[Array]:
+    """From (steps, batch, size) to (steps × batch, size)."""
+    return [v.reshape(v.shape[0] * v.shape[1], v.shape[2]) for v in registers]
+
+
+def _weight_gradient(
+    program: Program, registers: Sequence[Array], adjoints: Sequence[Array]
+) -> Array:
+    parts = [np.zeros(0)]
+    for register, array, operand in weights_of(program):
+        x = 1.0 if operand is None else operand.read(registers)
+        parts.append(_outer_sum(array, adjoints[register], x))
+    return np.concatenate(parts)
+
+
+def _outer_sum(array: Matrix, adjoint: Array, x: Any) -> Any:
+    """The gradient in each stored entry of `array`, which multiplies `x`."""
+    if array.ndim == 1:
+        return (adjoint * x).sum(0)
+    if isinstance(array, np.ndarray):
+        return (adjoint.T @ x).ravel()
+    rows = np.split(array.indices, array.indptr[1:-1])
+    return np.concatenate([adjoint[:, row] @ x[:, columns] for row, columns in enumerate(rows)])
