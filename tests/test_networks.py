@@ -4,6 +4,7 @@ import torch
 from zoo import KINDS, network
 
 import rnnstab as rs
+from rnnstab.dynamics.linearised import tangent
 from rnnstab.intervals import Interval
 from rnnstab.program import differentials, evaluation
 
@@ -52,7 +53,7 @@ def test_jacobian_and_tangent_match_differences_in_a_batch(kind):
     assert expected.shape == (4, 2, net.state_size)
     assert net.jacobian(x, u) @ dx == pytest.approx(expected, abs=1e-7)
     registers = evaluation.evaluate(net.program, x, u)
-    assert np.abs(differentials.tangent(net.program, registers, dx) - expected).max() < 1e-7
+    assert np.abs(tangent(net.program, registers, dx) - expected).max() < 1e-7
 
 
 @pytest.mark.parametrize("kind", KINDS)

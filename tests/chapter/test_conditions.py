@@ -219,3 +219,11 @@ def test_random_maps_merge_runs_without_a_limit():
 def test_bad_input(call, message):
     with pytest.raises(rs.InputError, match=message):
         call()
+
+
+def test_nested_intervals_hold_the_dip_of_an_activation_that_is_not_monotone():
+    x = np.linspace(-5, 0.1, 2001)
+    ((low, high),) = chapter.nested_intervals("silu", x[0], x[-1])
+    values = x / (1 + np.exp(-x))
+    assert values.min() - 1e-3 < low <= values.min() < values.max() <= high
+    assert chapter.nested_lipschitz("silu", -3, -2) >= 0.0998

@@ -143,6 +143,16 @@ def test_a_gated_cells_slopes_enclose_its_differences(kind):
     assert np.median(predicted.radius) < 1e-5
 
 
+def test_a_subclass_of_a_gated_cell_is_not_reduced_by_its_parents_equations():
+    class Negated(rs.GRU):
+        def equations(self, ops, x, u):
+            return [ops.affine((-np.ones(len(y)), y)) for y in super().equations(ops, x, u)]
+
+    net, u = gated("gru", 0, 2), np.array([0.2])
+    assert list(coordinate_systems(net, u))
+    assert not list(coordinate_systems(Negated(net.W, net.U, net.b), u))
+
+
 def test_decoupled_units_against_mpmath():
     import mpmath
 

@@ -10,13 +10,13 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from rnnstab.bounds.absorbing import absorbing_box
 from rnnstab.budget import UNLIMITED, Budget
 from rnnstab.intervals import Array, Ball, Interval
 from rnnstab.intervals.rounding import above, quiet
 from rnnstab.networks import Network
 from rnnstab.program.differentials import enclose_jacobian
 from rnnstab.program.evaluation import enclose_step
-from rnnstab.proofs.stable.regions import region_after
 
 MAX_DIMENSION = 3
 _MOST_BOXES = 2**17  # in hand at once
@@ -65,12 +65,7 @@ class WholeState:
 
     def region(self, budget: Budget) -> Interval | None:
         # An equilibrium is a run, and every run enters the nested boxes.
-        inputs, parts = self.u, []
-        for layer in self.net.layers:
-            region = region_after(layer, inputs, 8)
-            parts.append(region.states)
-            inputs = region.outputs
-        whole = Interval.concatenate(parts)
+        whole = absorbing_box(self.net, self.u, rounds=8)
         return whole if whole.is_bounded else None
 
     def image(self, points: Interval, boxes: Interval) -> Interval:

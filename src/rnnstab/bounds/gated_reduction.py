@@ -106,16 +106,19 @@ class _RestingLSTM(RestingCell):
 @quiet
 def resting_cell(net: Network, u: Array) -> RestingCell | None:
     """None unless the gates are logistic, the output is bounded, and only W couples the units."""
-    if not isinstance(net, GRU | LSTM) or type(net.gate_activation) is not Logistic or net.clip:
-        return None
-    cell: RestingCell | None
-    if isinstance(net, GRU):
-        cell = _RestingGRU(net, u) if net.reset_after else None
+    cell: RestingCell
+    # The equations are written out above, so a subclass, which may have others, will not do.
+    if type(net) is GRU and net.reset_after and _has_plain_gates(net):
+        cell = _RestingGRU(net, u)
+    elif type(net) is LSTM and net.peepholes is None and _has_plain_gates(net):
+        cell = _RestingLSTM(net, u)
     else:
-        cell = _RestingLSTM(net, u) if net.peepholes is None else None
-    if cell is None or not (cell.largest < np.inf and np.isfinite(cell.drive.magnitude).all()):
         return None
-    return cell
+    return cell if cell.largest < np.inf and np.isfinite(cell.drive.magnitude).all() else None
+
+
+def _has_plain_gates(net: GRU | LSTM) -> bool:
+    return type(net.gate_activation) is Logistic and not net.clip
 
 
 class GatedReduced:

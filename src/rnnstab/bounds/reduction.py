@@ -19,7 +19,7 @@ from rnnstab.intervals.rounding import above, quiet
 from rnnstab.networks import Activation, Network
 from rnnstab.program.differentials import Block, Blocks, differentiate
 from rnnstab.program.evaluation import enclose, enclosed_result
-from rnnstab.program.operations import FIRST_RESULT, INPUT, Activate, Affine, Blend, Program, Value
+from rnnstab.program.operations import FIRST_RESULT, INPUT, Activate, Affine, Program, Value
 
 _MOST_UNITS = 4096
 _MOST_DIRECTIONS = 2**15
@@ -43,8 +43,7 @@ def feedback(net: Network, u: Array) -> Feedback | None:
     """None unless a step is affine but for one activation, whose values determine the state."""
     program, size, inputs = net.program, net.state_size, net.input_size
     bends = [(k, op) for k, op in enumerate(program.operations) if isinstance(op, Activate)]
-    gates = [program.source(op.gate) for op in program.operations if isinstance(op, Blend)]
-    if len(bends) != 1 or not all(isinstance(gate, Affine) and not gate.terms for gate in gates):
+    if len(bends) != 1 or program.gated:
         return None
     (index, bend), operations = bends[0], list(program.operations)
     if bend.size > _MOST_UNITS:

@@ -83,10 +83,12 @@ def _as_map(stage: Stage, size: int, input: ArrayLike | None) -> _Map:
         size = stage.W.shape[1]
         y = Readout(stage).equations(ops, Value(STATE, 0, size), Value(INPUT, 0, 0))
         return _Map(Program(size, 0, tuple(ops.operations), (y,)), np.zeros(0))
-    shape = as_activation(stage).shape
+    activation = as_activation(stage)
+    shape = activation.shape
     size = np.size(shape.slope) if size == 1 else size
     y = ops.activate(as_activation(stage, size), Value(STATE, 0, size))
-    keeps_sign = not (shape.shift or shape.offset or as_activation(stage)(0.0).any())
+    rises = np.min(activation.slope_range[0]) >= 0
+    keeps_sign = bool(rises and not (shape.shift or shape.offset or activation(0.0).any()))
     return _Map(Program(size, 0, tuple(ops.operations), (y,)), np.zeros(0), keeps_sign)
 
 

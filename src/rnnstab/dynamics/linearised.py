@@ -4,21 +4,36 @@ A stack is solved layer by layer. States that no dense matrix reads, such as an 
 eliminated. A recurrent matrix of low rank is solved in that many dimensions.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rnnstab.arrays import dense
 from rnnstab.intervals import Array, Matrix
-from rnnstab.networks import Network, Stack
+from rnnstab.intervals.interval import join
+from rnnstab.networks import Network
 from rnnstab.program import evaluation
-from rnnstab.program.differentials import Algebra, differentiate, jacobian, tangent
+from rnnstab.program.differentials import Algebra, Tangents, differentiate, jacobian
 from rnnstab.program.operations import Program, Value
 from rnnstab.solvers.low_rank import low_rank_factors
 from rnnstab.solvers.newton import chunks, solve_each
 
 # From this size on, single-precision LAPACK beats NumPy's batched solve, which is always double.
 _SINGLE_FROM = 24
+
+
+def tangent(
+    program: Program, registers: Sequence[Array], dx: Array | None, du: Array | None = None
+) -> Array:
+    """The Jacobian at the evaluated `registers`, times (dx, du)."""
+    parts = differentiate(program, registers, Tangents(), dx, du)
+    return join(
+        [
+            np.zeros(len(output), registers[0].dtype) if part is None else part
+            for part, output in zip(parts, program.outputs, strict=True)
+        ]
+    )
 
 
 class _Term(NamedTuple):
@@ -196,7 +211,7 @@ class Linearised:
 
     def __init__(self, net: Network) -> None:
         self.layers = net.layers
-        self.spans = net.spans if isinstance(net, Stack) else [slice(None)]
+        self.spans = net.spans
         self.solvers = [_solver(layer.program) for layer in net.layers]
         self.cost = sum(solver.size**3 for solver in self.solvers)
 

@@ -13,9 +13,9 @@ import numpy as np
 from rnnstab.intervals import Array, Matrix
 from rnnstab.intervals.interval import apply, join
 from rnnstab.networks import Activation
-from rnnstab.program.curves import CURVES
 from rnnstab.program.differentials import Algebra, differentiate
-from rnnstab.program.operations import INPUT, Activate, Affine, Program, Value
+from rnnstab.program.interpreter import Rules, interpret
+from rnnstab.program.operations import INPUT, Activate, Affine, Blend, Program, Value
 
 # An int is the slot of a value that depends on the state; anything else is the value itself.
 Operand = Any
@@ -88,9 +88,9 @@ class Plan(Algebra[Operand]):
         return self.add([self.scale(gate, a), self.scale(self._combine(np.subtract, 1.0, gate), b)])
 
     def activate(self, activation: Activation, v: Operand) -> Operand:
-        curve, slope, *others, parameter = activation.shape
+        _, slope, *others, parameter = activation.shape
         if type(slope) is float and (slope, *others) == (1.0, 0.0, 1.0, 0.0):
-            return self._apply(CURVES[curve].value, v, parameter)
+            return self._apply(activation.curve.value, v, parameter)
         dtype = self.precision.dtype
         return self._apply(lambda v, _: activation(v).astype(dtype, copy=False), v, None)
 
@@ -131,33 +131,40 @@ def _fixed(parts: Sequence[Operand]) -> bool:
     return any(type(part) is not int for part in parts)
 
 
+class _Planning(Rules[Operand]):
+    """Writes each operation into a plan."""
+
+    def __init__(self, program: Program, plan: Plan) -> None:
+        self.plan = plan
+        self.sizes = [program.state_size, program.input_size]
+        self.sizes += [operation.size for operation in program.operations]
+
+    def read(self, value: Value, registers: list[Operand]) -> Operand:
+        whole = registers[value.register]
+        return whole if len(value) == self.sizes[value.register] else self.plan.part(whole, value)
+
+    def affine(self, operation: Affine, registers: list[Operand]) -> Operand:
+        parts = [] if operation.bias is None else [operation.bias]
+        # The input's term is last; taken first, it joins the bias as one constant.
+        parts += [self.plan.map(m, self.read(v, registers)) for m, v in operation.terms[::-1]]
+        return self.plan.add(parts)
+
+    def activate(self, operation: Activate, registers: list[Operand]) -> Operand:
+        return self.plan.activate(operation.activation, self.read(operation.argument, registers))
+
+    def blend(self, operation: Blend, registers: list[Operand]) -> Operand:
+        plan, b, added = self.plan, operation.b, operation.added
+        gate, a = self.read(operation.gate, registers), self.read(operation.a, registers)
+        mixed = plan.scale(gate, a) if b is None else plan.mix(gate, a, self.read(b, registers))
+        return mixed if added is None else plan.add([mixed, self.read(added, registers)])
+
+
 def step_plan(program: Program, u: Array, precision: Precision = DOUBLE) -> Plan:
     """`x -> step(x, u)`."""
-    plan = Plan(precision)
-    registers, sizes = [0, u], [program.state_size, program.input_size]
-
-    def read(value: Value) -> Operand:
-        whole = registers[value.register]
-        return (
-            whole if value.stop - value.start == sizes[value.register] else plan.part(whole, value)
-        )
-
-    for operation in program.operations:
-        if isinstance(operation, Affine):
-            parts = [] if operation.bias is None else [operation.bias]
-            # The input's term is last; taken first, it joins the bias as one constant.
-            result = plan.add(parts + [plan.map(m, read(v)) for m, v in operation.terms[::-1]])
-        elif isinstance(operation, Activate):
-            result = plan.activate(operation.activation, read(operation.argument))
-        else:
-            gate, a, b = read(operation.gate), read(operation.a), operation.b
-            result = plan.scale(gate, a) if b is None else plan.mix(gate, a, read(b))
-            if operation.added is not None:
-                result = plan.add([result, read(operation.added)])
-        registers.append(result)
-        sizes.append(operation.size)
-    plan.finish([read(output) for output in program.outputs])
-    return plan
+    rules = _Planning(program, Plan(precision))
+    registers = interpret(program, rules, 0, u)
+    rules.plan.finish([rules.read(output, registers) for output in program.outputs])
+    return rules.plan
 
 
 def correction_plan(
@@ -180,7 +187,7 @@ def premultiplied(program: Program) -> tuple[Program, Callable[[Array], Array]]:
     others = list(program.outputs)
     for index, operation in enumerate(operations):
         if not isinstance(operation, Affine):
-            others += [value for value in vars(operation).values() if isinstance(value, Value)]
+            others += operation.operands
             continue
         terms = []
         for matrix, value in operation.terms:

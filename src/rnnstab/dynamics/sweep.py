@@ -94,7 +94,7 @@ class _Task(NamedTuple):
     """All that a worker needs. The network is varied there, which keeps copies off the wire."""
 
     net: Network
-    vary: Callable[[Network, float], Network] | None
+    parameter: str
     value: float
     u: Array
     box: Box
@@ -131,15 +131,14 @@ def sweep(
     point, allowed = _held(u, box, channel, 0.0)
     if not allowed.holds(point):
         raise InputError("The constant input lies outside the input range. Move it, or widen that.")
-    vary = {"slope": type(net).with_slope, "scale": type(net).with_scale}.get(parameter)
-    for extreme in (grid.min(), grid.max()) if vary else ():
-        vary(net, extreme)  # type: ignore[misc]  # refuses what would fail in every worker
+    for extreme in grid.min(), grid.max():
+        _varied(net, parameter, extreme)  # refuses what would fail in every worker
     if starts is None:
         starts = min(default_count(Velocity(net, u)), _MOST_STARTS)
     starts = start_count(net, starts) if np.isscalar(starts) else state_rows(net, starts, "starts")
     seed, seconds = arguments.seed(seed), arguments.time_limit(time_limit)
     tasks = [
-        _Task(net, vary, v, *_held(u, box, channel, v), starts, seed, seconds)
+        _Task(net, parameter, v, *_held(u, box, channel, v), starts, seed, seconds)
         for v in grid.tolist()
     ]
 
@@ -197,6 +196,12 @@ def _grid(values: ArrayLike) -> Array:
     return grid
 
 
+def _varied(net: Network, parameter: str, value: float) -> Network:
+    if parameter == "input":
+        return net
+    return net.with_slope(value) if parameter == "slope" else net.with_scale(value)
+
+
 def _held(u: Array, box: Box, channel: int | None, value: float) -> tuple[Array, Box]:
     """The input and the box, with the channel at the value."""
     knob = np.arange(len(u)) == channel
@@ -205,7 +210,7 @@ def _held(u: Array, box: Box, channel: int | None, value: float) -> tuple[Array,
 
 
 def _search(task: _Task) -> FixedPoints:
-    net = task.vary(task.net, task.value) if task.vary else task.net
+    net = _varied(task.net, task.parameter, task.value)
     found = fixed_points(net, task.u, starts=task.starts, seed=task.seed, time_limit=task.seconds)
     return replace(found, starts=found.starts[:64])
 

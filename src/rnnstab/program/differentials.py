@@ -10,7 +10,7 @@ import numpy as np
 
 from rnnstab.arrays import dense
 from rnnstab.intervals import Array, Ball, Interval, Matrix
-from rnnstab.intervals.interval import apply, join
+from rnnstab.intervals.interval import apply
 from rnnstab.intervals.rounding import quiet
 from rnnstab.program.evaluation import enclose, evaluate
 from rnnstab.program.interpreter import Rules, interpret
@@ -103,19 +103,6 @@ class Tangents(Algebra[Any]):
 
     def add(self, parts: list[Any]) -> Any:
         return sum(parts[1:], parts[0])
-
-
-def tangent(
-    program: Program, registers: Sequence[Array], dx: Array | None, du: Array | None = None
-) -> Array:
-    """The Jacobian at the evaluated `registers`, times (dx, du)."""
-    parts = differentiate(program, registers, Tangents(), dx, du)
-    return join(
-        [
-            np.zeros(len(output), registers[0].dtype) if part is None else part
-            for part, output in zip(parts, program.outputs, strict=True)
-        ]
-    )
 
 
 class Block(NamedTuple):

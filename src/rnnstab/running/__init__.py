@@ -13,7 +13,7 @@ import numpy as np
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
 from rnnstab.program.evaluation import step
-from rnnstab.program.operations import Activate, Affine, Program
+from rnnstab.program.operations import Activate, Program
 from rnnstab.running.lowering import LANES, Lowered, lower
 from rnnstab.running.perceptron import Perceptron, as_perceptron
 
@@ -36,11 +36,9 @@ def run(program: Program, x0: Array, inputs: Array) -> Array:
 def seconds_saved(program: Program, steps: int, streams: int) -> float:
     """Roughly what the kernel saves. It takes streams one by one, where NumPy batches them."""
     operations = len(program.operations) + len(program.outputs)
-    units = weights = 0
-    for operation in program.operations:
-        units += operation.size * (3 if isinstance(operation, Activate) else 1)
-        if isinstance(operation, Affine):
-            weights += sum(matrix.size for matrix, _ in operation.terms)
+    units = sum(op.size for op in program.operations)
+    units += 2 * sum(op.size for op in program.all(Activate))
+    weights = program.weight_count
     # In nanoseconds. Weights that outgrow the cache are slow to fetch, and BLAS may use threads.
     fetch = 0.1 if weights < 2**17 else 0.2
     in_numpy = 2500 * operations + 0.15 * weights + streams * (units + 0.03 * weights)

@@ -16,7 +16,7 @@ from rnnstab import running
 from rnnstab.budget import UNLIMITED, Budget
 from rnnstab.intervals import Array
 from rnnstab.networks import Network
-from rnnstab.program.operations import Affine, Program
+from rnnstab.program.operations import Program
 
 # The inputs of the steps from `start` up to `stop`.
 Feed: TypeAlias = Callable[[int, int], Array]
@@ -30,9 +30,8 @@ _WORTH_COMPILING = 0.03
 
 def affordable_steps(net: Network, budget: Budget, streams: int = 1) -> int:
     """How many steps of `streams` runs the budget's work pays for."""
-    operations = net.program.operations
-    weights = sum(m.size for op in operations if isinstance(op, Affine) for m, _ in op.terms)
-    nanoseconds = 150 + 0.2 * weights + 2 * sum(op.size for op in operations)
+    units = sum(operation.size for operation in net.program.operations)
+    nanoseconds = 150 + 0.2 * net.program.weight_count + 2 * units
     return max(1, int(min(1e9 * budget.seconds / (nanoseconds * streams), sys.maxsize)))
 
 

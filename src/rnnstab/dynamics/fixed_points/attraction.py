@@ -22,10 +22,9 @@ def on_kinks(net: Network, boxes: Interval, u: Array) -> NDArray[np.bool_]:
     """Whether the Jacobian jumps within each box."""
     registers = enclose(net.program, boxes, Interval.of(u))
     jumps = np.zeros(len(boxes.low), dtype=bool)
-    for op in net.program.operations:
-        if isinstance(op, Activate):
-            slopes = op.activation.enclose_slope(op.argument.read(registers))
-            jumps |= (slopes.radius > _JUMP * op.activation.slope_bound).any(axis=-1)
+    for op in net.program.all(Activate):
+        slopes = op.activation.enclose_slope(op.argument.read(registers))
+        jumps |= (slopes.radius > _JUMP * op.activation.slope_bound).any(axis=-1)
     for row in np.flatnonzero(jumps):  # a unit that is cut off may sit on its kink harmlessly
         jumps[row] = (
             not enclose_jacobian(net.program, boxes[row], Interval.of(u)).radius.max() < 1e-12

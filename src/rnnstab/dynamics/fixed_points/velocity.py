@@ -5,13 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rnnstab.dynamics.linearised import Linearised
+from rnnstab.dynamics.linearised import Linearised, tangent
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
 from rnnstab.program import evaluation
 from rnnstab.program.adjoint import pull_back
-from rnnstab.program.differentials import tangent
 from rnnstab.program.rewriting import in_single_precision
 from rnnstab.search.equilibria import ROUNDING, solve_periodic
 from rnnstab.solvers.newton import Rows

@@ -22,10 +22,11 @@ from rnnstab.dynamics.relax.preconditioners import (
     MeanNewton,
     Plain,
     Route,
+    can_fold,
     plainly_contracts,
 )
 from rnnstab.intervals import Array
-from rnnstab.networks import Elman, Network, RateRNN
+from rnnstab.networks import Network
 from rnnstab.program import evaluation
 from rnnstab.solvers.spectra import powers_die_out
 
@@ -77,7 +78,7 @@ class MixedPrecision:
     def _choose(self, net: Network, x: Array, u: Array) -> None:
         shortcut: Folded | MeanNewton
         try:
-            if isinstance(net, Elman | RateRNN) and isinstance(net.W, np.ndarray):
+            if can_fold(net):
                 shortcut, self.unique = Folded(net, self.program, x, u), plainly_contracts(net)
             elif self.slow:
                 shortcut = MeanNewton(self.program, x, u)

@@ -10,7 +10,7 @@ where only the slopes' differences from their mean still feed back.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -69,7 +69,7 @@ class Folded(Plain):
     def __init__(self, net: Elman | RateRNN, program: Program, x: Array, u: Array) -> None:
         super().__init__(program)
         self.net, self.is_rate = net, isinstance(net, RateRNN)
-        self.argument = next(op.argument for op in program.operations if isinstance(op, Activate))
+        self.argument = program.all(Activate)[0].argument
         slopes = self._slopes(evaluation.evaluate(program, x, u)).mean(axis=0)
         self.slopes, self.leak = slopes.astype(np.float32), np.asarray(net.leak, np.float32)
         W, eye = net.W.astype(np.float32), np.eye(len(slopes), dtype=np.float32)
@@ -108,6 +108,11 @@ class Folded(Plain):
             return gap + (z if self.is_rate else slopes * z)
 
         return Route(plan, first, finish)
+
+
+def can_fold(net: Any) -> TypeGuard[Elman | RateRNN]:
+    """A subclass may have other equations."""
+    return type(net) in (Elman, RateRNN) and isinstance(net.W, np.ndarray)
 
 
 def plainly_contracts(net: Elman | RateRNN) -> bool:

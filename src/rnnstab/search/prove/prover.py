@@ -10,7 +10,7 @@ from rnnstab.errors import InvalidProof
 from rnnstab.intervals import Interval
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
-from rnnstab.program.operations import Activate, Blend
+from rnnstab.program.operations import Activate
 from rnnstab.proofs import Box, Certificate, Claim, verify
 from rnnstab.proofs.stable.certificate import Contraction
 from rnnstab.proofs.stable.gain import MaxNorm
@@ -185,7 +185,5 @@ def _shrank(old: Interval, new: Interval) -> bool:
 def _variables(region: Region) -> int:
     """At least as many as the quadratic certificate would have states and channels."""
     program = region.program
-    activations = sum(op.size for op in program.operations if isinstance(op, Activate))
-    gates = (op for op in program.operations if isinstance(op, Blend))
-    varying = sum(op.size for op in gates if isinstance(program.source(op.gate), Activate))
-    return program.state_size + activations + varying
+    activations = sum(op.size for op in program.all(Activate))
+    return program.state_size + activations + sum(op.size for op in program.gated)

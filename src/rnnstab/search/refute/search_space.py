@@ -1,16 +1,17 @@
 """Where a refuter looks: finite boxes of inputs and of starts."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 
+from rnnstab.bounds.absorbing import absorbing_box
 from rnnstab.intervals import Array, Interval
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
-from rnnstab.program.operations import INPUT, Affine, Program
+from rnnstab.program.operations import INPUT, Affine, Program, Value
 from rnnstab.program.rewriting import in_single_precision
 from rnnstab.proofs import Box
-from rnnstab.proofs.stable.regions import region_after
 
 
 class SearchSpace:
@@ -30,12 +31,7 @@ class SearchSpace:
     def rough_program(self) -> Program:
         """In single precision, unless the weights need more range than that has."""
         program = self.net.program
-        sizes = [
-            float(absolute.max())
-            for operation in program.operations
-            if isinstance(operation, Affine)
-            for absolute in operation.absolute
-        ]
+        sizes = [size for size, _ in _largest_weights(program)]
         moderate = all(size == 0 or 1e-10 < size < 1e10 for size in sizes)
         small_inputs = np.abs([self.low, self.high]).max(initial=0.0) < 1e10
         return in_single_precision(program) if moderate and small_inputs else program
@@ -46,11 +42,7 @@ class SearchSpace:
 
     @cached_property
     def _states(self) -> Interval:
-        regions, inputs = [], Interval(self.low, self.high)
-        for layer in self.net.layers:
-            regions.append(region_after(layer, inputs, 2))
-            inputs = regions[-1].outputs
-        return Interval.concatenate([region.states for region in regions])
+        return absorbing_box(self.net, Interval(self.low, self.high), rounds=2)
 
     @property
     def is_bounded(self) -> bool:
@@ -79,12 +71,13 @@ class SearchSpace:
         return inside
 
 
+def _largest_weights(program: Program) -> Iterator[tuple[float, Value]]:
+    """Of each matrix, with the value that it multiplies."""
+    for affine in program.all(Affine):
+        for absolute, value in zip(affine.absolute, affine.operands, strict=True):
+            yield float(absolute.max()), value
+
+
 def _typical_input_weight(program: Program) -> float:
-    largest = [
-        float(absolute.max())
-        for operation in program.operations
-        if isinstance(operation, Affine)
-        for absolute, (_, value) in zip(operation.absolute, operation.terms, strict=True)
-        if value.register == INPUT
-    ]
+    largest = [size for size, value in _largest_weights(program) if value.register == INPUT]
     return max(max(largest, default=0.0), 1e-100) if any(largest) else 1.0
