@@ -5,7 +5,7 @@ import pytest
 import soundfile
 
 import rnnstab as rs
-from rnnstab.formats.signals import read_signal, write_signal
+from rnnstab.formats.signals import read_signal, write_signal, written_kind
 
 NAN = np.nan
 TWO = [[1.5, -2.0], [2.25, 1234.5], [0.5, 3.0]]
@@ -56,7 +56,8 @@ def test_tables_as_people_save_them(text, tmp_path):
         ("date,y\n2024-01-01,\n2024-01-02,1\n2024-01-03,2\n2024-01-04,\n", [NAN, 1, 2, NAN]),
         ("y\nnan\n1\n2\nnan\n", [NAN, 1, 2, NAN]),
         ('y\n1\n""\n2\n', [1, NAN, 2]),
-        ("y\n1\n2\n\n3\n\n", [1, 2, NAN, 3]),
+        ("y\n1\n2\n\n3\n\n4\n\n", [1, 2, NAN, 3, NAN, 4]),
+        ('y\n""\n1\n2\n""\n', [NAN, 1, 2, NAN]),
         ("y\n\n1\n\n2\n\n3\n", [1, 2, 3]),
         ("nan\n1\n2\n", [NAN, 1, 2]),
         ("time\n3\n2\n1\n", [3, 2, 1]),
@@ -82,6 +83,9 @@ def test_one_channel(text, values, tmp_path):
         ("u;y\n1,234;1\n2,345;2\n", "decimal mark or a thousands separator"),
         ("u,y\n1,5,2\n2,5,3\n", "line 2 has 3 values"),
         ("u y\n1 2\n3\n4 5\n", "line 3 has 1 values"),
+        ("y\n1\n2\n\n3\n", "line 4 alone is empty"),
+        ("time,y\n0,(1.5)\n1,2\n2,(3)\n", "line 2: '.1.5.' is not a number"),
+        ("year,y\n2001,1\n2001,2\n2001,3\n2002,4\n2002,5\n2002,6\n", "at the same time"),
         ("y\n1\ninf\n", "sample 2 is infinite"),
     ],
 )
@@ -139,6 +143,17 @@ def test_sound_is_scaled_to_one(subtype, tmp_path):
     soundfile.write(tmp_path / "a", [[0.5, -0.25], [-1.0, 0.0]], 44100, subtype, format="WAV")
     signal = read_signal(tmp_path / "a", columns=0)
     assert (signal.values.tolist(), signal.sample_rate) == ([[0.5], [-1.0]], 44100)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "wav"])
+@pytest.mark.parametrize("values", [TWO, [[0.5], [0.0], [0.0]]])
+def test_a_mark_troubles_no_reader(suffix, values, tmp_path):
+    write_signal(path := tmp_path / f"a.{suffix}", values, sample_rate=8000, kind="trigger")
+    assert written_kind(path) == "trigger"
+    assert read_signal(path).values.tolist() == values
+    if suffix == "csv":
+        assert pd.read_csv(path).to_numpy().tolist() == values
+        assert np.loadtxt(path, delimiter=",", ndmin=2).tolist() == values
 
 
 def test_an_unknown_suffix_is_not_written(tmp_path):

@@ -52,6 +52,7 @@ def test_calendars_in_any_order_keep_their_gaps(frequency, form, read):
 DAYS = pd.date_range("2021-03-01", periods=COUNT)
 HOURS = pd.date_range("2021-10-29", periods=COUNT, freq="h", tz="Europe/Berlin")
 MONTHS = pd.date_range("1961", periods=COUNT, freq="MS")
+WEEKS = pd.date_range("2020", periods=COUNT, freq="W").isocalendar().reset_index()
 STEADY = pd.date_range("2021-06-01", periods=COUNT, freq="h")
 
 
@@ -74,6 +75,8 @@ STEADY = pd.date_range("2021-06-01", periods=COUNT, freq="h")
         {"year": MONTHS.year, "month": MONTHS.month_name()},
         {"year": DAYS.year, "month": DAYS.month, "day": DAYS.day},
         {"year": 1990 + np.arange(COUNT) // 4, "quarter": np.arange(COUNT) % 4 + 1},
+        {"year": WEEKS.year, "week": WEEKS.week},
+        {"year": DAYS.year, "doy": DAYS.day_of_year},
         {"exported": "2024-01-01", "when": DAYS},
     ],
     ids="+".join,
@@ -111,9 +114,15 @@ def test_events_at_random_times_are_only_ordered(read):
 
 
 def test_what_is_no_clock_orders_nothing(read):
-    for name, values in [("time", Y[::-1] + 5), ("T", 200.0 - np.arange(COUNT))]:
+    for name, values in [
+        ("time", Y[::-1] + 5),
+        ("T", 200.0 - np.arange(COUNT)),
+        ("period", np.sort(Y)[::-1]),
+    ]:
         assert_array_equal(read({name: values, "y": Y}).values, np.c_[values, Y])
-    for name, values in [("id", np.arange(COUNT) ** 2), ("day", DAYS.strftime("%b %d"))]:
+    laps = pd.to_datetime(5000 + 1000 * Y, unit="s").strftime("%T")
+    others = {"id": np.arange(COUNT) ** 2, "day": DAYS.strftime("%b %d"), "lap": laps}
+    for name, values in others.items():
         assert_array_equal(read({name: values, "y": Y}).values[:, 0], Y)
 
 

@@ -20,6 +20,14 @@ _TIME = re.compile(rf"(date|time|datetime|timestamp|stamp|datum|zeit|jahr|year|d
 _ELAPSED = re.compile(rf"(month|week|day|hour|minute|second|sec|step|sample|frame|period){_SUFFIX}")
 _COUNTER = re.compile(rf"(index|idx|row|epoch|unnamed|t|k|n|id|no){_SUFFIX}")
 _OF_DAY = {"hour": 1.0, "hr": 1.0, "minute": 1 / 60, "second": 1 / 3600}  # in hours
+_SPREAD = {
+    ("year", "month", "day"): "{} {} {}",
+    ("year", "month"): "{} {}",
+    ("year", "quarter"): "{} Q{}",
+    ("year", "week"): "{} W{}",
+    ("year", "doy"): "{} D{}",
+    ("year", "day"): "{} D{}",
+}
 _CALENDAR = {"date", "year", "month", "day", "hour", "minute"}
 _LIKE_A_TIME = re.compile(
     r"(?i)\d:\d\d|\d[-/.年]\s?\d+[-/.月]\s?\d|^\d{4}[-/ ]?[mqw]?\d\d?$|^(q\d|\d\d?)[-/ ]\d{4}$"
@@ -45,7 +53,9 @@ def find(table: Columns, chosen: Collection[int]) -> Clock | None:
     days += _from_calendar(table, names) or [c for c in numbered if c.readings[0].dtype.kind == "M"]
     days.sort(key=lambda clock: not _TIME.fullmatch(plain(table.names[clock.columns[0]])))
     hours += _from_hours(table, names) if days else []
-    candidates = [_joined(clock, hours) for clock in days] or list(map(_past_midnight, hours))
+    # Times of day alone may also be a measurement, such as a lap's.
+    alone = (c for c in map(_past_midnight, hours) if _runs_like_a_clock(c.readings[0]))
+    candidates = [_joined(clock, hours) for clock in days] or list(alone)
     for clock in (*candidates, *numbered):
         if (clock.readings[0] != clock.readings[0][0]).any():
             _refuse_unread(table, clock)
@@ -85,12 +95,15 @@ def _numbered(table: Columns, index: int, chosen: bool) -> Clock | None:
     known = values[np.isfinite(values)]
     if len(known) < 2:
         return None
-    distinct = len(np.unique(known))
-    if not timeline.is_ordered(known):
-        if chosen or not timed or not timeline.is_regular(known):
-            return None
-    elif distinct < len(known) / 2 and (not timed or name in ("year", "jahr")):
-        return None  # it names the year or the day of many rows
+    if not timeline.is_ordered(known) and (chosen or not timed):
+        return None
+    if not (_TIME.fullmatch(name) and timeline.is_ordered(known)) and not timeline.is_regular(
+        known
+    ):
+        return None
+    others = (plain(table.names[k]) for k in table.numeric if k != index)
+    if not timed and len(np.unique(known)) < len(known) and any(map(_ELAPSED.fullmatch, others)):
+        return None  # such as the day of many hours
     times = dates.from_numbers(known, dated=bool(re.search("dat|stamp", name)))
     placed = np.full(len(values), np.nan).astype(times.dtype)
     placed[np.isfinite(values)] = times
@@ -99,12 +112,11 @@ def _numbered(table: Columns, index: int, chosen: bool) -> Clock | None:
 
 def _from_calendar(table: Columns, names: dict[str, int]) -> list[Clock]:
     """Dates spread over columns, as `year,month,day` or `year,quarter`."""
-    for parts in (("year", "month", "day"), ("year", "month"), ("year", "quarter")):
+    for parts, form in _SPREAD.items():
         if all(part in names for part in parts):
             columns = [names[part] for part in parts]
-            mark = " Q" if "quarter" in parts else " "
             rows = zip(*map(table.written, columns), strict=True)
-            cells = [mark.join(cell.strip().lstrip("Qq") for cell in row) for row in rows]
+            cells = [form.format(*(cell.strip("QqWw ") for cell in row)) for row in rows]
             return [Clock(columns, found)] if (found := dates.readings(cells)) else []
     return []
 
@@ -121,8 +133,9 @@ def _from_hours(table: Columns, names: dict[str, int]) -> list[Clock]:
 def _joined(days: Clock, hours: list[Clock]) -> Clock:
     """Add the time of day, if it is needed to tell rows apart."""
     first = days.readings[0]
-    timed = (first > first.astype("datetime64[D]")).any()
-    if not hours or timed or len(np.unique(first)) == len(first):
+    if not hours or len(np.unique(first)) == len(first):
+        return days
+    if (first > first.astype("datetime64[D]")).any():  # it has its own
         return days
     joined = [times + hours[0].readings[0] for times in days.readings]
     return Clock(days.columns + hours[0].columns, joined)
@@ -133,10 +146,15 @@ def _past_midnight(hours: Clock) -> Clock:
     (times,) = hours.readings
     if np.isnat(times).any():
         return hours
-    turned = np.unwrap(times.astype(np.int64), period=dates.DAY.astype(np.int64))
+    turned = np.unwrap(times.astype(np.int64), period=int(dates.DAY.astype(np.int64)))
     return (
         Clock(hours.columns, [turned.astype(times.dtype)]) if timeline.is_ordered(turned) else hours
     )
+
+
+def _runs_like_a_clock(times: Times) -> bool:
+    known = times[~np.isnan(times)]
+    return timeline.is_ordered(known) or timeline.is_regular(known)
 
 
 def _refuse_unread(table: Columns, clock: Clock) -> None:

@@ -4,6 +4,7 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -34,11 +35,16 @@ class Columns:
             raise InputError(NO_NUMBERS)
         width = max(len(heading), *(len(rows[k]) for k in filled))
         self.blank_lines = [table.lines[k] for k in kept if not rows[k] and k > start]
-        # In a lone column an empty line is an empty cell, unless the text is double-spaced.
+        # In a lone column empty lines are empty cells, unless the text is double-spaced.
         self.blanks_are_gaps = width == 1 and bool((np.diff(filled) == 1).any())
+        if self.blanks_are_gaps and len(self.blank_lines) == 1:
+            raise InputError(
+                f"line {self.blank_lines[0]} alone is empty, so it could be a missing sample or a "
+                "slip. Write nan there, or remove the line."
+            )
         kept = kept if self.blanks_are_gaps else filled
         self.rows = [rows[k] or [""] for k in kept]
-        self.lines: Sequence[int] = [table.lines[k] for k in kept]
+        self.lines: Any = [table.lines[k] for k in kept]
         files.check_shape((8, len(kept), width))
         self._check_widths(heading, width, table.separator)
         if len(self.rows) == 1 and not heading:  # a series written on one line
@@ -54,7 +60,7 @@ class Columns:
         self._parsed = {k: part for k, part in enumerate(bulk) if part.dtype.kind == "f"}
         if bulk:
             after = table.lines[-1] + 1
-            self.lines = [*self.lines, *range(after, after + len(bulk[0]))]
+            self.lines = np.append(self.lines, after + np.arange(len(bulk[0])))
             for k in set(range(width)) - self._parsed.keys():
                 rest = bulk[k].tolist() if k < len(bulk) else [""] * len(bulk[0])
                 self.cells[k] = [*self.cells[k], *rest]
@@ -90,7 +96,8 @@ class Columns:
 
 def _holds_samples(cells: Sequence[str]) -> bool:
     present = list(itertools.islice((c for c in cells if not tables.is_gap(c)), 200))
-    numeric = sum(map(tables.is_number, present))
+    # An accountant's (1.5) or 1.5- is refused with its line, which beats losing the column.
+    numeric = sum(tables.is_number(cell.strip("()- ")) for cell in present)
     if not numeric and present and all(re.fullmatch(r"\W{0,2}[-\d.,]+ ?%?\W?", c) for c in present):
         return not any(DATE.fullmatch(cell.strip()) or re.search(r"\d-", cell) for cell in present)
     return numeric > len(present) / 2 and (numeric > 1 or len(cells) < 3)

@@ -24,7 +24,7 @@ _PARTS = (
 # of these is tried on the whole column, once its punctuation has become spaces.
 _FORMATS = (
     *("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y", "%y %m %d", "%Y%m%d"),
-    *("%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y", "%G w%V %u"),
+    *("%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y", "%G w%V %u", "%Y d%j"),
     *("%Y %m", "%m %Y", "%Y m%m", "%b %Y", "%Y %b", "%b %y"),
 )
 _SPELLINGS = (
@@ -51,27 +51,35 @@ def readings(cells: Sequence[str]) -> list[Times]:
 
     Times of day alone are durations. Times with offsets are in UTC, unless they only name days.
     """
-    if all(map(_PLAIN_ISO.fullmatch, cells)):
+    if _PLAIN_ISO.fullmatch(cells[0]) and len(set(map(len, cells))) == 1:
         with suppress(ValueError):  # NumPy spares the quarter second that importing pandas takes
             return [np.array(cells, INSTANT)]
     import pandas as pd
 
     parts = pd.Series(cells, dtype=str).str.strip().str.slice(0, 80).str.extract(_PARTS).fillna("")
-    clock = parts["clock"].str.replace(",", ".").str.replace(r"^(\d+:\d+)$", r"\1:00", regex=True)
-    of_day = pd.to_timedelta(clock, errors="coerce").to_numpy(DURATION)
-    half = parts["half"].str.lower().to_numpy()
-    with np.errstate(invalid="ignore"):
-        of_day = np.where(half == "", of_day, of_day % (12 * HOUR) + (half == "p") * 12 * HOUR)
+    of_day = _times_of_day(parts)
     if (parts["date"] == "").all():
         found = [of_day]
     else:
-        of_day[(clock == "").to_numpy()] = 0
-        if (of_day != of_day[0]).any():
+        of_day[(parts["clock"] == "").to_numpy()] = 0
+        if (of_day != of_day[0]).any() and (parts["hours"] != "").any():
             hours, minutes = (parts[k].replace("", "0").astype(float) for k in ("hours", "minutes"))
             of_day = of_day - (hours + np.copysign(minutes / 60, hours)).to_numpy() * HOUR
         codes, days = pd.factorize(parts["date"])
         found = [reading[codes] + of_day for reading in _days(days)]
     return [times for times in found if np.isnat(times).mean() < 0.5]
+
+
+def _times_of_day(parts: Any) -> Times:
+    import pandas as pd
+
+    codes, clocks = pd.factorize(parts["clock"])
+    clocks = clocks.str.replace(",", ".").str.replace(r"^(\d+:\d+)$", r"\1:00", regex=True)
+    times = pd.to_timedelta(clocks, errors="coerce").to_numpy(DURATION)[codes]
+    half = parts["half"].str.lower().to_numpy()
+    with np.errstate(invalid="ignore"):
+        twelve_hour = times % (12 * HOUR) + (half == "p") * 12 * HOUR
+    return np.asarray(np.where(half == "", times, twelve_hour))
 
 
 def _days(written: Any) -> list[Times]:
@@ -111,7 +119,7 @@ def _completed(days: Times, written: Sequence[str]) -> Times:
     """Read the odd date that names its month, taking any missing year from the row before."""
     from dateutil.parser import parse
 
-    for k in np.flatnonzero(np.isnat(days[1:])) + 1:
+    for k in (np.flatnonzero(np.isnat(days[1:])) + 1).tolist():
         if not np.isnat(days[k - 1]) and re.search(r"\d \w{3}|[a-z]{3} \d", written[k]):
             with suppress(ValueError, OverflowError):
                 days[k] = parse(written[k], default=days[k - 1].item(), ignoretz=True)

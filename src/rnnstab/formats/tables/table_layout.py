@@ -39,7 +39,7 @@ def _is_labels(row: Row) -> bool:
 
 
 def _is_units(row: Row) -> bool:
-    return all(UNIT.fullmatch(cell.strip()) for cell in row)
+    return row != [""] and all(UNIT.fullmatch(cell.strip()) for cell in row)
 
 
 def is_footer(row: Row) -> bool:

@@ -56,14 +56,14 @@ def _bulk(lines: list[str], head: Table) -> list[files.Tensor]:
     is_text = [not any(is_gap(cell) or is_number(cell) for cell in cells) for cells in columns]
     if all(is_text) or decimal_mark(head.rows) != "." or not all(lines):
         return []
-    # Comments and totals could hide in a first column of text, so it must hold dates.
-    if is_text[0] and not all(line.lstrip('" ')[:1].isdigit() for line in lines):
-        return []
     kinds = [(str(k), "O" if text else "f8") for k, text in enumerate(is_text)]
     try:
         separator = head.separator.strip(" ") or None
         rows = np.loadtxt(lines, kinds, comments=None, delimiter=separator, quotechar='"')
     except ValueError:
+        return []
+    # Comments and totals could hide in a first column of text, so it must hold dates.
+    if is_text[0] and not np.strings.isdigit(rows["0"].astype("U1")).all():
         return []
     return [rows[name] for name, _ in kinds] if len(rows) == len(lines) else []
 

@@ -67,6 +67,9 @@ def _is_compact(times: Times, lines: Sequence[int]) -> bool:
 
 
 def _timeline(times: Times, lines: Sequence[int]) -> Timeline:
+    spacings = np.diff(times)
+    if times[0] < times[-1] and (spacings == spacings[0]).all():  # as most are, so spare the sort
+        return Timeline(np.arange(len(times)), times, True)
     distinct, ranks = np.unique(times, return_inverse=True)
     strides = _strides(distinct)
     if strides is None or (strides == 1).all():
