@@ -58,9 +58,10 @@ def test_hand_written_code_opens_only_if_it_is_stock(kind):
             rs.load(source)
 
 
-def test_a_clamp_far_from_rest_is_found():
+@pytest.mark.parametrize(("kind", "limit"), [(HandWritten, 50), (OverSequences, 3)])
+def test_a_clamp_far_from_rest_is_found(kind, limit):
     with pytest.raises(rs.InputError, match="differ by"):
-        rs.load(HandWritten(limit=50))
+        rs.load(kind(limit=limit))
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from rnnstab.formats.common.blocks import Block, Model
 from rnnstab.formats.common.options import Keywords, Options, contradiction, same_setting
 from rnnstab.networks import Network
 
+HEAD_BYTES = 4096  # enough to tell text from binary, also after blank lines
 HDF5 = b"\x89HDF\r\n\x1a\n"
 PICKLE_SUFFIXES = (".pkl", ".pickle", ".joblib")
 JSON_SUFFIXES = (".json", ".nam", ".aidax")
@@ -142,7 +143,7 @@ def _open_live(source: Any, options: Options) -> Model:
 def _format(path: Path) -> str:
     """The module that reads `path`. Suffixes are too loosely used to go by."""
     with path.open("rb") as stream:
-        head = stream.read(4096)
+        head = stream.read(HEAD_BYTES)
     text = head.removeprefix(b"\xef\xbb\xbf").lstrip()
     if head[8:9] == b"{" and head[4:8] == bytes(4):
         return "torch.safetensors_file"

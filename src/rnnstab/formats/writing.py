@@ -1,11 +1,9 @@
 """Put new weights into a copy of the file that a network came from."""
 
-import dataclasses
 import os
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 
@@ -14,13 +12,12 @@ from rnnstab.atomic import atomic_write
 from rnnstab.encoding import digest
 from rnnstab.errors import InputError
 from rnnstab.formats.common import files
-from rnnstab.formats.common.cells import Cell
+from rnnstab.formats.common.cells import WRITTEN, Cell
 from rnnstab.formats.common.options import Keywords, Options
 from rnnstab.formats.loading import one_block, open_file
 from rnnstab.networks import Network
 from rnnstab.storage import PathLike
 
-WEIGHTS = ("W", "U", "b", "candidate_bias", "projection", "peepholes")
 LOOSEST_ROUNDING = 2.0**-6  # a few units in the last place of bfloat16
 INSTEAD = "Save the network as .npz instead."
 
@@ -54,8 +51,7 @@ def write_back(
         if model.dump is None:
             raise InputError(f"weights cannot be written back to {model.origin}. {INSTEAD}")
         _check_fit(block.read(model.origin), network)
-        ends = np.cumsum([layer.state_size for layer in network.layers])
-        starts = np.split(network.reset_state, ends[:-1])
+        starts = [network.reset_state[span] for span in network.spans]
         for place in (block, *block.copies):
             for layer, new, start in zip(place.layers, network.layers, starts, strict=True):
                 cell = layer.open()
@@ -74,25 +70,18 @@ def write_back(
     return written
 
 
-def _pairs(old: Network, new: Network) -> Iterator[tuple[str, Any, Any]]:
-    """The fields that make up the dynamics of each layer, side by side."""
-    shared = {field.name for field in dataclasses.fields(Network)}
-    for first, second in zip(old.layers, new.layers, strict=True):
-        for field in dataclasses.fields(first):
-            if field.name not in shared:
-                yield field.name, getattr(first, field.name), getattr(second, field.name)
-
-
 def _check_fit(old: Network, new: Network) -> None:
     if [type(layer) for layer in old.layers] != [type(layer) for layer in new.layers]:
         raise InputError(f"it holds {old!r}, which cannot take the weights of {new!r}. {INSTEAD}")
-    for name, before, after in _pairs(old, new):
-        if name in WEIGHTS:
-            fits = getattr(before, "shape", None) == getattr(after, "shape", None)
-        else:
-            fits = np.array_equal(before, after)
-        if not fits:
-            raise InputError(f"the new network's {name} does not fit the file's. {INSTEAD}")
+    for held, given in zip(old.layers, new.layers, strict=True):
+        for name, before in held.own_fields.items():
+            after = given.own_fields[name]
+            if name in WRITTEN:
+                fits = getattr(before, "shape", None) == getattr(after, "shape", None)
+            else:
+                fits = np.array_equal(before, after)
+            if not fits:
+                raise InputError(f"the new network's {name} does not fit the file's. {INSTEAD}")
     readouts = [[part.readout for part in (net, *net.layers[:-1])] for net in (old, new)]
     if new.readout is None:
         readouts[1][0] = old.readout
@@ -103,9 +92,9 @@ def _check_fit(old: Network, new: Network) -> None:
 
 
 def _check_written(written: Network, wanted: Network) -> None:
-    for name, stored, value in _pairs(written, wanted):
-        if name in WEIGHTS and value is not None:
-            stored, value = arrays.dense(stored), arrays.dense(value)
+    for held, given in zip(written.layers, wanted.layers, strict=True):
+        for name in (name for name in WRITTEN if given.own_fields.get(name) is not None):
+            stored, value = (arrays.dense(layer.own_fields[name]) for layer in (held, given))
             slack = LOOSEST_ROUNDING * max(np.abs(value).max(initial=0.0), 1.0)
             if not np.allclose(stored, value, rtol=0.0, atol=slack):
                 raise InputError(

@@ -1,6 +1,7 @@
 """Keep a mended network's initial state at rest if the original's was, or it would click."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rnnstab.budget import Budget
 from rnnstab.dynamics.measure.settling import settle
@@ -30,13 +31,14 @@ def refreshed_start(old: Network, new: Network, rest_input: Array) -> Array:
 
 
 @quiet
-def _resting(net: Network, u: Array) -> Array:
+def _resting(net: Network, u: Array) -> NDArray[np.bool_]:
     """For each entry of the state, whether its layer stays still from the reset state."""
     x, moved = net.reset_state, np.zeros(net.state_size)
     for _ in range(WATCHED_STEPS):
         x = np.nan_to_num(net.step(x, u))
         moved = np.maximum(moved, np.abs(x - net.reset_state))
-    sizes = [layer.state_size for layer in net.layers]
-    parts = zip(net.layers, np.split(moved, np.cumsum(sizes)[:-1]), strict=True)
-    # Only outputs count: an LSTM's saturated cell may grow for ever and never be heard.
-    return np.repeat([part[: layer.hidden_size].max() < AT_REST for layer, part in parts], sizes)
+    resting = np.zeros(net.state_size, bool)
+    for layer, span in zip(net.layers, net.spans, strict=True):
+        # Only outputs count: an LSTM's saturated cell may grow for ever and never be heard.
+        resting[span] = moved[span][: layer.hidden_size].max() < AT_REST
+    return resting

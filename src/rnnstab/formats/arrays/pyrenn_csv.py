@@ -11,7 +11,7 @@ from rnnstab.intervals import Array
 from rnnstab.networks import NARX, Dense, Link, Readout
 
 LABELS = {label.lower(): label for label in ("nn", "dIn", "dIntern", "dOut", "normP", "normY", "w")}
-MAX_LAYERS = 64
+MAX_LAYERS, MAX_DELAYS = 64, 1000
 
 
 def read(table: tables.Table) -> Model:
@@ -87,6 +87,6 @@ def _sections(table: tables.Table) -> dict[str, Array]:
 def _counts(values: Array, label: str) -> list[int]:
     if not all(value.is_integer() and 0 <= value <= arrays.MAX_STATES for value in values):
         raise InputError(f"{label} must be whole numbers from 0 to {arrays.MAX_STATES:,}.")
-    if label != "nn" and not len(set(values)) == len(values) <= 1000:
-        raise InputError(f"{label} must be at most 1,000 delays, each given once.")
+    if label != "nn" and not len(set(values)) == len(values) <= MAX_DELAYS:
+        raise InputError(f"{label} must be at most {MAX_DELAYS:,} delays, each given once.")
     return [int(value) for value in values]

@@ -12,6 +12,7 @@ from rnnstab.formats.common.files import Tensor
 from rnnstab.networks import GRU, LSTM, Network
 
 OUR_GATES: dict[type, str] = {GRU: "rzn", LSTM: "ifgo"}
+WRITTEN = ("W", "U", "b", "candidate_bias", "projection", "peepholes")  # by `Cell.write`
 ROUNDED_BIAS = "The two biases were added in float64; the verdict is for their rounded sum."
 
 

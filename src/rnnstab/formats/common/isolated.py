@@ -16,6 +16,7 @@ from rnnstab.storage import MAX_BYTES
 
 WORKER = Path(__file__).with_name("isolated_worker.py")
 CPU_SECONDS, CPU_SECONDS_A_MIB = 5.0, 0.2
+WALL_TO_CPU = 12  # how much longer a busy machine may take; the only limit on Windows
 PARTS = ("data", "indices", "indptr")
 
 
@@ -29,7 +30,9 @@ class Contents(NamedTuple):
 def parse(kind: Literal["hdf5", "matlab"], content: bytes) -> Contents:
     seconds = CPU_SECONDS + CPU_SECONDS_A_MIB * len(content) / 2**20
     command = [sys.executable, "-P", str(WORKER), kind, str(MAX_BYTES), str(seconds)]
-    done = subprocess.run(command, input=content, capture_output=True, timeout=12 * seconds)
+    done = subprocess.run(
+        command, input=content, capture_output=True, timeout=WALL_TO_CPU * seconds
+    )
     if done.returncode:
         said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         if done.returncode == REFUSED:

@@ -4,7 +4,7 @@ import random
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -19,7 +19,7 @@ JITTERED_RUNS = 4
 # A step's rounding error, in units of the last place: of its operations, and of its long sums,
 # which runtimes of half precision accumulate in float32.
 OPERATION_ULPS, SUM_ULPS = 8, 256
-FLOAT32, FLOAT64 = 2.0**-23, 2.0**-52
+FLOAT32, FLOAT64 = 2.0**-23, 2.0**-52  # machine epsilons
 FINEST = 1e-12  # two float64 formulas for one curve can differ by this much
 
 
@@ -125,6 +125,12 @@ def _gap(name: str, theirs: Array, ours: Array, jittered: Array, noise: float) -
     if not wrong.size:
         return None
     return Mismatch(f"its {name} differ by {np.median(wrong):.2g} on random states and inputs")
+
+
+def leaves(nest: Any) -> list[Any]:
+    """The tensors in a runtime's nested lists and tuples."""
+    nested = isinstance(nest, list | tuple)
+    return [leaf for item in nest for leaf in leaves(item)] if nested else [nest]
 
 
 @contextmanager

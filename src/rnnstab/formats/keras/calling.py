@@ -58,8 +58,8 @@ def _run_recurrent(
 ) -> tuple[Array, Array]:
     states = []
     for network, span in zip(networks, Stack(networks).spans, strict=True):
-        parts = np.split(starts[:, span], network.state_size // network.hidden_size, axis=1)
-        states.append([part.astype(layer.dtype) for part in parts])
+        start = starts[:, span].astype(layer.dtype)
+        states.append([start[:, part] for part in network.state_parts.values()])
     nested = [parts if len(parts) > 1 else parts[0] for parts in states]
     inputs = inputs.astype(layer.dtype)
     state = nested if len(states) > 1 else states[0]
@@ -72,7 +72,7 @@ def _run_recurrent(
             for u in inputs:
                 y, state = layer(u, state, training=False)
                 outputs.append(_array(y))
-    return np.hstack([_array(part) for part in _leaves(state)]), np.array(outputs)
+    return np.hstack([_array(part) for part in runtime.leaves(state)]), np.array(outputs)
 
 
 @contextmanager
@@ -95,11 +95,6 @@ def _precision(layer: Any) -> float:
     accelerated = any(device and "cpu" not in device.lower() for device in devices)
     # Backends compute in float32 unless they are set up for more.
     return max(own, TENSOR_FLOAT32 if accelerated else runtime.FLOAT32)
-
-
-def _leaves(nest: Any) -> list[Any]:
-    nested = isinstance(nest, list | tuple)
-    return [leaf for item in nest for leaf in _leaves(item)] if nested else [nest]
 
 
 def _array(tensor: Any) -> Array:

@@ -23,6 +23,7 @@ from rnnstab.formats.onnx.links import LAYOUT, Links
 from rnnstab.formats.onnx.values import Evaluator
 
 MAX_RECURRENT_NODES = 2000
+COPIES_TRACED = 8  # an unrolled loop shows in its first rounds, and each trace walks the graph
 BOOKKEEPING = LAYOUT | {
     *("Constant", "ConstantOfShape", "Shape", "Size", "Expand", "Equal", "Not", "If", "Where"),
 }
@@ -116,7 +117,9 @@ class _Assembly:
                 )
                 continue
             earlier, first = first_of[key]
-            if len(first.copies) < 8 and _feeds(earlier[-1], [members[0].node.input(0)]):
+            if len(first.copies) < COPIES_TRACED and _feeds(
+                earlier[-1], [members[0].node.input(0)]
+            ):
                 first.notes.append(OUTER_LOOP)
             if digest(first.readout) != digest(block.readout):
                 first.readout = None

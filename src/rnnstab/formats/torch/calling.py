@@ -21,6 +21,7 @@ CURE = (
     "If its equations are the stock ones, pass its state_dict(); if not, write them as a Network."
 )
 CELL, TIME_FIRST, BATCH_FIRST = "cell", "time first", "batch first"
+STATELESS_STEPS = 64  # a module that takes no state must be driven to its large ones
 
 
 def confirm(module: Any, layers: Sequence[Network], both_ways: bool) -> None:
@@ -40,7 +41,7 @@ def confirm(module: Any, layers: Sequence[Network], both_ways: bool) -> None:
         runtime.Runtime(
             _Call(module, layers, layout, layer_axis, stateless).run,
             torch.finfo(_dtype(module)).eps,
-            1 if both_ways else runtime.STEPS,
+            1 if both_ways else STATELESS_STEPS if stateless else runtime.STEPS,
             np.zeros(reading.state_size) if stateless else None,
         )
         for layout, layer_axis in ways
@@ -115,15 +116,14 @@ class _Call:
     def run(self, starts: Array, inputs: Array) -> tuple[Array | None, Array]:
         x, u = (torch.tensor(array, dtype=_dtype(self.module)) for array in (starts, inputs))
         x = x.reshape(len(x), len(self.layers), -1).transpose(0, 1)
-        hidden = self.layers[0].hidden_size
-        parts = [part.contiguous() for part in (x[..., :hidden], x[..., hidden:]) if part.numel()]
+        parts = [x[..., part].contiguous() for part in self.layers[0].state_parts.values()]
         state = parts if self.layer_axis else [part.squeeze(0) for part in parts]
         outputs = []
         with borrowed(self.module):
             for piece in u if self.layout == CELL else [u]:
                 given = [] if self.stateless else [tuple(state) if len(parts) > 1 else state[0]]
                 turned = piece.transpose(0, 1) if self.layout == BATCH_FIRST else piece
-                results = list(_tensors(self.module(turned, *given)))
+                results = runtime.leaves(self.module(turned, *given))
                 state = (results if self.layout == CELL else results[1:])[-len(parts) :]
                 outputs.append(results[0])
         y = torch.stack(outputs) if outputs[0].ndim == 2 else outputs[0]
@@ -133,14 +133,6 @@ class _Call:
         ends = [end.reshape(part.shape) for end, part in zip(state, parts, strict=True)]
         last = torch.cat(ends, dim=2).transpose(0, 1).flatten(1)
         return last.detach().double().numpy(), y.detach().double().numpy()
-
-
-def _tensors(result: Any) -> Iterator[Any]:
-    if isinstance(result, tuple | list):
-        for item in result:
-            yield from _tensors(item)
-    else:
-        yield result
 
 
 class _BothWays:

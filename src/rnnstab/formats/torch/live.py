@@ -79,10 +79,8 @@ def _places(module: Any) -> state_dict.Places:
 
     from rnnstab.formats.torch.calling import borrowed
 
-    places = [""]
-    if isinstance(module, torch.nn.RNNBase):
-        ends = ("", "_reverse") if module.bidirectional else ("",)
-        places = [f"_l{k}{end}" for k in range(module.num_layers) for end in ends]
+    whole = isinstance(module, torch.nn.RNNBase)
+    places = state_dict.place_names(module.num_layers, module.bidirectional) if whole else [""]
     found: state_dict.Places = {place: {} for place in places}
     with borrowed(module):  # in training, reading a spectral norm would move its estimate
         hooked = dict(_hooked(module))

@@ -115,15 +115,18 @@ def linear(tensors: Mapping[str, Any], name: str) -> Readout:
     return Readout(Dense(exact(tensors[f"{name}.weight"], f"{name}.weight"), bias))
 
 
+def place_names(depth: int | None, both_ways: bool) -> list[str]:
+    """The endings of a module's keys, in torch's order. A cell has no `depth`."""
+    layers = [""] if depth is None else [f"_l{k}" for k in range(depth)]
+    return [layer + end for layer in layers for end in ("", "_reverse")[: 1 + both_ways]]
+
+
 def module_blocks(prefix: str, places: Places, options: Options, extra: list[str]) -> list[Block]:
     """The blocks of one module, in torch's order."""
     name = prefix.rstrip("./_") or "rnn"
     both_ways = any(place.endswith("_reverse") for place in places)
-    ends = ("", "_reverse") if both_ways else ("",)
-    depth = max(len(places) // len(ends), 1)
-    order = [f"_l{k}{end}" for k in range(depth) for end in ends]
-    if "" in places:
-        order = list(ends)
+    depth = None if "" in places else max(len(places) // (1 + both_ways), 1)
+    order = place_names(depth, both_ways)
     if set(order) != set(places):
         raise InputError(
             f"{name} has weights for {listing(sorted(places))}, so a layer or direction is missing."
