@@ -8,6 +8,8 @@ from pathlib import Path
 from shutil import copyfile, copyfileobj
 from typing import Any
 
+import numpy as np
+
 from rnnstab.atomic import atomic_write
 from rnnstab.errors import InputError
 from rnnstab.formats import load_all, write_back
