@@ -4,6 +4,7 @@ import numpy as np
 import scipy.sparse
 
 import rnnstab as rs
+from rnnstab.program.operations import trace
 
 
 def _kinds(rng, n, m, scale):
@@ -32,6 +33,20 @@ def _kinds(rng, n, m, scale):
         first = plain(rs.GRU, 3, readout=link)
         return rs.Stack([first, plain(rs.LSTM, 4, inputs=2), plain(rs.Elman, inputs=n)])
 
+    def wired():
+        """A dense layer in front of a GRU, and a gated residual link into an Elman layer."""
+        A, a, B, C = free(3, m), free(3), free(n, m), free(2, 2 * n)
+        first, second = plain(rs.GRU, 3, inputs=3), plain(rs.Elman, inputs=n)
+
+        def front(ops, x, u):
+            return [ops.activate(rs.Tanh(), ops.affine((A, u), bias=a))]
+
+        def link(ops, x, u):
+            return [ops.product(ops.activate(rs.Logistic(), x), x, ops.affine((B, u)))]
+
+        head = trace(lambda ops, x, u: [ops.affine((C, x)), u], 2 * n, m)
+        return rs.Wired([first, second], [trace(front, 0, m), trace(link, n, m)], head)
+
     hard = rs.HardSigmoid(0.2)
     return {
         "elman": lambda: plain(rs.Elman),
@@ -56,6 +71,8 @@ def _kinds(rng, n, m, scale):
         "lstm_coupled": lambda: plain(rs.LSTM, 4, coupled=True, activation="softsign"),
         "lstm_hard": lambda: plain(rs.LSTM, 4, gate_activation=hard),
         "stack": stack,
+        "wired": wired,
+        "traced": lambda: rs.Traced(plain(rs.GRU, 3).program),
     }
 
 

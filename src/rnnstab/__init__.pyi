@@ -47,6 +47,7 @@ from .networks import Stack as Stack
 from .networks import Tanh as Tanh
 from .networks import Traced as Traced
 from .networks import WilliamsZipser as WilliamsZipser
+from .networks import Wired as Wired
 from .proofs import Box as Box
 from .proofs import Certificate as Certificate
 from .proofs import Claim as Claim

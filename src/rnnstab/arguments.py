@@ -18,8 +18,8 @@ from rnnstab.errors import InputError
 from rnnstab.intervals import Array
 
 if TYPE_CHECKING:
+    from rnnstab.box import Box
     from rnnstab.networks import Network
-    from rnnstab.proofs.box import Box
 
 T = TypeVar("T")
 
@@ -141,29 +141,12 @@ def one_input(net: Network, u: Any) -> Array:
     return net.as_inputs(point)
 
 
-def input_box(net: Network, input: Any = None, input_range: Any = (-1, 1)) -> Box:
-    """The box that a caller means, with one entry for each of the network's inputs."""
-    from rnnstab.proofs.box import Box
+def input_box(net: Network, input: Any = None, input_range: Any = None) -> Box:
+    """The box that a caller means, with one entry for each input: by default the network's own."""
+    from rnnstab.box import Box
 
     size = network(net).input_size
     if input is not None:
         point = one_input(net, input)
         return Box(point, point)
-    box = input_range if isinstance(input_range, Box) else Box(*_ends(input_range))
-    return box.for_channels(size)
-
-
-def _ends(pair: Any) -> list[Array]:
-    try:
-        low, high = pair
-    except (TypeError, ValueError):
-        raise InputError(
-            "input_range must be (low, high) or rnnstab.Box(low=..., high=...)."
-        ) from None
-    ends = [arrays.numbers(end, "The input range", infinite=True) for end in (low, high)]
-    if all(end.shape == (2,) for end in ends):
-        raise InputError(
-            "A 2×2 input_range could be (low, high) or a pair for each channel. "
-            "Write rnnstab.Box(low=..., high=...)."
-        )
-    return ends
+    return Box.of(net.input_range if input_range is None else input_range).for_channels(size)

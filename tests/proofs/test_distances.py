@@ -7,7 +7,7 @@ import zoo
 import rnnstab as rs
 from rnnstab.bounds.distances import error_bounds, forgetting_steps
 
-KINDS = ["elman", "leaky", "rate", "narma", "pipelined", "narx", "gru", "lstm", "stack"]
+KINDS = ["elman", "leaky", "rate", "narma", "pipelined", "narx", "gru", "lstm", "stack", "wired"]
 
 
 def certified(kind):

@@ -4,8 +4,6 @@ In its region a layer contracts by `rate`, so a state that moves by r in one ste
 `r / (1 - rate)` of the equilibrium. A later layer gets the earlier one's error as an interval.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -15,7 +13,7 @@ from rnnstab.networks import Network
 from rnnstab.program.evaluation import enclose_step
 from rnnstab.proofs.stable.certificate import Certificate
 from rnnstab.proofs.stable.metric import Norm
-from rnnstab.proofs.stable.regions import Region
+from rnnstab.proofs.stable.regions import Region, layer_inputs
 
 _MOST_ENTRY_STEPS = 500
 _MOST_ENTRIES = 2**21  # of a run that is followed rigorously
@@ -45,9 +43,6 @@ class _Layer:
         box = Interval.around(states, above(errors[..., None] * self.reach, 1))
         return box.meet(self.region.states)
 
-    def outputs(self, states: Interval, inputs: Interval) -> Interval:
-        return enclose_step(self.region.layer.output_program, states, inputs)
-
 
 def _layers(net: Network, certificate: Certificate) -> list[_Layer]:
     """Empty unless every layer contracts in a norm."""
@@ -58,13 +53,12 @@ def _layers(net: Network, certificate: Certificate) -> list[_Layer]:
     return list(map(_Layer, certificate.regions(net), norms, rates, net.spans))
 
 
-def _equilibria(layers: list[_Layer], states: Array, inputs: Interval) -> Iterator[Interval]:
+def _equilibria(net: Network, layers: list[_Layer], states: Array, inputs: Interval) -> Interval:
+    boxes: list[Interval] = []
     for layer in layers:
-        near = layer.inside(states)
-        box = layer.around(near, layer.summed(layer.defects(near, near, inputs)))
-        yield box
-        if layer is not layers[-1]:
-            inputs = layer.outputs(box, inputs)
+        near, received = layer.inside(states), layer_inputs(net, boxes, inputs)
+        boxes.append(layer.around(near, layer.summed(layer.defects(near, near, received))))
+    return Interval.concatenate(boxes)
 
 
 @quiet
@@ -80,8 +74,8 @@ def error_bounds(net: Network, certificate: Certificate, states: Array, inputs: 
     if layers:
         # Small batches stay in the processor's cache.
         for part in np.array_split(rows, 1 + len(rows) * net.state_size // 2**14):
-            boxes = list(_equilibria(layers, states[part], Interval.of(inputs[part])))
-            bounds[part] = (Interval.concatenate(boxes) - states[part]).magnitude.max(axis=1)
+            boxes = _equilibria(net, layers, states[part], Interval.of(inputs[part]))
+            bounds[part] = (boxes - states[part]).magnitude.max(axis=1)
     return bounds
 
 
@@ -117,8 +111,8 @@ def forgetting_steps(
         stalled = moved <= 2.0**-50 * np.abs(run[-1]).max()
         if not (stalled or moved < 1e-3 * tol * (1.0 - certificate.rate)):
             continue
-        rest = Interval.concatenate(list(_equilibria(layers, run[-1], Interval.of(u))))
-        later = _follow(layers, entry, run, u)
+        rest = _equilibria(net, layers, run[-1], Interval.of(u))
+        later = _follow(net, layers, entry, run, u)
         distances = [(box - rest).magnitude.max() for box in early]
         far = ~(np.concatenate([distances, (later - rest).magnitude.max(axis=1)]) <= tol)
         if not far[-1]:
@@ -128,18 +122,17 @@ def forgetting_steps(
     return None
 
 
-def _follow(layers: list[_Layer], entry: Interval, run: Array, u: Array) -> Interval:
+def _follow(net: Network, layers: list[_Layer], entry: Interval, run: Array, u: Array) -> Interval:
     """Boxes around the computed run that hold the true one. The last holds all later steps."""
-    inputs, boxes = Interval.of(np.tile(u, (len(run), 1))), []
+    inputs, following = Interval.of(np.tile(u, (len(run), 1))), np.r_[1 : len(run), len(run) - 1]
+    boxes: list[Interval] = []
     for layer in layers:
         near = layer.inside(run)
-        following = np.r_[1 : len(run), len(run) - 1]
-        defects = layer.defects(near, near[following], inputs)
+        received = layer_inputs(net, [box[following] for box in boxes], inputs)
+        defects = layer.defects(near, near[following], received)
         errors = [layer.metric.length((entry[layer.span] - near[0]).magnitude)]
         for defect in defects[:-1].tolist():
             errors.append(above(layer.rate * errors[-1] + defect, 2))
         errors[-1] = np.maximum(errors[-1], layer.summed(defects[-1]))
         boxes.append(layer.around(near, np.array(errors)))
-        if layer is not layers[-1]:
-            inputs = layer.outputs(boxes[-1][following], inputs)
     return Interval.concatenate(boxes)

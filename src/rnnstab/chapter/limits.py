@@ -18,7 +18,7 @@ _PRECISION = 1.005
 
 
 def certified_bound(
-    net: Network, *, input: Any = None, input_range: Any = (-1, 1), time_limit: float = 30
+    net: Network, *, input: Any = None, input_range: Any = None, time_limit: float = 30
 ) -> Condition:
     """The tests of `rnnstab.certify` as a condition, whose value is the best rate that they reach.
 

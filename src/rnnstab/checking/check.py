@@ -48,7 +48,7 @@ def check(
     net: Network,
     *,
     input: ArrayLike | None = None,
-    input_range: Any = (-1, 1),
+    input_range: Any = None,
     rest_input: ArrayLike | None = None,
     data: Any = None,
     tol: float = 1e-6,
@@ -113,8 +113,8 @@ def check(
 
     basin = None if certificate is not None else exam.random_starts(settling)
     at_rest = exam.with_second_rest_state(at_rest, settling, basin)
-    if isinstance(at_rest.proof, Witness) and box.holds(u) and at_rest.proof is not verdict.proof:
-        verdict = dataclasses.replace(at_rest, box=box)  # no witness matters more than this one
+    if isinstance(at_rest.proof, Witness) and box.holds(u):
+        verdict = at_rest.on(box)  # no witness matters more than this one
     # A constant input leaves no room for a pulse, so the pulse has the range that it replaced.
     reach = input_box(net, None, input_range) if box.is_point else box
     trigger = exam.trigger(_leads(u, verdict, at_rest, basin), reach)
@@ -146,7 +146,7 @@ def _carried_to(u: Array, verdict: Verdict) -> Verdict | None:
         return verdict
     covered = isinstance(proof, Certificate) and box.holds(u)
     if covered or (isinstance(proof, Witness) and (proof.inputs == u).all()):
-        return dataclasses.replace(verdict, box=Box(low=u, high=u))
+        return verdict.on(Box(low=u, high=u))
     return None
 
 

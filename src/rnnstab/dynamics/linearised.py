@@ -211,7 +211,7 @@ class Linearised:
 
     def __init__(self, net: Network) -> None:
         self.layers = net.layers
-        self.spans = net.spans
+        self.spans, self.feeds = net.spans, list(map(net.feed, range(len(net.layers))))
         self.solvers = [_solver(layer.program) for layer in net.layers]
         self.cost = sum(solver.size**3 for solver in self.solvers)
 
@@ -220,16 +220,20 @@ class Linearised:
     ) -> Array:
         """For each row, the d with `(J - (1 + shift) I) d = b`; if `rough`, to a few digits."""
         scale = 1.0 + np.broadcast_to(shift, len(x))[:, None]
-        steps, du = [], None
-        for layer, span, solver in zip(self.layers, self.spans, self.solvers, strict=True):
-            own = b[:, span]
-            if len(self.layers) == 1:
-                return solver.solve(x, u, own, scale, rough)
-            registers = evaluation.evaluate(layer.program, x[:, span], u)
+        if self.feeds == [None]:
+            return self.solvers[0].solve(x, u, b, scale, rough)
+        steps: list[Array] = []
+        earlier = moved = x[:, :0]  # the new states of the layers so far, and how d moves them
+        parts = zip(self.layers, self.spans, self.feeds, self.solvers, strict=True)
+        for layer, span, feed, solver in parts:
+            own, received, du = b[:, span], u, None
+            if feed is not None:
+                registers = evaluation.evaluate(feed, earlier, u)
+                received = evaluation.result(feed, registers)
+                du = tangent(feed, registers, moved) if steps and feed.outputs else None
+            registers = evaluation.evaluate(layer.program, x[:, span], received)
             rest = own if du is None else own - tangent(layer.program, registers, None, du)
-            steps.append(solver.solve(x[:, span], u, rest, scale, rough))
-            link = layer.output_program
-            registers = evaluation.evaluate(link, evaluation.result(layer.program, registers), u)
-            du = tangent(link, registers, own + scale * steps[-1], du)
-            u = evaluation.result(link, registers)
+            steps.append(solver.solve(x[:, span], received, rest, scale, rough))
+            earlier = join([earlier, evaluation.result(layer.program, registers)])
+            moved = join([moved, own + scale * steps[-1]])
         return np.hstack(steps)

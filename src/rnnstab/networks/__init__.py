@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from rnnstab.networks.narx import NARX, Link
     from rnnstab.networks.stack import Stack
     from rnnstab.networks.traced import Traced
+    from rnnstab.networks.wired import Wired
 else:  # `verify` loads no cell but the one that it is given
     __getattr__, _, _ = lazy_loader.attach(
         __name__,
@@ -40,6 +41,7 @@ else:  # `verify` loads no cell but the one that it is given
             "narx": ["NARX", "Link"],
             "stack": ["Stack"],
             "traced": ["Traced"],
+            "wired": ["Wired"],
         },
     )
 
@@ -72,5 +74,6 @@ __all__ = [
     "Tanh",
     "Traced",
     "WilliamsZipser",
+    "Wired",
     "arrays",
 ]

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rnnstab import arrays
+from rnnstab.box import Box
 from rnnstab.encoding import digest
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array, Interval
@@ -23,6 +24,8 @@ from rnnstab.program import differentials, evaluation
 from rnnstab.program.activations import Activation
 from rnnstab.program.domain import domain
 from rnnstab.program.operations import Builder, Program, Value, trace
+
+FULL_SCALE = Box(-1.0, 1.0)
 
 
 class Weights(NamedTuple):
@@ -36,16 +39,28 @@ class Weights(NamedTuple):
 class Network(arrays.Immutable, ABC):
     """An immutable float64 recurrent network.
 
-    Every kind takes these keywords: `reset_state`, where runs start (zero by default); `readout`,
-    from the hidden output to the model's output; `sample_rate`, in steps a second; `notes`,
-    sentences on what was read from a file and what was left out; and `assumptions`, clauses on
-    what a file could not show, which every verdict repeats.
+    Every kind takes these keywords:
+
+    reset_state, readout, sample_rate
+        Where runs start (zero by default); the map from the hidden output to the model's output;
+        and steps a second.
+    input_range, range_origin
+        The `Box` of inputs that verdicts cover by default, and what gave it. Without an origin,
+        [-1, 1] is an assumption.
+    window
+        The number of steps after which the model's file resets its state, if it does.
+    notes, assumptions
+        Sentences on what was read from a file and what was left out; and clauses on what the file
+        could not show, which every verdict repeats.
     """
 
     _: KW_ONLY
     reset_state: Any = None
     readout: Readout | None = None
     sample_rate: float | None = None
+    input_range: Any = None
+    range_origin: str = ""
+    window: int | None = None
     notes: tuple[str, ...] = ()
     assumptions: tuple[str, ...] = ()
 
@@ -63,6 +78,14 @@ class Network(arrays.Immutable, ABC):
             if not isinstance(self.readout, Readout):
                 raise InputError("readout must be a Readout, such as Readout(Dense(W, b)).")
             self.readout.check_fit(self.hidden_size, self.input_size)
+        box = Box.of(FULL_SCALE if self.input_range is None else self.input_range)
+        # [-1, 1] fits any number of inputs, so that `replace` may change that number.
+        box = FULL_SCALE if (box.low == -1).all() and (box.high == 1).all() else box
+        arrays.settle(self, input_range=box.for_channels(self.input_size))
+        if self.window is not None:
+            if (window := arrays.number(self.window, "window")) < 1 or window % 1:
+                raise InputError(f"window must be a whole number of steps from 1, not {window:g}.")
+            arrays.settle(self, window=int(window))
         if self.sample_rate is not None:
             arrays.settle(self, sample_rate=arrays.number(self.sample_rate, "sample_rate"))
             if self.sample_rate <= 0:
@@ -104,6 +127,13 @@ class Network(arrays.Immutable, ABC):
 
     def with_layers(self, layers: Sequence[Network]) -> Network:
         return layers[0]
+
+    def feed(self, index: int) -> Program | None:
+        """That layer's input, from the new states of those before it and the network's input.
+
+        None means the network's input as it is.
+        """
+        return None
 
     @property
     def spans(self) -> list[slice]:

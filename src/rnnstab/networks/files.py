@@ -1,17 +1,20 @@
 """Save networks and open them. A file names classes and holds no code."""
 
 from rnnstab import networks, storage
+from rnnstab.box import Box
 from rnnstab.encoding import digest
 from rnnstab.errors import InputError
 from rnnstab.networks.base import SHARED_FIELDS, Network
 from rnnstab.networks.traced import Traced
-from rnnstab.program import operations
+from rnnstab.program.operations import Activate, Affine, Blend, Program, Value
 
 FORMAT_KIND, FORMAT_VERSION = "network", 2
 
-_PARTS = ("Program", "Affine", "Activate", "Blend", "Value")
-_CLASSES: dict[str, type] = {name: getattr(operations, name) for name in _PARTS} | {
-    name: value for name in networks.__all__ if isinstance(value := getattr(networks, name), type)
+_PUBLIC = (getattr(networks, name) for name in networks.__all__)
+_CLASSES: dict[str, type] = {
+    kind.__name__: kind
+    for kind in (Box, Program, Affine, Activate, Blend, Value, *_PUBLIC)
+    if isinstance(kind, type)
 }
 
 

@@ -40,7 +40,7 @@ class Traced(Network):
     def _check_weights(self) -> None:
         update = checked(self.update)
         size = update.state_size
-        if sum(map(len, update.outputs)) != size:
+        if update.result_size != size:
             raise InputError(f"The update must give the {size} entries of the next state.")
         width, parts = size if self.width is None else self.width, self.parts or {"h": size}
         sizes: list[Any] = [width, *parts.values()] if isinstance(parts, dict) else [None]
@@ -66,7 +66,7 @@ class Traced(Network):
         return {name: slice(*ends[k : k + 2]) for k, name in enumerate(self.parts)}
 
     def equations(self, ops: Builder, x: Value, u: Value) -> list[Value]:
-        return inline(ops, self.update, x, u)
+        return inline(ops, self.update, [x], u)
 
     def _dynamics(self) -> object:
         if self.origin is None:

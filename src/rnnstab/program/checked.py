@@ -22,7 +22,6 @@ def checked(program: Any) -> Program:
     rules, sizes = _Sizes(), (_size(program.state_size, 0), _size(program.input_size, 0))
     registers = interpret(program, rules, *sizes)
     outputs = tuple(_fitting(output, registers) for output in program.outputs)
-    _require(outputs)
     return Program(*sizes, tuple(rules.operations), outputs)
 
 

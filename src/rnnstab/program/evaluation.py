@@ -7,7 +7,7 @@ from rnnstab.intervals import Array, Interval
 from rnnstab.intervals.interval import apply, blend, join
 from rnnstab.intervals.rounding import check_mode, gamma, quiet
 from rnnstab.program.interpreter import Rules, interpret
-from rnnstab.program.operations import Activate, Affine, Blend, Program
+from rnnstab.program.operations import INPUT, Activate, Affine, Blend, Program, Value
 
 
 class Floats(Rules[Any]):
@@ -57,6 +57,7 @@ class Enclosures(Rules[Interval]):
 
 
 _FLOATS = Floats()
+_NOTHING = (Value(INPUT, 0, 0),)  # the result of the feed of a layer with no inputs
 
 
 def evaluate(program: Program, x: Array, u: Array) -> list[Array]:
@@ -66,7 +67,7 @@ def evaluate(program: Program, x: Array, u: Array) -> list[Array]:
 
 def result(program: Program, registers: Sequence[Array]) -> Array:
     """The outputs, end to end."""
-    return join([output.read(registers) for output in program.outputs])
+    return join([output.read(registers) for output in program.outputs or _NOTHING])
 
 
 def step(program: Program, x: Array, u: Array) -> Array:
@@ -81,7 +82,7 @@ def enclose(program: Program, x: Interval, u: Interval) -> list[Interval]:
 
 
 def enclosed_result(program: Program, registers: Sequence[Interval]) -> Interval:
-    return Interval.concatenate([output.read(registers) for output in program.outputs])
+    return Interval.concatenate([output.read(registers) for output in program.outputs or _NOTHING])
 
 
 def enclose_step(program: Program, x: Interval, u: Interval) -> Interval:

@@ -102,6 +102,10 @@ class Program:
     operations: tuple[Operation, ...]
     outputs: tuple[Value, ...]
 
+    @property
+    def result_size(self) -> int:
+        return sum(map(len, self.outputs))
+
     def source(self, value: Value) -> Operation | None:
         """The operation that gives `value`; None for the state and the input."""
         index = value.register - FIRST_RESULT

@@ -1,6 +1,6 @@
 """Certificates, witnesses and `verify`: the trusted part. It imports no search."""
 
-from rnnstab.proofs.box import Box
+from rnnstab.box import Box
 from rnnstab.proofs.proof import Claim, Status, verify
 from rnnstab.proofs.stable.certificate import Certificate
 from rnnstab.proofs.unstable.witness import Witness

@@ -6,9 +6,9 @@ from typing import cast
 import numpy as np
 
 from rnnstab import arrays
+from rnnstab.box import Box
 from rnnstab.errors import InvalidProof
 from rnnstab.intervals import Array, Interval
-from rnnstab.proofs.box import Box
 
 
 @dataclass(frozen=True, eq=False, repr=False)

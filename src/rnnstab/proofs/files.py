@@ -3,8 +3,8 @@
 import os
 
 from rnnstab import storage
+from rnnstab.box import Box
 from rnnstab.errors import InputError, InvalidProof
-from rnnstab.proofs.box import Box
 from rnnstab.proofs.proof import Proof
 from rnnstab.proofs.stable.certificate import METRICS, Certificate, Contraction
 from rnnstab.proofs.unstable.witness import Witness

@@ -5,9 +5,9 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
+from rnnstab.box import Box
 from rnnstab.errors import InputError
 from rnnstab.networks import Network
-from rnnstab.proofs.box import Box
 from rnnstab.proofs.fields import Sealed, interval_of, require
 
 

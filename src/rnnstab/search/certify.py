@@ -31,7 +31,7 @@ def certify(
     net: Network,
     *,
     input: Any = None,
-    input_range: Any = (-1, 1),
+    input_range: Any = None,
     tighten: bool = False,
     time_limit: float = 30,
     seed: int = 0,
@@ -40,9 +40,10 @@ def certify(
     """Decide whether `net` forgets its start, for every input sequence in a box.
 
     `input` is one constant vector, and takes the place of `input_range`: (low, high), scalars or
-    one for each channel and possibly infinite, or a `Box`. The first proof found is returned;
-    `tighten` goes on to the smallest rate. A longer `time_limit`, in seconds, also makes the
-    search for a witness wider. `progress` is told of each stage.
+    one for each channel and possibly infinite, or a `Box`. By default it is `net.input_range`.
+    The first proof found is returned; `tighten` goes on to the smallest rate. A longer
+    `time_limit`, in seconds, also makes the search for a witness wider. `progress` is told of each
+    stage.
     """
     box = input_box(net, input, input_range)
     budget = Budget.lasting(arguments.time_limit(time_limit))

@@ -1,6 +1,6 @@
 """The three answers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NoReturn
 
 from rnnstab import arrays
@@ -31,6 +31,13 @@ class Verdict:
     def __post_init__(self) -> None:
         if self.claim is not None:
             arrays.settle(self, assumptions=self.claim.on(self.box).assumptions)
+
+    def on(self, box: Box) -> "Verdict":
+        """The same verdict for another box, which its proof must also decide."""
+        if not isinstance(self.proof, Witness) or self.claim is None:
+            return replace(self, box=box)
+        claim = replace(self.claim, box=self.proof.span).on(box)
+        return replace(self, box=box, proof=replace(self.proof, box=box), claim=claim)
 
     @property
     def proviso(self) -> str:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rnnstab.box import Box
 from rnnstab.intervals import Interval
 from rnnstab.networks import Network
-from rnnstab.proofs.box import Box
+from rnnstab.program.evaluation import enclose
 from rnnstab.proofs.fields import interval_of, number, require
 from rnnstab.proofs.proof import Claim, Proof, Status
 from rnnstab.proofs.small.grid import Grids
@@ -16,7 +17,12 @@ from rnnstab.proofs.small.scalar import Cuts
 from rnnstab.proofs.stable.gain import Gains, MaxNorm
 from rnnstab.proofs.stable.metric import Metric
 from rnnstab.proofs.stable.quadratic import Quadratic
-from rnnstab.proofs.stable.regions import MAX_ROUNDS, Region, region_after
+from rnnstab.proofs.stable.regions import (
+    MAX_ROUNDS,
+    Region,
+    layer_regions,
+    side_by_side,
+)
 
 METRICS: tuple[type[Metric], ...] = (MaxNorm, Quadratic, Cuts, Grids, Marginal)
 
@@ -55,7 +61,8 @@ class Certificate(Proof):
             # A cascade of contractions has every rate above theirs, if its links have bounded gain.
             slower = own < rate or rate == 1 or not stacked
             require(slower, "a stack's rate must be above each layer's")
-            require(not states or _has_bounded_input_gain(region), "a link's gain has no bound")
+            linked = not states or _has_bounded_link(net, states, self.box.interval, region)
+            require(linked, "a link's gain has no bound")
             states.append(region.states)
         named = interval_of(self.region, "region", net.state_size)
         require(Interval.concatenate(states).within(named).all(), "runs may stay out of its region")
@@ -68,20 +75,24 @@ class Certificate(Proof):
         return Claim(Status.STABLE, "contraction", rate, text, self.box)
 
     def regions(self, net: Network) -> Iterator[Region]:
-        """Each layer's last nested box, for the outputs of the one before."""
-        region = None
-        for layer, proof in zip(net.layers, self.layers, strict=True):
-            require(type(proof) is Contraction, "a layer's proof is of no known kind")
-            rounds = int(number(proof.rounds, "number of rounds", 1, MAX_ROUNDS))
-            inputs = region.outputs if region else interval_of(self.box, "box", net.input_size)
-            region = region_after(layer, inputs, rounds)
-            yield region
+        """Each layer's last nested box, for what reaches it from those before."""
+        require(
+            all(type(p) is Contraction for p in self.layers), "a layer's proof is of no known kind"
+        )
+        rounds = (int(number(p.rounds, "number of rounds", 1, MAX_ROUNDS)) for p in self.layers)
+        return layer_regions(net, interval_of(self.box, "box", net.input_size), rounds)
 
     def __repr__(self) -> str:
         return f"Certificate({self.box}, rate={self.rate:.6g}, {self.method})"
 
 
-def _has_bounded_input_gain(region: Region) -> bool:
-    layer = region.layer
-    spread = Gains(region)(np.zeros((1, layer.state_size)), np.ones((1, layer.input_size)))
-    return bool(np.isfinite(spread).all())
+def _has_bounded_link(
+    net: Network, earlier: list[Interval], inputs: Interval, region: Region
+) -> bool:
+    """Whether a step of this layer is Lipschitz in the states of the layers before it."""
+    feed, states = net.feed(len(earlier)), side_by_side(earlier)
+    if feed is None:
+        return True
+    gaps = Gains(feed, enclose(feed, states, inputs))(np.ones((1, feed.state_size)))
+    still = np.zeros((1, region.program.state_size))
+    return bool(np.isfinite(Gains.on(region)(still, gaps)).all())

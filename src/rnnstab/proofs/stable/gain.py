@@ -1,7 +1,7 @@
 """The gain test: contraction in a weighted max norm.
 
 If two states in the region differ by at most v, entry by entry, their successors differ by at
-most `Gains(region)(v)`. For the general form that is `(|A| + |B| diag(h) |W|) v`.
+most `Gains.on(region)(v)`. For the general form that is `(|A| + |B| diag(h) |W|) v`.
 """
 
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from rnnstab.intervals import Array, Interval
 from rnnstab.intervals.interval import apply, join
 from rnnstab.intervals.rounding import above, gamma, quiet
 from rnnstab.program.interpreter import Rules, interpret
-from rnnstab.program.operations import Activate, Affine, Blend, Value
+from rnnstab.program.operations import Activate, Affine, Blend, Program, Value
 from rnnstab.proofs.fields import finite, require
 from rnnstab.proofs.stable.metric import Norm
 from rnnstab.proofs.stable.regions import Region
@@ -35,7 +35,7 @@ class MaxNorm(Norm):
     def check(self, region: Region, rate: float) -> None:
         weights = finite(self.weights, "weights", region.program.state_size)
         require((weights > 0).all(), "its weights are not all positive")
-        gain = Gains(region).rate(weights)
+        gain = Gains.on(region).rate(weights)
         require(gain <= rate < 1, f"the gain is {gain:.9g}, where {rate:.9g} is claimed")
 
     @quiet
@@ -48,14 +48,18 @@ class MaxNorm(Norm):
 
 
 class Gains(Rules[Bound]):
-    """Upper bounds on how a step from the region spreads differences."""
+    """Upper bounds on how a program spreads differences, where its registers hold these values."""
 
     @quiet
-    def __init__(self, region: Region) -> None:
-        self.program, self._values = region.program, region.registers
+    def __init__(self, program: Program, values: list[Interval]) -> None:
+        self.program, self._values = program, values
         # A search calls this many times, and these depend only on the region.
         self._slopes = {op: self._slope(op) for op in self.program.all(Activate)}
         self._swings = {op: self._swing(op) for op in self.program.all(Blend)}
+
+    @staticmethod
+    def on(region: Region) -> "Gains":
+        return Gains(region.program, region.registers)
 
     @quiet
     def __call__(self, states: Array, inputs: Bound = None) -> Array:
@@ -66,7 +70,9 @@ class Gains(Rules[Bound]):
         """
         bounds = interpret(self.program, self, states, inputs)
         parts = [(_read(output, bounds), len(output)) for output in self.program.outputs]
-        return join([np.zeros((len(states), size)) if p is None else p for p, size in parts])
+        return join(
+            [np.zeros((len(states), n)) if p is None else p for p, n in parts or [(None, 0)]]
+        )
 
     @quiet
     def rate(self, weights: Array) -> float:

@@ -6,7 +6,7 @@ moves as `x' = (1-s) x + s t`, with s in [δ, 1] and δ > 0, is also confined to
 of the range of its target t: it closes in on that range geometrically, and never moves away.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -40,6 +40,25 @@ class Region:
     def outputs(self) -> Interval:
         """What the layer passes on, once a run is here."""
         return enclose_step(self.layer.output_program, self.states, self.inputs)
+
+
+def layer_inputs(net: Network, earlier: Sequence[Interval], inputs: Interval) -> Interval:
+    """What reaches the layer after those whose states are in the `earlier` boxes."""
+    feed = net.feed(len(earlier))
+    return inputs if feed is None else enclose_step(feed, side_by_side(earlier), inputs)
+
+
+def side_by_side(states: Sequence[Interval]) -> Interval:
+    return Interval.concatenate([Interval.everything(0), *states])
+
+
+def layer_regions(net: Network, inputs: Interval, rounds: Iterable[int]) -> Iterator[Region]:
+    """Each layer's box after so many rounds, once the layers before it are in theirs."""
+    states: list[Interval] = []
+    for layer, count in zip(net.layers, rounds, strict=False):
+        region = region_after(layer, layer_inputs(net, states, inputs), count)
+        states.append(region.states)
+        yield region
 
 
 def nested_regions(layer: Network, inputs: Interval) -> Iterator[Region]:

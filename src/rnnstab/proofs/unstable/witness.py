@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rnnstab.box import Box
 from rnnstab.intervals import Array, Ball, Interval
 from rnnstab.intervals.definite import dominates
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
 from rnnstab.program.differentials import enclose_jacobian
 from rnnstab.program.domain import allowed_starts, domain
-from rnnstab.proofs.box import Box
 from rnnstab.proofs.fields import finite, floats, number, require, symmetric
 from rnnstab.proofs.proof import Claim, Proof, Status
 from rnnstab.proofs.small.neutral import drifts, enclose_neutral_orbit
@@ -55,6 +55,11 @@ class Witness(Proof):
         """Each run's state at the start of a period."""
         return self.orbits[:, 0]
 
+    @property
+    def span(self) -> Box:
+        """The least box that holds the inputs."""
+        return Box(self.inputs.min(axis=0), self.inputs.max(axis=0))
+
     @quiet
     def check(self, net: Network) -> Claim:
         checks = {"two_orbits": _two_orbits, "repelling": _repelling, "escape": _escape}
@@ -66,8 +71,9 @@ class Witness(Proof):
         require(neutral_fits, "it holds parts of another kind")
         finding = checks[self.kind](net, self, inputs)
         cause = Box(inputs[0], inputs[0]) if len(inputs) == 1 else f"a period-{len(inputs)} input"
-        text, used = f"unstable: under {cause}, {finding}", Box(inputs.min(0), inputs.max(0))
-        claim = Claim(Status.UNSTABLE, self.kind, None, text, used)
+        claim = Claim(
+            Status.UNSTABLE, self.kind, None, f"unstable: under {cause}, {finding}", self.span
+        )
         return claim if self.box is None else claim.on(self.box)
 
     def __repr__(self) -> str:

@@ -22,7 +22,7 @@ _EXACT_SECONDS = 5.0  # fractions can grow without bound during elimination
 
 def marginal_metric(region: Region, budget: Budget) -> Marginal | None:
     """A checked proof of stability at rate 1. Each loop of the network gets a level of its own."""
-    if not _has_only_sigmoids(region.program) or _gain_exceeds_one(Gains(region)):
+    if not _has_only_sigmoids(region.program) or _gain_exceeds_one(Gains.on(region)):
         return None
     try:
         rows = exact_gains(region.program)

@@ -16,7 +16,7 @@ def max_norm_metric(
     region: Region, target: float, *, tighten: bool, budget: Budget
 ) -> tuple[float, MaxNorm]:
     """The best weights found, and the rate to claim for them. It may be past `target`."""
-    rate, weights = best_weights(Gains(region), target, tighten=tighten, budget=budget)
+    rate, weights = best_weights(Gains.on(region), target, tighten=tighten, budget=budget)
     if rate < target:  # leave room for another machine's rounding
         rate = min(rate * (1 + 1e-9), 0.5 * (rate + target))
     return rate, MaxNorm(weights)

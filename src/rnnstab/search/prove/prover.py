@@ -15,7 +15,7 @@ from rnnstab.proofs import Box, Certificate, Claim, verify
 from rnnstab.proofs.stable.certificate import Contraction
 from rnnstab.proofs.stable.gain import MaxNorm
 from rnnstab.proofs.stable.quadratic import Quadratic, open_loop
-from rnnstab.proofs.stable.regions import Region, nested_regions
+from rnnstab.proofs.stable.regions import Region, layer_inputs, nested_regions
 from rnnstab.search.line import line_metric
 from rnnstab.search.prove.circle import CircleSearch
 from rnnstab.search.prove.grid import grid_metric
@@ -50,14 +50,16 @@ class Prover:
 
     def __init__(self, net: Network, box: Box, rate: float, *, tighten: bool) -> None:
         self._net, self._box, self._tighten = net, box, tighten
-        self._target, self._searches = rate, [_LayerSearch(net.layers[0], box.interval)]
+        self._target, self._searches = rate, list[_LayerSearch]()
 
     def attempt(self, budget: Budget, *, thorough: bool) -> Attempt:
         layers = self._net.layers
         target = self._target * (1.0 - 2.0**-30) if len(layers) > 1 else self._target
         for index, layer in enumerate(layers):
             if index == len(self._searches):
-                self._searches.append(_LayerSearch(layer, self._searches[-1].region.outputs))
+                earlier = [search.region.states for search in self._searches]
+                inputs = layer_inputs(self._net, earlier, self._box.interval)
+                self._searches.append(_LayerSearch(layer, inputs))
             search = self._searches[index]
             if search.proof is None:
                 settle = self._tighten or index + 1 < len(layers)

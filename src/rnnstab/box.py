@@ -38,6 +38,25 @@ class Box(arrays.Immutable):
             raise InputError("The range holds no finite number.")
         arrays.settle(self, low=arrays.frozen(low), high=arrays.frozen(high))
 
+    @staticmethod
+    def of(given: Any) -> "Box":
+        """A box as it is, or from the pair (low, high)."""
+        if isinstance(given, Box):
+            return given
+        try:
+            low, high = given
+        except (TypeError, ValueError):
+            raise InputError(
+                "input_range must be (low, high) or rnnstab.Box(low=..., high=...)."
+            ) from None
+        ends = [arrays.numbers(end, "The input range", infinite=True) for end in (low, high)]
+        if all(end.shape == (2,) for end in ends):
+            raise InputError(
+                "A 2×2 input_range could be (low, high) or a pair for each channel. "
+                "Write rnnstab.Box(low=..., high=...)."
+            )
+        return Box(*ends)
+
     @property
     def interval(self) -> Interval:
         return Interval(self.low, self.high)

@@ -1,0 +1,66 @@
+"""A whole model: recurrent layers, with what lies in front of them, between them and after them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from rnnstab import arrays
+from rnnstab.errors import InputError
+from rnnstab.networks.base import Network
+from rnnstab.networks.layered import Layered
+from rnnstab.program.checked import checked
+from rnnstab.program.operations import Builder, Program, Value
+from rnnstab.program.rewriting import inline, joined
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Wired(Layered):
+    """Each layer takes what its program in `feeds` gives, and `head` gives the model's output.
+
+    Those programs read the model's input and, as their state, the new states of the layers before.
+    """
+
+    feeds: Any = ()
+    head: Any = None
+
+    def _check_weights(self) -> None:
+        layers = self.layers if isinstance(self.layers, list | tuple) else ()
+        cells = all(isinstance(n, Network) and not isinstance(n, Layered) for n in layers)
+        if not (layers and cells and isinstance(self.feeds, list | tuple)):
+            raise InputError("A Wired network needs a list of cells, and a list of their feeds.")
+        self._adopt(layers, layers)
+        feeds, head = tuple(map(checked, self.feeds)), checked(self.head)
+        wanted = [(span.start, n.input_size) for n, span in zip(layers, self.spans, strict=True)]
+        fits = [(feed.state_size, feed.result_size) for feed in feeds] == wanted
+        fits &= head.state_size == self.state_size and head.result_size > 0
+        if not fits or any(feed.input_size != head.input_size for feed in feeds):
+            raise InputError("The feeds and the head do not fit the layers of the Wired network.")
+        arrays.settle(self, feeds=feeds, head=head)
+
+    @property
+    def input_size(self) -> int:
+        return int(self.head.input_size)
+
+    @property
+    def hidden_size(self) -> int:
+        return int(self.head.result_size)
+
+    @property
+    def has_readout(self) -> bool:
+        return True
+
+    def feed(self, index: int) -> Program:
+        feed: Program = self.feeds[index]
+        return feed
+
+    def _dynamics(self) -> object:
+        return ["Wired", [layer.fingerprint for layer in self.layers], self.feeds]
+
+    def equations(self, ops: Builder, x: Value, u: Value) -> list[Value]:
+        state: list[Value] = []
+        for layer, span, feed in zip(self.layers, self.spans, self.feeds, strict=True):
+            state += layer.equations(ops, x[span], joined(ops, inline(ops, feed, state, u)))
+        return state
+
+    def output_equations(self, ops: Builder, x: Value, u: Value) -> Value:
+        y = joined(ops, inline(ops, self.head, [x], u))
+        return y if self.readout is None else self.readout.equations(ops, y, u)
