@@ -1,5 +1,9 @@
 """The errors that callers can catch."""
 
+import errno
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)  # a full disk, by any name
+
 
 class InputError(ValueError):
     """The caller's network, file or argument cannot be used. The message says why."""

@@ -1,5 +1,6 @@
 """No command loses a file that it did not write."""
 
+import errno
 import os
 import shutil
 import subprocess
@@ -151,3 +152,15 @@ def test_a_trigger_is_marked_and_plays_back(run, name):
     assert "under your data" in run(f"check m.npz --data {name}").words
     if name == "t.csv":
         assert np.loadtxt(name, delimiter=",").shape[1] == 2
+
+
+@pytest.mark.parametrize("line", ["check m.npz --save-proof x.npz", "stabilize m.npz -o x.npz"])
+def test_a_full_disk_is_called_that(run, line, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(os, "fsync", full)
+    outcome = run(line)
+    assert (outcome.status, os.listdir()) == (2, ["m.npz"])
+    assert "No space left" in outcome.err
+    assert "damaged" not in outcome.err

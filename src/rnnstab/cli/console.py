@@ -1,6 +1,5 @@
 """What every command prints with: results on stdout, errors and progress on stderr."""
 
-import errno
 import io
 import json
 import os
@@ -12,12 +11,11 @@ from contextlib import contextmanager, suppress
 from enum import IntEnum
 from typing import Any, TextIO
 
-from rnnstab.errors import InputError
+from rnnstab.errors import NO_ROOM, InputError
 from rnnstab.phrases import printable
 from rnnstab.report.records.plain import record
 
 PROGRESS_DELAY = 0.7  # seconds; quick work shows no progress and does not load Rich
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class Status(IntEnum):
@@ -80,7 +78,7 @@ def complain(message: str) -> None:
 
 def failure(error: Exception, label: str | None = None) -> Status:
     """Report an error, which may be about the thing called `label`, and give its status."""
-    if isinstance(error, OSError) and error.errno in _NO_ROOM:
+    if isinstance(error, OSError) and error.errno in NO_ROOM:
         error = InputError(f"Cannot write {error.filename or 'the output'}: {error.strerror}.")
     if isinstance(error, InputError):
         complain(str(error) if label is None else f"{label}: {error}")

@@ -43,7 +43,6 @@ def command(
 ) -> None:
     """Write the nearest model that is proved stable, and say how far it moved."""
     from rnnstab import arguments
-    from rnnstab.data import read_data
     from rnnstab.formats import load_all
     from rnnstab.mending.files import stabilize_file
     from rnnstab.report.records.verdicts import mended_record
@@ -55,18 +54,15 @@ def command(
         blocks = load_all(model, **loading)
         if len(blocks) > 1 and save_proof:
             raise InputError("A proof is about one block. Choose it with --layer.")
-        first = next(iter(blocks.values()))
-        box = options.parse_range(input_range, first.input_size)
+        box = options.parse_range(input_range, next(iter(blocks.values())).input_size)
         # One range for all channels suits blocks of any size.
         alike = len({*zip(box.low, box.high, strict=True)}) == 1
-        opened = options.parse_data(data, columns)
-        typical = opened and read_data(opened, first, box)
         results = stabilize_file(
             model,
             output,
             rate=rate,
             input_range=(box.low[0], box.high[0]) if alike else box,
-            data=typical and typical.samples,
+            data=options.parse_data(data, columns),
             steps=steps,
             time_limit=time_limit,
             seed=seed,
@@ -75,16 +71,16 @@ def command(
             **loading,
         )
     for name, result in results.items():
-        notes = [*blocks[name].notes, *(typical.notes_at(first.sample_rate) if typical else ())]
         if save_proof and result.verdict.proof:
             result.verdict.proof.save(save_proof)
         if as_json:
             place = {"model": model, "block": name, "output": output}
+            notes = [*blocks[name].notes, *result.notes]
             say_json({**place, **mended_record(result), "notes": notes})
             continue
         say(printable(f"{model}: {name}" if len(results) > 1 else str(model)))
         for line in str(result).splitlines():
             say(f"  {printable(line)}")
-        say_notes(notes, "  ")
+        say_notes(blocks[name].notes, "  ")
     if not as_json:
         say(printable(f"Wrote {output}. The proof is of the weights as that file holds them."))

@@ -1,6 +1,5 @@
 """The limits on files, and what every reader does with them."""
 
-import errno
 import math
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,7 +10,7 @@ from typing import IO, Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from rnnstab.errors import InputError
+from rnnstab.errors import NO_ROOM, InputError
 from rnnstab.phrases import printable
 from rnnstab.storage import MAX_BYTES, MAX_MEMBERS, PathLike
 
@@ -21,7 +20,6 @@ MAX_TEXT_BYTES = 2**28
 MAX_ELEMENTS = 2**28
 MAX_DEPTH = 32
 ZIP_ALIGNMENT = 64
-NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 KNOWN_FORMATS = (
     "It reads PyTorch, safetensors, ONNX, Keras, GuitarML, RTNeural, NAM and pyrenn models, and "
     "matrices in .npz, .npy, .mat and CSV files."

@@ -6,14 +6,15 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
-from numpy.typing import ArrayLike
 
 from rnnstab.arguments import whole
 from rnnstab.budget import Budget
+from rnnstab.data import read_data
 from rnnstab.dynamics.fixed_points.domains import ELSEWHERE, MOVING
 from rnnstab.dynamics.fixed_points.result import FixedPoints, Kind
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array
+from rnnstab.proofs import Box
 from rnnstab.report.plots.canvas import MARKS, Frame, principal_frame
 from rnnstab.report.plots.style import BLUE, GREY, ORANGE, PALE, drawing
 from rnnstab.running.long_runs import affordable_steps, chunks, playing, repeating
@@ -24,7 +25,7 @@ _LARGEST = 1e6  # times the fixed points' size: a run beyond it would hide all e
 
 
 def plot_fixed_points(
-    found: FixedPoints, path: PathLike | None = None, *, data: ArrayLike | None = None
+    found: FixedPoints, path: PathLike | None = None, *, data: Any = None
 ) -> Figure:
     """Fixed points, slow points, modes and runs in principal components, beside the eigenvalues.
 
@@ -91,7 +92,7 @@ def _members(found: FixedPoints) -> Array:
     return np.vstack([found.states, *(own for own in found.continua if own is not None)])
 
 
-def _runs(found: FixedPoints, data: ArrayLike | None) -> Array:
+def _runs(found: FixedPoints, data: Any) -> Array:
     """(steps, runs, states), with NaN once a run has escaped."""
     net = found.network
     if data is None:
@@ -99,7 +100,7 @@ def _runs(found: FixedPoints, data: ArrayLike | None) -> Array:
         slowest = np.abs(found.time_constants[:, 0]).clip(max=_MOST_STEPS).max(initial=0.0)
         feed, steps = repeating(np.tile(found.input, (1, len(x), 1))), 200 + int(5 * slowest)
     else:
-        samples = net.as_signal(data)
+        samples = read_data(data, net, Box(found.input, found.input), trials=True).samples
         if not samples.size:
             raise InputError("The data is empty, or the network takes no input.")
         samples = samples.reshape(len(samples), -1, net.input_size)[:, :_RUNS]
