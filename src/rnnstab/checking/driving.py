@@ -1,6 +1,7 @@
 """Measure a network under the user's data, or under noise in the input box."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -36,17 +37,18 @@ def drive(
     """Memory, the largest Lyapunov exponent and drift. `budget.seconds` limits only the memory."""
     reset = net.reset_state
     starts = np.vstack([reset, random_starts(net, _RANDOM_STARTS, reset, rng)])
-    affordable, first_part = affordable_steps(net, budget, len(starts)), budget.part(0.4)
+    affordable, warmup = affordable_steps(net, budget, len(starts)), settling.warmup_steps or 0
+    merge = partial(merging, net, starts, tol=tol, budget=budget.part(0.4), expected=warmup)
     if data is not None:
         span, feed = Box(low=data.min(axis=0), high=data.max(axis=0)), playing(data)
         steps, patience = min(len(data), 8 * affordable), 4 * affordable
-        merged = merging(net, starts, feed, steps, tol=tol, budget=first_part, patience=patience)
+        merged = merge(feed, steps, patience=patience)
         runs, steps, skip = 1, len(data), min(len(data) // 10, 200)
     else:
         span = bounded(box)
         feed, longest = noise(span.low, span.high, rng), min(_LONGEST_NOISE, affordable)
         steps = 6 * affordable
-        merged = merging(net, starts, feed, steps, tol=tol, budget=first_part, patience=longest)
+        merged = merge(feed, steps, patience=longest)
         # A short memory lets many short runs stand for one long run, in far fewer steps.
         steps = min(max(128, 4 * (merged.memory_steps or longest)), max(longest, 16))
         runs, skip = math.ceil(min(_NOISE_SAMPLES, affordable) / steps), steps // 4
@@ -58,7 +60,7 @@ def drive(
         feed = noise(span.low, span.high, rng)
     # Runs that have merged do not depend on the time since the reset.
     # And a run under noise that is shorter than the warm-up shows only the warm-up.
-    warming = settling.ending == Ending.UNFINISHED or exponent.steps < (settling.warmup_steps or 0)
+    warming = settling.ending == Ending.UNFINISHED or exponent.steps < warmup
     suspect = data is not None or (merged.memory_steps is None and not warming)
     drift = driven_drift(net, exponent, feed, budget) if suspect else None
     return Driven(None if data is None else len(data), span, merged, exponent, drift)

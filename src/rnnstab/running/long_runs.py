@@ -78,15 +78,17 @@ def chunks(
     width: int = 0,
     *,
     budget: Budget = UNLIMITED,
+    expected: int = 0,
 ) -> Iterator[tuple[Array, Array]]:
     """The inputs and states of the run from `x`, a few megabytes and milliseconds at a time.
 
-    `width` is how many more numbers the caller will derive from each state.
+    `width` is how many more numbers the caller will derive from each state. `expected` is how many
+    steps it expects to take in all, over this run and others like it, if that is more than `stop`.
     """
     streams = math.prod(x.shape[:-1])
     fits = _CHUNK_NUMBERS // (streams * (net.state_size + net.input_size + width))
     size = max(1, min(fits, affordable_steps(net, Budget(_CHUNK_SECONDS), streams)))
-    run = runner(net.program, stop, streams, budget)
+    run = runner(net.program, max(stop, expected), streams, budget)
     size = size if run.func is running.run_compiled else min(size, _UNCOMPILED_STEPS)
     while start < stop:
         inputs = feed(start, min(start + size, stop))
@@ -135,11 +137,13 @@ class Stretch(NamedTuple):
         return reach
 
 
-def follow(net: Network, x: Array, feed: Feed, start: int, stop: int, budget: Budget) -> Stretch:
+def follow(
+    net: Network, x: Array, feed: Feed, start: int, stop: int, budget: Budget, expected: int = 0
+) -> Stretch:
     """Run from `x`, the state at step `start`, until step `stop` or the deadline."""
     last = low = high = x
     reached = start
-    for _, states in chunks(net, x, feed, start, stop, budget=budget):
+    for _, states in chunks(net, x, feed, start, stop, budget=budget, expected=expected):
         low, high = np.minimum(low, states.min(axis=0)), np.maximum(high, states.max(axis=0))
         last, reached = states[-1].copy(), reached + len(states)
         if budget.expired:
@@ -167,11 +171,20 @@ class Runs:
 
     @classmethod
     def of(
-        cls, net: Network, x: Array, feed: Feed, spans: Iterable[tuple[int, int]], budget: Budget
+        cls,
+        net: Network,
+        x: Array,
+        feed: Feed,
+        spans: Iterable[tuple[int, int]],
+        budget: Budget,
+        expected: int = 0,
     ) -> "Runs":
-        return cls(
-            lambda x, start, stop: follow(net, x, feed, start, stop, budget), x, spans, budget
-        )
+        """Runs of a network. `expected` is as for `chunks`."""
+
+        def advance(x: Array, start: int, stop: int) -> Stretch:
+            return follow(net, x, feed, start, stop, budget, expected)
+
+        return cls(advance, x, spans, budget)
 
     def __iter__(self) -> Iterator[Stretch]:
         for start, stop in self._spans:

@@ -64,7 +64,8 @@ def basin(
     tried = reached = stopped = 0
     others: list[Array] = []
     while tried < _MOST_STARTS and work > 0:
-        runs = Runs.of(net, random_starts(net, _BATCH, rest, rng), feed, stages(steps), budget)
+        starts = random_starts(net, _BATCH, rest, rng)
+        runs = Runs.of(net, starts, feed, stages(steps), budget, warmup * _MOST_STARTS // _BATCH)
         arrived, resting, ended = 0, 0, []
         for stretch in runs:
             work -= len(runs.x) * (stretch.stop - stretch.start)

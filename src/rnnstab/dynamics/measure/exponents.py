@@ -127,7 +127,9 @@ def lyapunov_exponent(
     x, done, skipped, overflowed, means = starts, 0, 0, False, []
     for start, stop in itertools.pairwise(edges):
         total = np.zeros(net.state_size)
-        for inputs, states in chunks(net, x, feed, start, stop, width, budget=budget):
+        for inputs, states in chunks(
+            net, x, feed, start, stop, width, budget=budget, expected=steps
+        ):
             finite = np.asarray(np.isfinite(states).all(axis=(1, 2)))
             overflowed = not finite[-1]
             count = int(finite.argmin()) if overflowed else len(states)
@@ -196,10 +198,12 @@ def merging(
     tol: float,
     budget: Budget,
     patience: float = math.inf,
+    expected: int = 0,
 ) -> Merging:
     """Follow the runs from `starts` for up to `steps` steps, or until they are far within `tol`.
 
-    Past `patience` steps they are followed only while they are closing in.
+    Past `patience` steps they are followed only while they are closing in. `expected` is a guess
+    at the memory, which only decides whether to compile.
     """
     done, latest = 0, _gaps(starts)
     memory, times, trace = int((latest > tol).any()), [np.zeros(1)], [latest[None]]
@@ -209,7 +213,7 @@ def merging(
         nonlocal memory
         every, first, done = max(1, (stop - start) // _GAPS_KEPT), x, start
         widest.append(0.0)
-        for _, states in chunks(net, x, feed, start, stop, budget=budget):
+        for _, states in chunks(net, x, feed, start, stop, budget=budget, expected=expected):
             gaps, numbers = _gaps(states), np.arange(done + 1, done + len(states) + 1)
             outside = numbers[~(gaps <= tol).all(axis=1)]
             memory = int(outside[-1]) + 1 if len(outside) else memory

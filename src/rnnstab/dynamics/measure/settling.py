@@ -31,6 +31,7 @@ _MARGIN = 1 - 1e-4
 _BRAKING = 0.9  # a unit is slowing down if it keeps less of its speed than this over two stages
 _STEADY = 1e-3  # and it has a steady speed if that changes by less than this
 _NUDGE, _PARTED = 1e-15, 1e-3  # a rounding error, and a gap that it should never grow to
+_FEWEST_TO_PART = 32  # steps; a gap that doubles at each takes 40
 
 
 class Ending(StrEnum):
@@ -123,9 +124,11 @@ def _run_from_reset(net: Network, u: Array, tol: float, budget: Budget) -> Settl
 
 def _rounding_decides(net: Network, u: Array, steps: int, tol: float, budget: Budget) -> bool:
     """Whether two runs from the reset state part, when one gets a rounding error now and then."""
+    if steps < _FEWEST_TO_PART:
+        return False
     twins = np.tile(net.reset_state, (2, 1))
     errors = 1 + _NUDGE * np.random.default_rng(0).uniform(-1, 1, net.state_size)
-    runs = Runs.of(net, twins, repeating(u[None]), stages(steps), budget)
+    runs = Runs.of(net, twins, repeating(u[None]), stages(steps), budget, steps)
     for stretch in runs:
         own, other = stretch.last
         gaps = np.abs(own - other) / np.maximum(np.abs(own), 1.0)

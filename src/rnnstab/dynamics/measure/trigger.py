@@ -102,9 +102,14 @@ class _Search:
         self.work = affordable_steps(net, budget)
         self.settling_steps = 0
 
+    @property
+    def expected(self) -> int:
+        """Steps in all, once the attractors are known: each population has to settle."""
+        return _GENERATIONS * self.settling_steps
+
     def run(self, x: Array, feed: Feed, steps: int) -> Array:
         self.work -= steps * len(x)
-        return follow(self.net, x, feed, 0, steps, self.budget).last
+        return follow(self.net, x, feed, 0, steps, self.budget, self.expected).last
 
     def held(self, x: Array, steps: int) -> Iterator[tuple[Stretch, NDArray[np.bool_]]]:
         """Stretches of runs under the hold, and whether each run has repeated its last stretch."""
@@ -113,7 +118,7 @@ class _Search:
         turns = stages(periods, first=-(-32 // period), growth=1.5)
         # The last span is left out: it is short, and would look steady.
         spans = ((start * period, stop * period) for start, stop in turns if stop < periods)
-        runs = Runs.of(self.net, x, repeating(self.hold), spans, self.budget)
+        runs = Runs.of(self.net, x, repeating(self.hold), spans, self.budget, self.expected)
         for last in runs:
             self.work -= (last.stop - last.start) * len(x)
             if before is not None and not runs.out_of_time:
