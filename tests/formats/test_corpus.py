@@ -28,7 +28,7 @@ KINDS = {"lstm": rs.LSTM, "gru": rs.GRU, "rnn": rs.Elman, "ctrnn": rs.RateRNN, "
 
 def test_every_model_opens_as_its_manifest_says(corpus):
     for entry in json.loads((corpus / "manifest.json").read_text()):
-        if "cell" not in entry:
+        if "inputs" not in entry:  # a series, or a model whose sizes the manifest does not give
             continue
         path = corpus / entry["file"]
         blocks = rs.load_all(path, **OPTIONS.get(path.name, {}))

@@ -1,4 +1,5 @@
 import argparse
+import errno
 import os
 import pickle
 import subprocess
@@ -342,3 +343,13 @@ def test_a_state_dict_says_that_stock_equations_are_assumed():
 def test_a_scripted_module_opens_as_its_state_dict():
     module = nn.GRU(2, 3)
     assert rs.load(torch.jit.script(module)).fingerprint == rs.load(module).fingerprint
+
+
+def test_a_full_disk_is_not_called_a_damaged_source(tmp_path, monkeypatch, nudged):
+    def full(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    torch.save(gru_with(), source := tmp_path / "a.pt")
+    monkeypatch.setattr("rnnstab.formats.common.files.copy_zip", full)
+    with pytest.raises(rs.InputError, match="no room for a copy"):
+        write_back(source, nudged(rs.load(source)), tmp_path / "b.pt")
