@@ -1,6 +1,6 @@
 """The one reverse mode: gradients in the state, the input and the weights of a program."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +9,6 @@ from rnnstab.intervals import Array, Matrix
 from rnnstab.program.evaluation import evaluate
 from rnnstab.program.interpreter import Rules
 from rnnstab.program.operations import (
-    FIRST_RESULT,
     INPUT,
     STATE,
     Activate,
@@ -62,25 +61,33 @@ class _Sweep:
     """
 
     def __init__(self, program: Program, registers: list[Array], like: Array) -> None:
-        self.adjoints = [np.zeros((*like.shape[:-1], v.shape[-1]), like.dtype) for v in registers]
-        self._outputs = [value.read(self.adjoints) for value in program.outputs]
-        self._links = [
-            (link.operand.read(self.adjoints), self.adjoints[register], link.factor, link.matrix)
-            for register, operation in enumerate(program.operations, FIRST_RESULT)
-            for link in _LINKS.apply(operation, registers)
-            if registers[link.operand.register].ndim > 1
-        ][::-1]
+        self._program, self._registers, batch = program, registers, like.shape[:-1]
+        self.adjoints = [np.zeros((*batch, v.shape[-1]), like.dtype) for v in registers]
 
-    def pull(self, cotangent: Array, at: Any = ...) -> None:
-        """Send back the gradient in the result. `at` chooses one step of a run."""
+    def links(self) -> Iterator[tuple[int, _Link]]:
+        """Last first, and lazily: a factor that is used at once is still in the cache."""
+        register = len(self._registers)
+        for operation in reversed(self._program.operations):
+            register -= 1
+            for link in _LINKS.apply(operation, self._registers):
+                if self._registers[link.operand.register].ndim > 1:
+                    yield register, link
+
+    def pull(
+        self, links: Iterable[tuple[int, _Link]], cotangent: Array, step: int | None = None
+    ) -> None:
+        """Send back the gradient in the result, at one step if the registers are of a run."""
+        adjoints = self.adjoints if step is None else [whole[step] for whole in self.adjoints]
         start = 0
-        for target in self._outputs:
-            target[at] += cotangent[:, start : (start := start + target.shape[-1])]
-        for target, source, factor, matrix in self._links:
-            if factor is not None:
-                target[at] += source[at] * (factor if factor.ndim == 1 else factor[at])
+        for output in self._program.outputs:
+            target = output.read(adjoints)
+            target += cotangent[:, start : (start := start + len(output))]
+        for register, (operand, factor, matrix) in links:
+            target, source = operand.read(adjoints), adjoints[register]
+            if factor is None:
+                target += source if matrix is None else source @ matrix
             else:
-                target[at] += source[at] if matrix is None else source[at] @ matrix
+                target += source * (factor[step] if factor.ndim == 3 else factor)
 
 
 def pull_back(program: Program, registers: list[Array], cotangent: Array) -> tuple[Array, Array]:
@@ -89,7 +96,7 @@ def pull_back(program: Program, registers: list[Array], cotangent: Array) -> tup
     An input that the whole batch shares, as one vector, is held fixed: its gradient is zero.
     """
     sweep = _Sweep(program, registers, cotangent)
-    sweep.pull(cotangent)
+    sweep.pull(sweep.links(), cotangent)
     return sweep.adjoints[STATE], sweep.adjoints[INPUT]
 
 
@@ -108,9 +115,9 @@ def pull_back_run(program: Program, states: Array, inputs: Array, cotangent: Arr
     values = evaluate(program, states, inputs)
     registers = [np.broadcast_to(value, (*shape, value.shape[-1])) for value in values]
     sweep = _Sweep(program, registers, cotangent)
-    carried = np.zeros_like(cotangent[0])
+    links, carried = list(sweep.links()), np.zeros_like(cotangent[0])
     for step in reversed(range(len(states))):
-        sweep.pull(cotangent[step] + carried, step)
+        sweep.pull(links, cotangent[step] + carried, step)
         carried = sweep.adjoints[STATE][step]
     weights = _weight_gradient(program, as_rows(registers), as_rows(sweep.adjoints))
     return RunGradients(carried, sweep.adjoints[INPUT], weights)
