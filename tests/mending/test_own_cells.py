@@ -44,7 +44,7 @@ class Undeclared(MGU):
 
 def strong(kind=MGU):
     rng = np.random.default_rng(0)
-    return kind(2 * rng.standard_normal((6, 3)), 0.5 * rng.standard_normal((6, 1)))
+    return kind(rng.standard_normal((24, 12)), 0.3 * rng.standard_normal((24, 1)))
 
 
 NETWORKS = {
@@ -52,7 +52,7 @@ NETWORKS = {
     "scaling": lambda: strong(Scaling),
     "undeclared": lambda: strong(Undeclared),
     "program": lambda: Traced.of(strong()),
-    "stacked": lambda: rs.Stack([strong(), rs.Elman([[2.0]], np.ones((1, 3)))]),
+    "stacked": lambda: rs.Stack([strong(), rs.Elman([[2.0]], np.full((1, 12), 0.2))]),
 }
 DATA = np.random.default_rng(1).uniform(-1, 1, (300, 1))
 
@@ -60,7 +60,7 @@ DATA = np.random.default_rng(1).uniform(-1, 1, (300, 1))
 @pytest.mark.parametrize("name", NETWORKS)
 def test_is_proved_and_data_brings_it_nearer(name):
     net = NETWORKS[name]()
-    plain, fitted = (rs.stabilize(net, data=DATA, steps=n, time_limit=0.2) for n in (0, 40))
+    plain, fitted = (rs.stabilize(net, data=DATA, steps=n, time_limit=0.05) for n in (0, 40))
     for mended in (plain, fitted):
         assert type(mended.network) is type(net)
         assert 0 < mended.relative_weight_change < 1
@@ -70,19 +70,19 @@ def test_is_proved_and_data_brings_it_nearer(name):
 
 def test_only_the_feedback_shrinks():
     net = MGU([[0.3], [3.0]], [[1.0], [1.0]])
-    mended = rs.stabilize(net, time_limit=0.2).network
+    mended = rs.stabilize(net, time_limit=0.05).network
     np.testing.assert_array_equal(mended.U, net.U)
     assert 0.5 < mended.W[1, 0] < 3
 
 
 def test_weights_that_are_combined_are_mended_but_not_fitted():
-    mended = rs.stabilize(strong(Squaring), data=DATA, time_limit=0.2)
+    mended = rs.stabilize(strong(Squaring), data=DATA, time_limit=0.05)
     assert mended.verdict.status == "stable"
     assert "Nothing was fitted" in str(mended)
 
 
 def test_what_is_out_of_reach_is_read_off_the_equations():
     with pytest.raises(rs.InputError, match="finite input range"):
-        rs.stabilize(strong(), input_range=(-np.inf, np.inf), time_limit=0.2)
+        rs.stabilize(strong(), input_range=(-np.inf, np.inf), time_limit=0.05)
     with pytest.raises(rs.InputError, match=r"leak of 0\.005"):
-        rs.stabilize(Traced.of(rs.Elman([[2.0]], leak=0.005)), time_limit=0.2)
+        rs.stabilize(Traced.of(rs.Elman([[2.0]], leak=0.005)), time_limit=0.05)

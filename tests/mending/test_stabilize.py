@@ -148,3 +148,12 @@ def test_data_may_leave_out_a_knob_that_is_held():
     )
     assert short.network.fingerprint == whole.network.fingerprint
     assert "held at 0.5" in short.notes[0]
+
+
+def test_a_stored_start_at_rest_stays_at_rest():
+    net = rs.Elman([[2.0]], [[1.0]], [0.3])
+    mended = rs.stabilize(net.replace(reset_state=net.run(np.zeros(100))[-1]))
+    assert_proved(mended, 0.99)
+    start = mended.network.reset_state
+    assert mended.network.step(start) == pytest.approx(start, abs=1e-8)
+    assert not rs.stabilize(net).network.reset_state.any()

@@ -21,6 +21,7 @@ from rnnstab.mending.parametrisations import (
     parametrise,
 )
 from rnnstab.mending.proving import Goal, Proved, verdict_on
+from rnnstab.mending.stored_starts import refreshed_start
 from rnnstab.mending.template import Template
 from rnnstab.networks import Network
 from rnnstab.program import evaluation
@@ -93,7 +94,11 @@ def stabilize(
     for each search for a proof, and `progress` is called with short sentences.
     """
     job = Job(net, rate, input_range, data, steps, time_limit, seed, progress)
-    return job.account(job.solve())
+    parts = job.solve()
+    mended = job.assembled(parts)
+    if mended is not net and net.reset_state.any():  # zeros are a default, and no stored start
+        mended = mended.replace(reset_state=refreshed_start(net, mended, job.box.nearest_zero))
+    return job.account(parts, mended)
 
 
 class Job:
