@@ -1,7 +1,7 @@
 """Compile a formula that `tape` has recorded, and its gradient, for use at every training step.
 
 A gate constraint is some hundred small operations, and torch takes longer over them than over
-200 steps of an LSTM. In benchmarks/mending.py, a constrained LSTM's training step costs 1.4 times
+200 steps of an LSTM. In benchmarks/mending.py, a constrained LSTM's training step costs 1.5 times
 a free one's with this and 2.8 times without at batch 1, and 1.1 against 1.4 times at batch 16.
 """
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from operator import getitem
+from operator import attrgetter, getitem
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -35,9 +35,13 @@ class Node:
 
     __array_ufunc__ = None
 
-    def __init__(self, value: Any, operation: Any = None, operands: Sequence[Any] = ()) -> None:
+    operation: Any = None
+    operands: Sequence[Any] = ()
+    arguments: Sequence[Any] = ()  # the operands, with each node's value in its place
+
+    def __init__(self, value: Any) -> None:
         self.value: Array = np.asarray(value)
-        self.operation, self.operands, self.age = operation, operands, next(_ages)
+        self.age = next(_ages)
 
     def __add__(self, other: Any) -> Node:
         return _record(np.add, self, other)
@@ -83,18 +87,18 @@ class Node:
         """This node and all that it came from, oldest first."""
         found, unvisited = {self}, [self]
         while unvisited:
-            parents = {x for x in unvisited.pop().operands if isinstance(x, Node)} - found
-            found |= parents
-            unvisited += parents
-        return sorted(found, key=lambda node: node.age)
-
-
-def _values(operands: Sequence[Any]) -> list[Any]:
-    return [x.value if isinstance(x, Node) else x for x in operands]
+            for operand in unvisited.pop().operands:
+                if isinstance(operand, Node) and operand not in found:
+                    found.add(operand)
+                    unvisited.append(operand)
+        return sorted(found, key=attrgetter("age"))
 
 
 def _record(operation: Callable[..., Any], *operands: Any) -> Node:
-    return Node(operation(*_values(operands)), operation, operands)
+    arguments = [x.value if isinstance(x, Node) else x for x in operands]
+    node = Node(operation(*arguments))
+    node.operation, node.operands, node.arguments = operation, operands, arguments
+    return node
 
 
 def activated(v: Array, activation: Activation) -> Array:
@@ -163,13 +167,13 @@ def leaves(parameters: Parameters) -> dict[str, Node]:
 
 def gradients(result: Node, cotangent: Array, sources: Mapping[str, Node]) -> Parameters:
     """The gradient of `sum(cotangent * result)` in each of the sources."""
-    totals = {result: cotangent}
+    totals, wanted = {result: cotangent}, set(sources.values())
     for node in reversed(result.history()):
         if node.operation is None:
             continue
-        parts = _RULES[node.operation](totals[node], node.value, *_values(node.operands))
+        parts = _RULES[node.operation](totals[node], node.value, *node.arguments)
         for operand, broadcast in zip(node.operands, parts, strict=False):
-            if isinstance(operand, Node):
+            if isinstance(operand, Node) and (operand.operands or operand in wanted):
                 part = _summed_to(operand.value.shape, broadcast)
                 totals[operand] = totals[operand] + part if operand in totals else part
     return {
