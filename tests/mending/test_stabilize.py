@@ -62,7 +62,7 @@ def test_every_kind_is_mended_and_then_left_alone(kind):
     assert (again.weight_change, again.output_change) == (0, 0)
 
 
-@pytest.mark.parametrize("kind", ["elman", "rate", "narma", "gru", "lstm", "stack"])
+@pytest.mark.parametrize("kind", ["elman", "rate", "narma", "gru", "lstm", "stack", "wired"])
 def test_data_brings_the_outputs_nearer(kind):
     net, plain = first_to_change(kind, 3.0, rate=0.9)
     rng = np.random.default_rng(0)
@@ -157,3 +157,9 @@ def test_a_stored_start_at_rest_stays_at_rest():
     start = mended.network.reset_state
     assert mended.network.step(start) == pytest.approx(start, abs=1e-8)
     assert not rs.stabilize(net).network.reset_state.any()
+
+
+def test_the_default_range_is_the_network_s_own():
+    net = rs.Elman([[1.5]], [[1.0]], input_range=(2, 3))
+    assert not rs.stabilize(net).changed
+    assert rs.largest_scale(net, tol=0.2, time_limit=0.1).verdict.box == net.input_range

@@ -30,7 +30,7 @@ def stabilize_file(
     destination: PathLike,
     *,
     rate: float = 0.99,
-    input_range: Any = (-1, 1),
+    input_range: Any = None,
     data: Any = None,
     steps: int = FIT_STEPS,
     time_limit: float = 30,
@@ -138,7 +138,7 @@ def _written(job: Job, write: Callable[[Network], Network]) -> Mended:
 def _proved(job: Job, written: Network, unrounded: list[Proved]) -> list[Proved] | None:
     parts: list[Proved] = []
     for layer, before in zip(written.layers, unrounded, strict=True):
-        goal = replace(job.goal, inputs=parts[-1].outputs) if parts else job.goal
+        goal = job.goal.after(written, [part.states for part in parts])
         found = goal.from_scales(layer, before.scales) or goal.search(layer)
         if found is None:
             return None

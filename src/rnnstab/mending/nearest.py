@@ -36,14 +36,13 @@ FULL_SLOPES = 0.98, 0.998
 def mend_layers(
     net: Network, goal: Goal, hints: Sequence[Array | None], progress: Callable[[str], None]
 ) -> list[Proved]:
-    """Each layer in turn, for the outputs of the one before. `hints` are scales to try first."""
+    """Each layer in turn, for what reaches it. `hints` are scales to try first."""
     parts: list[Proved] = []
     for number, (layer, hint) in enumerate(zip(net.layers, hints, strict=True), 1):
-        if parts:
-            goal = replace(goal, inputs=parts[-1].outputs)
+        own = goal.after(net, [part.states for part in parts])
         where = f" of layer {number}" if len(net.layers) > 1 else ""
         progress(f"Looking for the nearest stable weights{where}")
-        parts.append(goal.from_scales(layer, hint) or mend_layer(layer, goal))
+        parts.append(own.from_scales(layer, hint) or mend_layer(layer, own))
     return parts
 
 

@@ -17,7 +17,7 @@ from rnnstab.program.operations import Activate
 from rnnstab.proofs import Box, Certificate, Claim, verify
 from rnnstab.proofs.stable.certificate import Contraction
 from rnnstab.proofs.stable.quadratic import Quadratic, open_loop
-from rnnstab.proofs.stable.regions import Region, region_after
+from rnnstab.proofs.stable.regions import Region, layer_inputs, region_after
 from rnnstab.search import Verdict
 from rnnstab.search.certify import certified
 from rnnstab.search.prove.prover import Attempt, Prover, named_region
@@ -36,8 +36,8 @@ class Proved(NamedTuple):
     scales: Array | None = None
 
     @property
-    def outputs(self) -> Interval:
-        return next(self.certificate.regions(self.layer)).outputs
+    def states(self) -> Interval:
+        return next(self.certificate.regions(self.layer)).states
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +51,10 @@ class Goal:
     @property
     def box(self) -> Box:
         return Box(self.inputs.low, self.inputs.high)
+
+    def after(self, net: Network, earlier: Sequence[Interval]) -> "Goal":
+        """The goal for the layer of `net` after those whose states are in the `earlier` boxes."""
+        return replace(self, inputs=layer_inputs(net, earlier, self.inputs))
 
     def search(self, layer: Network, *, thorough: bool = True) -> Proved | None:
         # The room below the rate lets a stack of such layers claim the rate itself.
@@ -106,7 +110,7 @@ def _quadratic(region: Region, scales: Array, rate: float) -> Quadratic | None:
     return None if P is None else Quadratic(P, s * s)
 
 
-def verdict_on(net: Network, parts: Sequence[Proved]) -> Verdict:
+def verdict_on(net: Network, box: Box, parts: Sequence[Proved]) -> Verdict:
     """The verdict on the network whose layers are `parts`, from one verified certificate."""
     proofs = [part.certificate for part in parts]
     rate = max(proof.rate for proof in proofs)
@@ -114,6 +118,7 @@ def verdict_on(net: Network, parts: Sequence[Proved]) -> Verdict:
     whole = replace(
         proofs[0],
         network=net.fingerprint,
+        box=box,
         region=Box(states.low, states.high),
         rate=math.nextafter(rate, 1.0) if len(parts) > 1 else rate,
         layers=tuple(proof.layers[0] for proof in proofs),

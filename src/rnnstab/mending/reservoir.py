@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from rnnstab import arguments, arrays
-from rnnstab.arguments import input_box
 from rnnstab.errors import InputError
 from rnnstab.intervals import Interval
 from rnnstab.intervals.rounding import above
@@ -73,7 +72,7 @@ def largest_scale(
     net: Network,
     *,
     leak: Any = None,
-    input_range: Any = (-1, 1),
+    input_range: Any = None,
     rate: float | None = None,
     tol: float = 0.01,
     time_limit: float = 30,
@@ -83,7 +82,7 @@ def largest_scale(
     `leak` replaces the network's own. By default any rate below 1 will do, which is the echo state
     property on `input_range`. `time_limit` is for each search for a proof.
     """
-    box = input_box(net, None, input_range)
+    box = arguments.input_box(net, None, input_range)
     if not isinstance(net, Elman | RateRNN):
         raise InputError(f"A reservoir is an Elman or rate network, not {net!r}. Use stabilize.")
     reservoir = net if leak is None else net.replace(leak=leak)
@@ -115,4 +114,4 @@ def largest_scale(
             low, high, best = (scale, high, found) if found else (low, scale, best)
             growth = min(growth**1.5, 4.0)
     assert isinstance(best.layer, Elman | RateRNN)
-    return Scaled(low, high, best.layer, verdict_on(best.layer, [best]))
+    return Scaled(low, high, best.layer, verdict_on(best.layer, box, [best]))

@@ -24,14 +24,13 @@ from rnnstab.mending.proving import Goal, Proved, verdict_on
 from rnnstab.mending.stored_starts import refreshed_start
 from rnnstab.mending.template import Template
 from rnnstab.networks import Network
-from rnnstab.program import evaluation
 from rnnstab.proofs.stable.regions import region_after
 from rnnstab.running.long_runs import random_starts
 from rnnstab.search import Verdict
 
 FIT_STEPS = 400
 LARGE_CHANGE = 0.25  # of the outputs' variation, past which the user is warned
-HUGE = 1e30  # a weight that saturates any activation, and shows in any output that none bounds
+HUGE = 1e30  # a weight that saturates any activation, and shows in any state that none bounds
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +78,7 @@ def stabilize(
     net: Network,
     *,
     rate: float = 0.99,
-    input_range: Any = (-1, 1),
+    input_range: Any = None,
     data: Any = None,
     steps: int = FIT_STEPS,
     time_limit: float = 30,
@@ -91,7 +90,8 @@ def stabilize(
     A network that is already proved to comes back as it is. With `data`, a signal, its file, or
     inputs of shape (T, input_size) or (T, records, input_size), the result is fitted to the
     original's outputs on them, in `steps` gradient steps. Readouts never change. `time_limit` is
-    for each search for a proof, and `progress` is called with short sentences.
+    for each search for a proof, and `progress` is called with short sentences. The range is the
+    network's own by default.
     """
     job = Job(net, rate, input_range, data, steps, time_limit, seed, progress)
     parts = job.solve()
@@ -160,9 +160,9 @@ class Job:
 
     def _fitted(self, parts: Sequence[Proved]) -> list[Proved]:
         forms: list[Parametrisation] = []
-        inputs = self.goal.inputs
+        widest = [_widest_states(part) for part in parts[:-1]]
         for k, (layer, part) in enumerate(zip(self.net.layers, parts, strict=True)):
-            inputs = _widest_outputs(parts[k - 1], inputs) if k else inputs
+            inputs = self.goal.after(self.net, widest[:k]).inputs
             stable = parametrise(layer, inputs, self.goal.rate)
             forms.append(stable or OpenParametrisation(part.layer))
         data = self.records, self._response[0]
@@ -172,7 +172,7 @@ class Job:
     def account(self, parts: Sequence[Proved], network: Network | None = None) -> Mended:
         """The result for these layers, which make up `network` if that is given."""
         network = network or self.assembled(parts)
-        verdict = verdict_on(network, parts)
+        verdict = verdict_on(network, self.box, parts)
         change, size = weights.distance(self.net, network)
         source = "the data" if self.has_data else "noise in the input range"
         warnings = []
@@ -221,10 +221,9 @@ class Job:
             yield f"The mended network behaves very differently from the original. {cure}"
 
 
-def _widest_outputs(part: Proved, inputs: Interval) -> Interval:
-    """What the layer may put out once its weights have been fitted, as far as that is known."""
+def _widest_states(part: Proved) -> Interval:
+    """Where the layer's state may be once its weights have been fitted, as far as that is known."""
     layer = part.layer
     extreme = weights.rebuild(layer, np.full_like(weights.flatten(layer), HUGE))
-    states = region_after(extreme, Interval.everything(layer.input_size), 1).states
-    widest = evaluation.enclose_step(layer.output_program, states, inputs)
-    return widest if widest.magnitude.max() < np.sqrt(HUGE) else part.outputs
+    widest = region_after(extreme, Interval.everything(layer.input_size), 1).states
+    return widest.where(widest.magnitude < np.sqrt(HUGE), part.states)

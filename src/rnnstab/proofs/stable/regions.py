@@ -36,11 +36,6 @@ class Region:
     def program(self) -> Program:
         return self.layer.program
 
-    @property
-    def outputs(self) -> Interval:
-        """What the layer passes on, once a run is here."""
-        return enclose_step(self.layer.output_program, self.states, self.inputs)
-
 
 def layer_inputs(net: Network, earlier: Sequence[Interval], inputs: Interval) -> Interval:
     """What reaches the layer after those whose states are in the `earlier` boxes."""
