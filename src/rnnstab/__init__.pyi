@@ -26,6 +26,7 @@ from .networks import NARMA as NARMA
 from .networks import NARX as NARX
 from .networks import Activation as Activation
 from .networks import CentredLogistic as CentredLogistic
+from .networks import ClosedLoop as ClosedLoop
 from .networks import Dense as Dense
 from .networks import Elman as Elman
 from .networks import HardSigmoid as HardSigmoid
@@ -44,10 +45,12 @@ from .networks import SiLU as SiLU
 from .networks import Softplus as Softplus
 from .networks import Softsign as Softsign
 from .networks import Stack as Stack
+from .networks import Stateless as Stateless
 from .networks import Tanh as Tanh
 from .networks import Traced as Traced
 from .networks import WilliamsZipser as WilliamsZipser
 from .networks import Wired as Wired
+from .networks.closed_loop import feed_back as feed_back
 from .proofs import Box as Box
 from .proofs import Certificate as Certificate
 from .proofs import Claim as Claim

@@ -98,6 +98,11 @@ def network(net: Any) -> Network:
             f"Expected a network, not a {type(net).__name__}. Open files and live models with "
             "rnnstab.load."
         )
+    if not net.state_size:
+        raise InputError(
+            "This model has no state, so on its own it has nothing to forget. If its output goes "
+            "back to an input, close that loop with rnnstab.feed_back, or --feedback."
+        )
     return net
 
 

@@ -24,22 +24,28 @@ from rnnstab.program.activations import (
 )
 
 if TYPE_CHECKING:
+    from rnnstab.networks.closed_loop import ClosedLoop
+    from rnnstab.networks.controller import Controller
     from rnnstab.networks.delayed import NARMA, Pipelined, WilliamsZipser
     from rnnstab.networks.gated import GRU, LSTM
     from rnnstab.networks.general import Elman, Lure, RateRNN
     from rnnstab.networks.narx import NARX, Link
     from rnnstab.networks.stack import Stack
+    from rnnstab.networks.stateless import Stateless
     from rnnstab.networks.traced import Traced
     from rnnstab.networks.wired import Wired
 else:  # `verify` loads no cell but the one that it is given
     __getattr__, _, _ = lazy_loader.attach(
         __name__,
         submod_attrs={
+            "closed_loop": ["ClosedLoop"],
+            "controller": ["Controller"],
             "delayed": ["NARMA", "Pipelined", "WilliamsZipser"],
             "gated": ["GRU", "LSTM"],
             "general": ["Elman", "Lure", "RateRNN"],
             "narx": ["NARX", "Link"],
             "stack": ["Stack"],
+            "stateless": ["Stateless"],
             "traced": ["Traced"],
             "wired": ["Wired"],
         },
@@ -53,6 +59,8 @@ __all__ = [
     "NARX",
     "Activation",
     "CentredLogistic",
+    "ClosedLoop",
+    "Controller",
     "Dense",
     "Elman",
     "HardSigmoid",
@@ -71,6 +79,7 @@ __all__ = [
     "Softplus",
     "Softsign",
     "Stack",
+    "Stateless",
     "Tanh",
     "Traced",
     "WilliamsZipser",

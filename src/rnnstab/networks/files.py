@@ -19,9 +19,16 @@ _CLASSES: dict[str, type] = {
 
 
 def save(path: storage.PathLike, net: Network) -> None:
+    storage.write(path, FORMAT_KIND, FORMAT_VERSION, _storable(net))
+
+
+def _storable(net: Network) -> Network:
     """A cell that was defined outside the package is stored with its equations."""
-    layers = [n if type(n) in _CLASSES.values() else Traced.of(n) for n in net.layers]
-    storage.write(path, FORMAT_KIND, FORMAT_VERSION, net.with_layers(layers))
+    if isinstance(net, networks.ClosedLoop):
+        return net.replace(plant=_storable(net.plant))
+    if net.layers != (net,):
+        return net.with_layers([_storable(layer) for layer in net.layers])
+    return net if type(net) in _CLASSES.values() else Traced.of(net)
 
 
 def load(path: storage.PathLike) -> Network:

@@ -23,6 +23,8 @@ class Layered(Network):
         """Keep the `layers` that the `given` networks are made of."""
         if len(layers) > MAX_LAYERS:
             raise InputError(f"{len(layers)} layers is past the limit of {MAX_LAYERS}.")
+        if not all(layer.state_size for layer in layers):
+            raise InputError("Each layer needs a state. Make one without it a readout, or a feed.")
         arrays.settle(self, layers=tuple(layers))
         start = self.reset_state
         start = np.concatenate([net.reset_state for net in given]) if start is None else start

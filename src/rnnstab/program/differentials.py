@@ -13,11 +13,12 @@ from rnnstab.intervals import Array, Ball, Interval, Matrix
 from rnnstab.intervals.interval import apply
 from rnnstab.intervals.rounding import quiet
 from rnnstab.program.evaluation import enclose, evaluate
-from rnnstab.program.interpreter import Rules, interpret
+from rnnstab.program.interpreter import Rules, interpret_outputs
 from rnnstab.program.operations import Activate, Affine, Blend, Program, Value
 
 D = TypeVar("D")
 Gain: TypeAlias = Any  # an Array or an Interval, as the registers are
+_MOST_BLOCKS = 16  # in a sum; a cell state that is unrolled over a window gains some at each step
 
 
 class Algebra(ABC, Generic[D]):
@@ -83,7 +84,7 @@ def differentiate(
 ) -> list[D | None]:
     """The differential of each output. None stands for zero."""
     rules = _ChainRule(algebra, registers)
-    differentials = interpret(program, rules, dx, du)
+    differentials = interpret_outputs(program, rules, dx, du)
     return [rules.read(output, differentials) for output in program.outputs]
 
 
@@ -150,17 +151,22 @@ class Blocks(Algebra[list[Block]]):
             _, column, gain, _ = d[0]
             factor = matrix if gain is None else self._number(gain)[..., None, :] * matrix
             return [Block(rows, column, None, factor)]
+        merged = self._merged(d)
+        return [Block(rows, merged.column, None, matrix @ merged.matrix)]
+
+    def _merged(self, d: list[Block]) -> Block:
         first = min(block.column for block in d)
         moved = [block._replace(column=block.column - first) for block in d]
         width = max(block.columns.stop for block in moved)
-        return [Block(rows, first, None, matrix @ self.assemble([moved], [d[0].rows], width))]
+        return Block(d[0].rows, first, None, self.assemble([moved], [d[0].rows], width))
 
     def scale(self, gain: Gain, d: list[Block]) -> list[Block]:
         gain = Interval.of(gain) if self.rigorous else gain
         return [b._replace(gain=gain if b.gain is None else gain * b.gain) for b in d]
 
     def add(self, parts: list[list[Block]]) -> list[Block]:
-        return [block for part in parts for block in part]
+        blocks = [block for part in parts for block in part]
+        return blocks if len(blocks) <= _MOST_BLOCKS else [self._merged(blocks)]
 
     def assemble(
         self,

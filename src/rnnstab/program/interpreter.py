@@ -36,3 +36,13 @@ def interpret(program: Program, rules: Rules[T], x: T, u: T) -> list[T]:
     for operation in program.operations:
         registers.append(rules.apply(operation, registers))
     return registers
+
+
+def interpret_outputs(program: Program, rules: Rules[T | None], x: T, u: T) -> list[T | None]:
+    """The registers that the outputs read. Each other is let go after its last use."""
+    registers: list[T | None] = [x, u]
+    for operation, spent in zip(program.operations, program.spent, strict=True):
+        registers.append(rules.apply(operation, registers))
+        for register in spent:
+            registers[register] = None
+    return registers

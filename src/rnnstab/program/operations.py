@@ -143,6 +143,15 @@ class Program:
         return [blend for blend in self.all(Blend) if self.constant(blend.gate) is None]
 
     @cached_property
+    def spent(self) -> list[list[int]]:
+        """For each operation, the registers that no later one reads, nor any output."""
+        last = {v.register: k for k, op in enumerate(self.operations) for v in op.operands}
+        spent: list[list[int]] = [[] for _ in self.operations]
+        for register in last.keys() - {output.register for output in self.outputs}:
+            spent[last[register]].append(register)
+        return spent
+
+    @cached_property
     def weight_count(self) -> int:
         return sum(int(matrix.size) for affine in self.all(Affine) for matrix, _ in affine.terms)
 
