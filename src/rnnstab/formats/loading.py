@@ -1,8 +1,7 @@
-"""Tell a model's format from its content, and hand it to that format's reader."""
+"""Hand a file or a live object to its format's reader, and give the networks that it holds."""
 
 import importlib
 import os
-import re
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -10,22 +9,9 @@ from rnnstab.errors import InputError
 from rnnstab.formats.common import files
 from rnnstab.formats.common.blocks import Block, Model
 from rnnstab.formats.common.options import Keywords, Options, contradiction, same_setting
+from rnnstab.formats.detection import reader_of
 from rnnstab.networks import Network
 
-HEAD_BYTES = 4096  # enough to tell text from binary, also after blank lines
-HDF5 = b"\x89HDF\r\n\x1a\n"
-PICKLE_SUFFIXES = (".pkl", ".pickle", ".joblib")
-JSON_SUFFIXES = (".json", ".nam", ".aidax")
-EXPORT = "Give the Keras, PyTorch or ONNX model that it was made from."
-# Files that people take for a model, by their first bytes.
-MISTAKES = {
-    rb"version https://git-lfs": "this is a Git LFS pointer, not the model. Run `git lfs pull`.",
-    rb"(?i)\s*<(!doctype )?html": "this is a web page, not the model. Download the raw file.",
-    rb"(?s)....TFL3": f"TensorFlow Lite files are not read. {EXPORT}",
-    rb"(?s)....ORTM": f"onnxruntime's own format is not read. {EXPORT}",
-    rb"\x1f\x8b|\xfd7zXZ|7z\xbc\xaf|BZh\d": "this file is compressed. Unpack it first.",
-    rb"\([dl]p|ccopy_reg|cnumpy": files.PICKLE,
-}
 # A live object is known by the package of one of its classes. Keras models are torch modules too.
 LIVE_READERS = {
     "keras": "keras.live",
@@ -106,7 +92,7 @@ def _refuse_contradictions(networks: dict[str, Network], options: Options) -> No
 
 def open_file(path: Path, options: Options) -> Model:
     files.check_file(path)
-    return _read(_format(path), path, options)
+    return _read(reader_of(path), path, options)
 
 
 def _read(module: str, source: Any, options: Options) -> Model:
@@ -138,48 +124,3 @@ def _open_live(source: Any, options: Options) -> Model:
         f"Cannot load a {type(source).__name__}. Give a path, a state dict, or a torch, Keras or "
         "reservoirpy model; rnnstab.Elman(W) takes a matrix."
     )
-
-
-def _format(path: Path) -> str:
-    """The module that reads `path`. Suffixes are too loosely used to go by."""
-    with path.open("rb") as stream:
-        head = stream.read(HEAD_BYTES)
-    text = head.removeprefix(b"\xef\xbb\xbf").lstrip()
-    if head[8:9] == b"{" and head[4:8] == bytes(4):
-        return "torch.safetensors_file"
-    if head.startswith(b"PK"):
-        return _zip_format(path)
-    if head.startswith(b"\x93NUMPY"):
-        return "arrays.numpy_files"
-    if head.startswith(b"MATLAB "):
-        return "arrays.matlab"
-    if head.startswith(HDF5):
-        return "keras.files"
-    if head.startswith(b"\x80"):
-        return "torch.checkpoint"
-    if path.suffix == ".pb":
-        raise InputError(f"TensorFlow graphs and SavedModels are not read. {EXPORT}")
-    if head.startswith(b"\x08") or (path.suffix.lower() == ".onnx" and b"\0" in head):
-        return "onnx.model"
-    for start, message in MISTAKES.items():
-        if re.match(start, head):
-            raise InputError(message)
-    if path.suffix in PICKLE_SUFFIXES:
-        raise InputError(files.PICKLE)
-    if text.startswith((b"{", b"[")) or path.suffix.lower() in JSON_SUFFIXES:
-        return "audio.json_models"
-    if b"\0" not in head or head.startswith((b"\xff\xfe", b"\xfe\xff")):
-        return "arrays.text_models"
-    raise InputError(f"this is not a model format that rnnstab reads. {files.KNOWN_FORMATS}")
-
-
-def _zip_format(path: Path) -> str:
-    with files.open_zip(path) as archive:
-        names = archive.namelist()
-    if any(name.endswith("/data.pkl") for name in names):
-        return "torch.checkpoint"
-    if "config.json" in names:
-        return "keras.files"
-    if all(name.endswith(".npy") for name in names):
-        return "arrays.numpy_files"
-    raise InputError(f"this zip archive is not a model; unpack it first. {files.KNOWN_FORMATS}")
