@@ -7,6 +7,7 @@ from rnnstab.formats.arrays import bare
 from rnnstab.formats.common.blocks import Model
 from rnnstab.formats.common.options import Options
 from rnnstab.formats.torch import state_dict
+from rnnstab.formats.torch.stock_layers import StockLayers
 
 
 def read(
@@ -14,7 +15,8 @@ def read(
     tensors: Mapping[str, Any],
     options: Options,
     dump: Callable[[IO[bytes]], object] | None = None,
+    stock: StockLayers | None = None,
 ) -> Model:
-    if options.weights is None and (blocks := state_dict.blocks(tensors, options)):
+    if options.weights is None and (blocks := state_dict.blocks(tensors, options, stock)):
         return Model(origin, blocks, dump, named_readout=True)
     return Model(origin, [bare.block(tensors, options)], dump, named_arrays=True)

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -21,6 +22,7 @@ from rnnstab.formats.common.cells import Cell, exact
 from rnnstab.formats.common.files import Tensor, listing, read_only
 from rnnstab.formats.common.options import Options
 from rnnstab.formats.common.products import product
+from rnnstab.formats.torch.stock_layers import StockLayers, nonlinearity
 from rnnstab.networks import GRU, LSTM, Dense, Elman, Network, Readout
 
 PARAMETER = re.compile(
@@ -59,13 +61,16 @@ def extra_keys(prefix: str, places: Places, others: list[str]) -> list[str]:
     return [key for key in others if key.startswith(start)]
 
 
-def blocks(tensors: Mapping[str, Any], options: Options) -> list[Block]:
+def blocks(
+    tensors: Mapping[str, Any], options: Options, stock: StockLayers | None = None
+) -> list[Block]:
     """A block for each RNN, GRU, LSTM or cell; for each layer and direction if it has two."""
     modules, others = modules_of(tensors)
     found = []
     for prefix, places in modules.items():
         extra = extra_keys(prefix, places, others)
-        for block in module_blocks(prefix, places, options, extra):
+        own = replace(options, activation=nonlinearity(stock or {}, prefix) or options.activation)
+        for block in module_blocks(prefix, places, own, extra):
             block.notes += [STOCK_TORCH, UNKNOWN_WIRING]
             add_surroundings(block, places, tensors, others, options)
             found.append(block)
