@@ -25,7 +25,10 @@ OPTIONS = {
     "transposed": (None, "Bare arrays: the model computes x @ W."),
     "reset_state": ("ARRAY", "Bare arrays: the state that runs start from."),
     "readout": ("NAME", "The Linear layer after the block; for bare arrays, 'MATRIX+BIAS'."),
+    "state": ("IN=OUT", "ONNX, TFLite: an input that is fed from an output of the last call."),
+    "set": ("NAME=VALUE", "ONNX, TFLite: hold an input constant, as in sr=16000."),
 }
+REPEATABLE = ("state", "set")
 
 
 def model_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -37,6 +40,7 @@ def model_options(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def with_options(**arguments: Any) -> None:
         given = {name: arguments.pop(name) for name in OPTIONS}
+        given |= {name: ",".join(given[name]) if given[name] else None for name in REPEATABLE}
         loading = {name: value for name, value in given.items() if value not in (None, False)}
         if "leak" in loading and not re.search(r"[/*@]|^\s*[^\W\d]", loading["leak"]):
             leaks = parse_numbers(loading["leak"], "--leak")
@@ -48,6 +52,8 @@ def model_options(command: Callable[..., None]) -> Callable[..., None]:
     for name, (placeholder, text) in OPTIONS.items():
         option = typer.Option(f"--{name.replace('_', '-')}", metavar=placeholder, help=text)
         kind, default = (str | None, None) if placeholder else (bool, False)
+        if name in REPEATABLE:
+            kind = list[str] | None
         parameters.append(
             inspect.Parameter(
                 name,

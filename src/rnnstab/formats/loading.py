@@ -36,6 +36,9 @@ def load(source: Any, **options: Unpack[Keywords]) -> Network:
         follows the block. With bare arrays, `leak` too may be such a text, as in "dt/tau".
     form, transposed
         For bare arrays: "elman" or "rate", and whether the model computes `x @ W`.
+    state, set
+        For ONNX and TFLite: the output that feeds each state input, as in {"h": "h_out"}, where
+        the file leaves it in doubt; and inputs to hold constant, as in {"sr": 16000}.
 
     The network's `notes` say what was read and what was left out.
     """
@@ -97,6 +100,9 @@ def open_file(path: Path, options: Options) -> Model:
 
 def _read(module: str, source: Any, options: Options) -> Model:
     reader = importlib.import_module(f"rnnstab.formats.{module}")
+    for name in ("state", "set"):
+        if getattr(options, name) is not None and not module.startswith(("onnx", "torch.live")):
+            raise InputError(f"--{name} is for ONNX and TFLite models. Leave the option out.")
     model: Model = reader.read(source, options)
     if not model.named_arrays:
         if isinstance(options.leak, str):

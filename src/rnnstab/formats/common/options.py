@@ -1,5 +1,7 @@
 """The facts about a model that its file may not hold."""
 
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, TypedDict
 
@@ -26,6 +28,8 @@ class Keywords(TypedDict, total=False):
     transposed: bool
     reset_state: str | None
     readout: str | None
+    state: Mapping[str, str] | str | None
+    set: Mapping[str, Any] | str | None
 
 
 @dataclass(kw_only=True)
@@ -43,6 +47,8 @@ class Options:
     transposed: bool = False
     reset_state: str | None = None
     readout: str | None = None
+    state: Any = None
+    set: Any = None
 
     def __post_init__(self) -> None:
         for name in ("activation", "gate_activation"):
@@ -51,6 +57,14 @@ class Options:
         for field in fields(self):
             if field.type == str | None and not isinstance(getattr(self, field.name), str | None):
                 raise InputError(f"{field.name} must be a name, given as text.")
+        if self.state is not None:
+            none = isinstance(self.state, str) and self.state.strip().lower() == "none"
+            self.state = {} if none else _assignments(self.state, "--state", "IN=OUT")
+            if len(set(map(str, self.state.values()))) < len(self.state):
+                raise InputError("--state feeds one output to two inputs. Give each its own.")
+        if self.set is not None:
+            given = _assignments(self.set, "--set", "NAME=VALUE")
+            self.set = {name: _numbers(name, value) for name, value in given.items()}
         if self.form is not None:
             self.form = self.form.strip().lower()
             if self.form not in FORMS:
@@ -62,6 +76,29 @@ class Options:
                 f"{reason}. Add --activation tanh or --activation relu (activation= in Python)."
             )
         return self.activation
+
+
+def _assignments(given: Any, option: str, form: str) -> dict[str, Any]:
+    """A mapping, or its text: `a=b,c=d`. A comma that no name and `=` follow is in a value."""
+    if isinstance(given, Mapping):
+        return dict(given)
+    items = re.split(r",(?=[^,=]*=)", given) if isinstance(given, str) else [""]
+    pairs = [[side.strip() for side in item.split("=")] for item in items]
+    if not all(len(pair) == 2 and all(pair) for pair in pairs):
+        raise InputError(f"{option} takes {form} (a dict in Python), not {given!r:.60}.")
+    named = {pair[0]: pair[1] for pair in pairs}
+    if len(named) < len(pairs):
+        raise InputError(f"{option} names an input twice. Give each once.")
+    return named
+
+
+def _numbers(name: str, value: Any) -> np.ndarray:
+    if isinstance(value, str):
+        value = [{"true": 1, "false": 0}.get(v.strip().lower(), v) for v in value.split(",")]
+    try:
+        return np.squeeze(np.asarray(value, np.float64))
+    except (TypeError, ValueError):
+        raise InputError(f"--set {name!s:.60} takes numbers, as in sr=16000.") from None
 
 
 def same_setting(given: Any, held: Any) -> bool:
