@@ -163,3 +163,14 @@ def test_nam_models_that_cannot_be_told_are_not_called_forgetful(tmp_path):
     ]:
         with pytest.raises(rs.InputError, match=reason):
             rs.load(nam_sequential(tmp_path / "a.nam", models, old))
+
+
+def test_a_plugin_has_audio_in_full_scale_and_knobs_from_zero_to_one(tmp_path):
+    (path := tmp_path / "a.json").write_text(json.dumps(guitarml()[1]))
+    for layer in (None, "rec.l0"):
+        assert rs.load(path, layer=layer).input_range == rs.Box(low=[-1, 0], high=[1, 1])
+    assert not rs.load(path, layer="rec.l1").range_origin
+    knob = {"drive": {"type": "continuous", "minval": 0, "maxval": 10}}
+    config = LATCH["config"] | {"input_size": 2, "parametric": knob}
+    path.write_text(json.dumps(LATCH | {"config": config, "weights": [0.1] * 20}))
+    assert rs.load(path).input_range == rs.Box(low=[-1, 0], high=[1, 10])

@@ -3,6 +3,7 @@
 import numpy as np
 
 from rnnstab import arrays
+from rnnstab.box import Box
 from rnnstab.errors import InputError
 from rnnstab.formats.common import files
 from rnnstab.formats.common.blocks import Block, Layer, Model
@@ -50,15 +51,15 @@ def read(table: tables.Table) -> Model:
         biases.append(take(sizes[target]))
     if all(link.source < link.target for link in links):
         raise InputError("this pyrenn network has no feedback (dIntern, dOut), so it is stable.")
-    ranges = ",".join(f"{-scale:g}:{scale:g}" for scale in np.abs(input_scale))
     notes = [
         "Inputs and outputs are in the data's own units; the input weights were divided by normP "
-        f"in float64. The training inputs lay within --input-range={ranges}."
+        "in float64."
     ]
     layer = Layer.of("", NARX(links, biases))
-    return Model(
-        "a pyrenn CSV", [Block("narx", [layer], notes, Readout(Dense(np.diag(output_scale))))]
-    )
+    block = Block("narx", [layer], notes, Readout(Dense(np.diag(output_scale))))
+    block.input_range = Box(-np.abs(input_scale), np.abs(input_scale))
+    block.range_origin = "the size of the training inputs, normP"
+    return Model("a pyrenn CSV", [block])
 
 
 def _sections(table: tables.Table) -> dict[str, Array]:

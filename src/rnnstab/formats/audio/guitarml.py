@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rnnstab.errors import InputError
+from rnnstab.formats.audio.ranges import plugin_range
 from rnnstab.formats.common import files
 from rnnstab.formats.common.blocks import APPROXIMATE, Block, Model
 from rnnstab.formats.common.cells import gate_count
@@ -44,8 +45,13 @@ def read(document: Document, options: Options) -> Model:
         found = state_dict.blocks(tensors, options)
         return Model("GuitarML JSON", found, document.dump, named_readout=True)
     block.notes = [APPROXIMATE]
-    if block.layers[0].read().input_size > 1:
-        block.notes.append("The first input is the audio; the others are knob settings.")
+    first = block.layers[0].read()
+    readout = block.readout or block.layers[-1].link
+    audio = readout.size if readout else 1  # a stereo model puts out as many channels as it takes
+    if first.input_size > audio:
+        sound = "input is" if audio == 1 else f"{audio} inputs are"
+        block.notes.append(f"The first {sound} the audio; the others are knob settings.")
+    block.input_range, block.range_origin = plugin_range(first.input_size, audio)
     block.sample_rate = sample_rate(described, root)
     return Model("GuitarML JSON", [block], document.dump)
 

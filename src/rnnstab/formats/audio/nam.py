@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from rnnstab.box import Box
 from rnnstab.errors import InputError
+from rnnstab.formats.audio.ranges import plugin_range
 from rnnstab.formats.common import files, wiring
 from rnnstab.formats.common.blocks import APPROXIMATE, Block, Layer, Model
 from rnnstab.formats.common.cells import Cell
@@ -49,6 +51,8 @@ def _blocks(document: Document, whole: Entry, prefix: str) -> Iterator[Block]:
         if kind == "LSTM":
             block, head = _lstm(config, _weights(document, model), part.name)
             block.sample_rate = sample_rate(model, document.root)
+            if len(parts) == 1 and "condition_dsp" not in prefix:
+                block.input_range, block.range_origin = _input_range(config)
             part.blocks = [block]
             parts.append(wiring.Part(f"{part.name}.head", [part.name], [head]))
         elif kind == "LINEAR" and config["receptive_field"] == 1 == config.get("in_channels", 1):
@@ -120,6 +124,16 @@ def _lstm_sizes(config: Entry) -> tuple[int, int, int, int, int]:
     outputs = whole_number(config, "out_channels", 1)
     count = 4 * units * (inputs - units) + depth * units * (8 * units + 6) + outputs * (units + 1)
     return inputs, units, depth, outputs, count
+
+
+def _input_range(config: Entry) -> tuple[Box, str]:
+    """A parametric model may state its knobs' ends. They are all taken to share the widest."""
+    listed = config.get("parametric")
+    knobs = [k for k in listed.values() if isinstance(k, dict)] if isinstance(listed, dict) else []
+    low = min((float(knob.get("minval", 0)) for knob in knobs), default=0.0)
+    high = max((float(knob.get("maxval", 1)) for knob in knobs), default=1.0)
+    inputs, audio = whole_number(config, "input_size"), whole_number(config, "in_channels", 1)
+    return plugin_range(inputs, audio, knobs=(low, high))
 
 
 def _lstm(config: Entry, flat: files.Tensor, name: str) -> tuple[Block, Dense]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import IO, Any
 
+from rnnstab.box import Box
 from rnnstab.errors import InputError
 from rnnstab.formats.common.cells import Cell
 from rnnstab.formats.common.files import listing
@@ -70,7 +71,10 @@ class Layer:
 
 @dataclass
 class Block:
-    """Layers that feed each other. `copies` are other places in the file with the same weights."""
+    """Layers that feed each other. `copies` are other places in the file with the same weights.
+
+    `input_range` is what the format says reaches the block, and `range_origin` words for that.
+    """
 
     name: str
     layers: list[Layer]
@@ -78,6 +82,9 @@ class Block:
     readout: Readout | None = None
     sample_rate: float | None = None
     copies: list["Block"] = field(default_factory=list)
+    input_range: Box | None = None
+    range_origin: str = ""
+    window: int | None = None
 
     def read(self, origin: str) -> Network:
         layers = [layer.read() for layer in self.layers]
@@ -93,7 +100,9 @@ class Block:
         changes["assumptions"] = tuple(ASSUMPTIONS[note] for note in ASSUMPTIONS if note in notes)
         if self.readout is not None:
             changes["readout"] = self.readout
-        return network.replace(sample_rate=self.sample_rate, **changes)
+        if self.input_range is not None:
+            changes |= {"input_range": self.input_range, "range_origin": self.range_origin}
+        return network.replace(sample_rate=self.sample_rate, window=self.window, **changes)
 
 
 @dataclass
@@ -138,7 +147,8 @@ def _alone(block: Block, index: int) -> Block:
     lasting = [note for note in block.notes if note in (*ASSUMPTIONS, OUTER_LOOP, APPROXIMATE)]
     copies = [_alone(copy, index) for copy in block.copies]
     layers = [replace(layer, link=None)]
-    return Block(layer.name, layers, [note, *lasting], None, block.sample_rate, copies)
+    alone = replace(block, name=layer.name, layers=layers, notes=[note, *lasting], copies=copies)
+    return replace(alone, readout=None, input_range=None if index else block.input_range)
 
 
 def left_out(names: Iterable[str], where: str = "") -> list[str]:
