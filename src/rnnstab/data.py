@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rnnstab import arrays
 from rnnstab.errors import InputError
@@ -29,6 +30,7 @@ class Data:
     notes: tuple[str, ...] = ()
     sound: bool = False
     columns: tuple[str, ...] = ()  # of a file
+    left_out: tuple[int, ...] = ()  # inputs that the data did not have, and that were filled in
 
     def notes_at(self, rate: float | None) -> tuple[str, ...]:
         """The notes for a model that takes `rate` steps a second, which may be unknown."""
@@ -43,10 +45,21 @@ class Data:
         return (*self.notes, note)
 
 
+def knobs(net: Network, box: Box) -> NDArray[np.bool_]:
+    """The inputs that are set and then left: those from 0 to 1 beside a signal, or so declared."""
+    own, first = net.input_range, slice(0, 1)
+    declared = (own.low != own.low[first]) | (own.high != own.high[first])
+    found: NDArray[np.bool_] = declared & ("knob" in net.range_origin)
+    for ends in (own, box):
+        found |= (ends.low == 0) & (ends.high == 1) & (ends.low[first] < 0)
+    return found
+
+
 def read_data(data: Any, net: Network, box: Box, *, trials: bool = False) -> Data:
     """An array, a `Signal`, a path or `Data`, as samples of every input of `net`.
 
-    Channels that the box holds constant, such as a pedal's knobs, may be left out of the data.
+    Channels that the box holds constant may be left out of the data, and so may a pedal's knobs,
+    which are then set midway.
     With `trials`, an array may also be (steps, trials, channels).
     """
     given = open_data(data)
@@ -59,6 +72,11 @@ def read_data(data: Any, net: Network, box: Box, *, trials: bool = False) -> Dat
         return given
     if given.sample_rate and box.is_point:  # no range tells audio from knobs, and audio comes first
         driven = np.arange(net.input_size) < channels
+    held = box.low
+    turned = driven & knobs(net, box) & np.isfinite(box.high - box.low)
+    if channels == (driven & ~turned).sum():
+        driven, held = driven & ~turned, held.copy()
+        held[turned] = (box.low[turned] + box.high[turned]) / 2
     if not channels or channels != driven.sum():
         cure = "Choose the inputs with --columns" if channels > net.input_size else _HOLD_KNOBS
         named = given.columns and not given.sample_rate
@@ -68,13 +86,14 @@ def read_data(data: Any, net: Network, box: Box, *, trials: bool = False) -> Dat
             f"The data has {found}, but the network takes {net.input_size}. "
             f"{cure if net.input_size else 'Leave the data out'}."
         )
-    whole = np.tile(box.low, (*given.samples.shape[:-1], 1))
+    whole = np.tile(held, (*given.samples.shape[:-1], 1))
     whole[..., driven] = given.samples
     note = (
         f"The data drives input {_listed(np.flatnonzero(driven))}; "
-        f"the rest is held at {_listed(box.low[~driven])}."
+        f"the rest is held at {_listed(held[~driven])}."
     )
-    return replace(given, samples=whole, notes=(*given.notes, note))
+    left_out = tuple(np.flatnonzero(~driven).tolist())
+    return replace(given, samples=whole, notes=(*given.notes, note), left_out=left_out)
 
 
 def open_data(data: Any, columns: str | None = None) -> Data:
@@ -100,7 +119,7 @@ def open_data(data: Any, columns: str | None = None) -> Data:
 def _one_channel(sound: Data, net: Network, box: Box) -> Data:
     """A model's second input is more often a knob than a right channel, and few files say which."""
     first, count = sound.samples[:, :1], sound.samples.shape[1]
-    if (box.low < box.high).sum() <= 1 and (sound.samples == first).all():
+    if ((box.low < box.high) & ~knobs(net, box)).sum() <= 1 and (sound.samples == first).all():
         note = f"The sound file's {count} channels are the same, and were taken as one."
         return Data(first, sound.sample_rate, (*sound.notes, note))
     cure = "Choose the one to play with --columns 0"

@@ -57,3 +57,13 @@ def test_the_models_own_rate_wins(run):
     record = json.loads(run(f"{COMMANDS[0]} --data mono.wav").out)
     assert record["sample_rate"] == 48000
     assert "not resampled" in record["notes"][-1]
+
+
+def test_data_may_leave_out_knobs_that_are_free_to_turn():
+    pedal = rs.Elman([[0.5]], [[1.0, 1.0, 1.0]], input_range=rs.Box([-1, 0, 0], [1, 1, 1]))
+    found = read_data([0.1, 0.2], pedal, rs.Box([-1, 0, 0.2], [1, 1, 0.2]))
+    assert (found.samples.tolist(), found.left_out) == ([[0.1, 0.5, 0.2], [0.2, 0.5, 0.2]], (1, 2))
+    assert "held at 0.5, 0.2" in found.notes[0]
+    scaled = pedal.replace(input_range=(0, 1))
+    with pytest.raises(rs.InputError, match="takes 3"):
+        read_data([0.1, 0.2], scaled, scaled.input_range)
