@@ -17,6 +17,7 @@ class Wired(Layered):
     """Each layer takes what its program in `feeds` gives, and `head` gives the model's output.
 
     Those programs read the model's input and, as their state, the new states of the layers before.
+    Without a head, the output is the last layer's.
     """
 
     feeds: Any = ()
@@ -28,25 +29,25 @@ class Wired(Layered):
         if not (layers and cells and isinstance(self.feeds, list | tuple)):
             raise InputError("A Wired network needs a list of cells, and a list of their feeds.")
         self._adopt(layers, layers)
-        feeds, head = tuple(map(checked, self.feeds)), checked(self.head)
+        feeds, head = tuple(map(checked, self.feeds)), self.head and checked(self.head)
         wanted = [(span.start, n.input_size) for n, span in zip(layers, self.spans, strict=True)]
         fits = [(feed.state_size, feed.result_size) for feed in feeds] == wanted
-        fits &= head.state_size == self.state_size and head.result_size > 0
-        if not fits or any(feed.input_size != head.input_size for feed in feeds):
+        fits &= head is None or (head.state_size == self.state_size and head.result_size > 0)
+        if not fits or len({program.input_size for program in (*feeds, head or feeds[0])}) > 1:
             raise InputError("The feeds and the head do not fit the layers of the Wired network.")
         arrays.settle(self, feeds=feeds, head=head)
 
     @property
     def input_size(self) -> int:
-        return int(self.head.input_size)
+        return int(self.feeds[0].input_size)
 
     @property
     def hidden_size(self) -> int:
-        return int(self.head.result_size)
+        return int(self.head.result_size if self.head else self.layers[-1].hidden_size)
 
     @property
     def has_readout(self) -> bool:
-        return True
+        return self.head is not None or self.readout is not None
 
     def feed(self, index: int) -> Program:
         feed: Program = self.feeds[index]
@@ -62,5 +63,6 @@ class Wired(Layered):
         return state
 
     def output_equations(self, ops: Builder, x: Value, u: Value) -> Value:
-        y = joined(ops, inline(ops, self.head, [x], u))
+        hidden = x[self.spans[-1]][: self.hidden_size]
+        y = joined(ops, inline(ops, self.head, [x], u)) if self.head else hidden
         return y if self.readout is None else self.readout.equations(ops, y, u)

@@ -1,9 +1,7 @@
 """From a model's graph of layers to blocks: which layers are chained, and what reads them out."""
 
-import dataclasses
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
 
 import numpy as np
 
@@ -11,9 +9,9 @@ from rnnstab.errors import InputError
 from rnnstab.formats.common.blocks import BACKWARDS, Block, Layer, in_front, left_out
 from rnnstab.formats.common.cells import exact
 from rnnstab.formats.common.files import Tensor
-from rnnstab.networks import Activation, Dense, Linear, Readout
-
-Step: TypeAlias = Dense | Activation
+from rnnstab.networks import Dense, Readout
+from rnnstab.networks.chains import Step as Step
+from rnnstab.networks.chains import readout_of as readout_of
 
 WIDEST_DIAGONAL = 4096  # a wider scaling, held as a dense matrix, would outweigh the model
 SOFTMAX = "The output is taken before the final softmax."
@@ -41,27 +39,6 @@ class Part:
     @property
     def label(self) -> str:
         return f"{self.name} ({self.unknown})" if self.unknown else self.name
-
-
-def readout_of(steps: Sequence[Step], size: int | None = None) -> Readout | None:
-    """The steps as a readout; None if they do nothing. `size` is how many values they take."""
-    first: Activation = Linear()
-    layers: list[Dense] = []
-    for step in steps:
-        if isinstance(step, Dense):
-            layers.append(step)
-        elif step == Linear():
-            continue
-        elif layers and layers[-1].activation == Linear():
-            layers[-1] = dataclasses.replace(layers[-1], activation=step)
-        elif not layers and first == Linear():
-            first = step
-        else:
-            width = len(layers[-1].b) if layers else size or 0
-            layers.append(Dense(np.eye(width), None, step))
-    if not layers and first == Linear():
-        return None
-    return Readout(layers or [Dense(np.eye(size or 0))], activation=first)
 
 
 def dense_layer(kernel: Tensor, bias: Tensor | None = None) -> Dense:
