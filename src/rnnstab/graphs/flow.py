@@ -19,7 +19,7 @@ from rnnstab.program.evaluation import step
 Ids: TypeAlias = NDArray[np.int64]
 
 UNTIMED = -1  # the time of what depends on no step of a sequence
-MAX_ENTRIES, MAX_NODES = 2**24, 200_000
+MAX_ENTRIES, MAX_NODES = 2**22, 200_000
 
 
 class Unmodelled(InputError):
@@ -43,12 +43,13 @@ class Opaque(NamedTuple):
     """An operation that fits no `Program`, and what is known of it.
 
     From the least and greatest of its operands, `bounds` gives those of its results, and
-    `is_lipschitz` whether results are close whenever operands are.
+    `is_lipschitz` whether results are close whenever operands are. `value` works it out on rows.
     """
 
     name: str
     bounds: Callable[[float, float], tuple[float, float]] = lambda *_: (-math.inf, math.inf)
     is_lipschitz: Callable[[float, float], bool] = lambda *_: False
+    value: Callable[[Array], Array] | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -127,7 +128,8 @@ class Flow:
 
     def numbers(self, ids: Ids) -> Array:
         """The values of constants, and zero for any other entry."""
-        return self._table[2, ids].view(np.float64)
+        numbers: Array = self._table[2, ids].view(np.float64)
+        return numbers
 
     def key(self, node: Node) -> object:
         """What two nodes share if they do the same thing to their operands."""
@@ -142,13 +144,13 @@ class Flow:
         return node.kind, node.detail, node.size
 
     def evaluate(self, sources: Ids, given: Array) -> Array:
-        """Every entry, for each row of values of the `sources`. Opaque results are NaN."""
-        values = np.zeros((len(given), self.size))
+        """Every entry, for each row of `given` values. What is neither given nor known is NaN."""
+        values = np.full((len(given), self.size), np.nan)
         values[:, sources] = given
         for node in self.nodes:
-            if node.kind != Kind.SOURCE:
-                operands = (values[:, ids] for ids in node.operands)
-                values[:, node.first : node.first + node.size] = _evaluate(node, *operands)
+            result = _evaluate(node, *(values[:, ids] for ids in node.operands))
+            if result is not None:
+                values[:, node.first : node.first + node.size] = result
         return values
 
 
@@ -166,8 +168,10 @@ def _evaluate(node: Node, *operands: Array) -> Any:
             return node.detail(operands[0])
         case Kind.CELL:
             return step(node.detail.program, *operands)
-        case Kind.SOURCE | Kind.OPAQUE:
-            return np.nan
+        case Kind.OPAQUE:
+            return node.detail.value and node.detail.value(*operands)
+        case Kind.SOURCE:
+            return None
     assert_never(node.kind)
 
 

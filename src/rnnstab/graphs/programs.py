@@ -16,7 +16,7 @@ _DEEPEST = 4  # sums within sums that are opened up; a shared one is worked out 
 
 
 def write_program(flow: Flow, states: Ids, inputs: Ids, results: Ids) -> Program:
-    """The `results` from these states and inputs. The results of a step are in the states' order."""
+    """The `results` from these states and inputs. An id of -1 holds a place that is not read."""
     writer = _Writer(flow, states, inputs, results)
     # In order, so that a long chain of operations needs no deep recursion.
     for node in ancestors(flow.owners(results), stop=writer.is_given):
@@ -90,9 +90,7 @@ class _Writer:
             own = self.before[node.ids]
             parts = [self._sum(self._opened(node, slice(None), own, 0), own)]
         else:
-            raise Unmodelled(
-                f"{node.name or 'it'} has a {getattr(node.detail, 'name', 'value')} that fits no program"
-            )
+            raise Unmodelled(f"{node.name or 'a value that it reads'} fits no program")
         missing = self.registers[node.ids] < 0
         registers = np.repeat([part.register for part in parts], [len(part) for part in parts])
         places = np.concatenate([np.arange(part.start, part.stop) for part in parts])
@@ -167,7 +165,7 @@ class _Writer:
         return self._sum(terms, own) if terms else None
 
     def _affine(self, terms: list[_Term]) -> Value:
-        size, parts, biases = len(terms[0].atom), [], []
+        size, parts, biases = len(terms[0].atom), [], list[Any]()
         for sign, gate, atom in terms:
             node = self._node(atom)
             if gate is not None:

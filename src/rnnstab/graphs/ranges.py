@@ -7,7 +7,7 @@ import numpy as np
 from rnnstab.graphs.assembly import Cell, cell_of
 from rnnstab.graphs.flow import Ids, Kind, Node, ancestors
 from rnnstab.graphs.wiring import Layer, Wiring
-from rnnstab.intervals import Interval
+from rnnstab.intervals import Array, Interval
 from rnnstab.intervals.rounding import quiet
 from rnnstab.program.evaluation import enclose, enclosed_result
 from rnnstab.proofs.stable.gain import Gains
@@ -100,7 +100,7 @@ def _enclose(node: Node, operands: list[Interval], moving: list[bool]) -> tuple[
         case Kind.PRODUCT:
             a, b = operands
             values: Interval = a * b
-            if np.array_equal(*node.operands):
+            if np.array_equal(node.operands[0], node.operands[1]):
                 values = Interval(np.maximum(values.low, 0.0), values.high)
             return values, (b.is_bounded or not moving[0]) and (a.is_bounded or not moving[1])
         case Kind.ACTIVATE:
@@ -121,7 +121,7 @@ def _enclose(node: Node, operands: list[Interval], moving: list[bool]) -> tuple[
     assert_never(node.kind)
 
 
-def _signs(low: np.ndarray, high: np.ndarray) -> Interval:
+def _signs(low: Array, high: Array) -> Interval:
     return Interval(np.where(low >= 0, 0.0, -np.inf), np.where(high <= 0, 0.0, np.inf))
 
 

@@ -81,10 +81,7 @@ class _Classes:
         present = [self.of[node.index] for node in self.steady]
         self.longest_lag = max((int(read[0].max(initial=0)) for read in reads), default=0)
         # Delay lines in series must all fill before the steps are alike.
-        filled = 1 + sum(
-            {int(read[0].max(initial=0)) for read in reads if read[0].max(initial=0) < 2}
-        )
-        filled += sum(lag for read in reads if (lag := int(read[0].max(initial=0))) > 1)
+        filled = 2 + sum(lag for read in reads if (lag := int(read[0].max(initial=0))) > 1)
         for node, read in zip(self.steady, reads, strict=True):
             if not np.isin(read[1][read[1] >= 0], present).all():
                 raise Unmodelled(_UNSTEADY)
@@ -100,7 +97,7 @@ class _Classes:
         """One step's outputs: those of every step, or else those after the last."""
         when = self.when[self.flow.owner(ids)]
         if (when == self.now).any():
-            return ids[when == self.now]
+            return np.compress(when == self.now, ids)
         if not (when == self.steps - 1).all():
             return None
         head = self.head(ids)
@@ -125,7 +122,7 @@ class _Classes:
 
 
 def _deferred(flow: Flow, live: list[Node], results: set[Node]) -> Ids:
-    """Each node's step. `W @ h` could be worked out with h, but belongs to the step that reads it."""
+    """Each node's step. `W @ h` could be worked out with h, but goes to the step that reads it."""
     when = np.array([node.time for node in flow.nodes])
     readers = defaultdict[Node, list[Node]](list)
     for node in live:
@@ -175,7 +172,7 @@ class _Step:
             own = (
                 np.ones(node.size),
                 np.full(node.size, self.classes.of[node.index]),
-                range(node.size),
+                np.arange(node.size),
             )
             read[:, : node.size] = np.where(read[1, : node.size] < 0, own, read[:, : node.size])
         return read
@@ -211,7 +208,7 @@ class _Step:
 
     def wiring(self, outputs: Ids | None) -> Wiring:
         classes, slots = self.classes, np.array(list(self.slots), np.int64).reshape(-1, 3).T
-        following = self._located(slots - [[1], [0], [0]])
+        following = self._located(slots - np.array([[1], [0], [0]]))
         if outputs is not None:
             when = int(classes.when[classes.flow.owner(outputs[0])])
             outputs = self._located(classes.describe(outputs, when))

@@ -17,7 +17,13 @@ from rnnstab.networks import Activation, HardTanh, Linear, Network, ReLU
 
 Tensor = Any
 
-SOFTMAX = Opaque("Softmax", lambda *_: (0.0, 1.0), lambda *_: True)
+
+def _softmax(rows: Any) -> Any:
+    powers = np.exp(rows - rows.max(axis=1, keepdims=True))
+    return powers / powers.sum(axis=1, keepdims=True)
+
+
+SOFTMAX = Opaque("Softmax", lambda *_: (0.0, 1.0), lambda *_: True, _softmax)
 
 
 class Symbols(np.ndarray[Any, np.dtype[np.int64]]):
@@ -97,7 +103,15 @@ class Recorder:
     def layer_norm(self, x: Tensor, epsilon: float) -> Symbols:
         """Along the last axis, with no scale or shift."""
         reach = math.sqrt(x.shape[-1])
-        known = Opaque("LayerNormalization", lambda *_: (-reach, reach), lambda *_: epsilon > 0)
+
+        def value(rows: Any) -> Any:
+            return (rows - rows.mean(1, keepdims=True)) / np.sqrt(
+                rows.var(1, keepdims=True) + epsilon
+            )
+
+        known = Opaque(
+            "LayerNormalization", lambda *_: (-reach, reach), lambda *_: epsilon > 0, value
+        )
         return self.along_rows(Kind.OPAQUE, known, x, x.shape[-1])
 
     def softmax(self, x: Tensor) -> Symbols:
@@ -117,7 +131,7 @@ class Recorder:
         groups, axes = x.shape[1] // group, tuple(range(2, x.ndim))
         _check_size((filters, x.shape[1], *sizes))
         reach = [(size - 1) * gap + 1 for size, gap in zip(sizes, dilations, strict=True)]
-        windows = sliding_window_view(self.ids(x), reach, axes)  # type: ignore[call-overload]
+        windows = sliding_window_view(self.ids(x), reach, axes)
         windows = windows[:, :, *(slice(None, None, gap) for gap in (*strides, *dilations))]
         _check_size(windows.shape)
         rows = np.moveaxis(windows, 1, len(axes) + 1).reshape(

@@ -52,14 +52,15 @@ class Wiring:
     origins: Ids | None = None
 
     def following_of(self, states: Ids) -> Ids:
-        return self.following[states - self.states[0]]
+        following: Ids = self.following[states - self.states[0]]
+        return following
 
     def is_state(self, ids: Ids) -> np.ndarray[tuple[int, ...], np.dtype[np.bool_]]:
         return np.isin(ids, self.states)
 
     @cached_property
     def layers(self) -> list[Layer]:
-        """Each after all that it depends on. No path from a state back to itself leaves its layer."""
+        """Each after all that it reads. No path from a state back to itself leaves its layer."""
         if not len(self.states):
             return []
         layers = self._with_delays(self._loops())
@@ -73,8 +74,12 @@ class Wiring:
 
     @cached_property
     def live(self) -> list[Node]:
-        results = [self.following, *([] if self.outputs is None else [self.outputs])]
-        return ancestors(self.flow.owners(*results))
+        return ancestors(self._results)
+
+    @cached_property
+    def _results(self) -> set[Node]:
+        outputs = [] if self.outputs is None else [self.outputs]
+        return set(self.flow.owners(self.following, *outputs))
 
     @property
     def fresh(self) -> list[Node]:
@@ -145,11 +150,10 @@ class Wiring:
     def _complete(self, layer: Layer, readers: dict[Node, list[Node]]) -> None:
         """Take in the gates and input weights that only this layer reads, and list its inputs."""
         inside = set(layer.nodes)
-        results = set(self.flow.owners(self.following, *[self.outputs][: self.outputs is not None]))
         pending = [node for node in layer.nodes if node.kind in _ELEMENTWISE]
         while pending:
             for source in pending.pop().sources:
-                free = source.kind in (*_ELEMENTWISE, Kind.MATMUL) and source not in results
+                free = source.kind in (*_ELEMENTWISE, Kind.MATMUL) and source not in self._results
                 if free and source not in inside and inside.issuperset(readers[source]):
                     inside.add(source)
                     pending += [source] * (source.kind in _ELEMENTWISE)

@@ -29,7 +29,7 @@ ATTRIBUTES = {
 }
 DIRECTIONS = {b"forward": (False,), b"reverse": (True,), b"bidirectional": (False, True)}
 WEIGHTS = {"W": 1, "R": 2, "B": 3, "P": 7}
-INITIAL_H, INITIAL_C = 5, 6
+SEQUENCE_LENGTHS, INITIAL_H, INITIAL_C = 4, 5, 6
 
 
 class Recurrent:
@@ -39,6 +39,10 @@ class Recurrent:
         self.node, self.name, self.constants = node, name, constants
         self.backwards = DIRECTIONS[node.attribute("direction", b"forward").lower()]
         self.batch_first = bool(node.attribute("layout", 0))
+
+    def layer_name(self, direction: int) -> str:
+        ending = ".reverse" if self.backwards[direction] else ".forward"
+        return self.name + ending * (len(self.backwards) > 1)
 
     @cached_property
     def stored(self) -> dict[str, files.Tensor]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -76,6 +76,7 @@ class Node:
     loops: tuple["Loop", ...]
     outputs: list[Value] = field(default_factory=list)
     captured: list[Value] = field(default_factory=list)
+    bodies: dict[str, "Body"] = field(default_factory=dict)
 
     def attribute(self, name: str, default: Any = None) -> Any:
         for entry in self.proto.attribute:
@@ -95,9 +96,18 @@ class Loop:
     carried: dict[Value, Value] = field(default_factory=dict)
 
 
+class Body(NamedTuple):
+    """A subgraph, and every value that it or a graph within it defines."""
+
+    inputs: list[Value]
+    outputs: list[Value]
+    values: list[Value]
+
+
 class Graph:
     def __init__(self, model: Any, folder: Path) -> None:
         self.model, self.folder = model, folder
+        self.opset = next((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), 1)
         self.nodes: list[Node] = []
         self.values: list[Value] = []
         self.outputs = self._add(model.graph, [], ())[1]
@@ -132,15 +142,16 @@ class Graph:
             for value in filter(None, node.inputs):
                 value.readers.append(node)
             self.nodes.append(node)
-            for body in (entry.g for entry in proto.attribute if entry.type == GRAPH):
-                self._add_body(node, body, scopes)
+            for entry in proto.attribute:
+                if entry.type == GRAPH:
+                    node.bodies[entry.name] = self._add_body(node, entry.g, scopes)
         outputs = [find(entry.name) for entry in graph.output]
         for value in outputs:
             value.returned = True
         return [scope[entry.name] for entry in graph.input], outputs
 
-    def _add_body(self, node: Node, body: Any, scopes: list[dict[str, Value]]) -> None:
-        loop = Loop()
+    def _add_body(self, node: Node, body: Any, scopes: list[dict[str, Value]]) -> Body:
+        loop, first = Loop(), len(self.values)
         inputs, outputs = self._add(body, scopes, node.loops + (loop,) * (node.op != "If"))
         node.captured += outputs
         if node.op == "Loop":
@@ -148,6 +159,7 @@ class Graph:
         elif node.op == "Scan":
             states = inputs[: len(inputs) - node.attribute("num_scan_inputs")]
             loop.carried = dict(zip(states, outputs, strict=False))
+        return Body(inputs, outputs, self.values[first:])
 
     def array(self, tensor: Any) -> files.Tensor:
         if tensor.data_type not in TYPES:

@@ -95,8 +95,7 @@ class _Assembly:
                 members.append(found)
                 continue
             for direction, backwards in enumerate(found.backwards):
-                ending = ".reverse" if backwards else ".forward"
-                name = found.name + ending * (len(found.backwards) > 1)
+                name = found.layer_name(direction)
                 layer = Layer(name, partial(found.cell, direction))
                 chains.append(([found], direction, Block(name, [layer], [BACKWARDS] * backwards)))
                 ends[found] = chains[-1]

@@ -1,7 +1,8 @@
 """Work out ONNX values from constants, for weights that an exporter computes in the graph."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,22 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Neg": np.negative,
     "Abs": np.abs,
     "Sqrt": np.sqrt,
+    "Exp": np.exp,
+    "Log": np.log,
+    "Reciprocal": np.reciprocal,
+    "Floor": np.floor,
+    "Ceil": np.ceil,
+    "Mod": np.mod,
+    "Max": lambda *arrays: reduce(np.maximum, arrays),
+    "Min": lambda *arrays: reduce(np.minimum, arrays),
     "Equal": np.equal,
+    "Less": np.less,
+    "Greater": np.greater,
+    "LessOrEqual": np.less_equal,
+    "GreaterOrEqual": np.greater_equal,
+    "Not": np.logical_not,
+    "And": np.logical_and,
+    "Or": np.logical_or,
     "Where": np.where,
 }
 MAX_CHAIN = 200
@@ -48,6 +64,12 @@ def activation_of(node: Node) -> Activation | None:
         return None
     build, defaults = ACTIVATIONS[node.op.lower()]
     return build(*map(node.attribute, ("alpha", "beta"), defaults))
+
+
+def setting(node: Node, rest: Sequence[Any], name: str, position: int, default: Any = None) -> Any:
+    """An attribute, or the input at `position` to which a later opset moved it."""
+    given = rest[position - 1] if position <= len(rest) else None
+    return node.attribute(name, default) if given is None else np.ravel(given).tolist()
 
 
 class Evaluator:
@@ -92,22 +114,20 @@ class Evaluator:
             raise
         except (ValueError, IndexError, TypeError) as error:
             raise Unknown(f"{node.op} fails: {error}") from None
-        for output, result in zip(
-            node.outputs, results if isinstance(results, list) else [results], strict=False
-        ):
-            self.known[output] = np.asarray(result)
-            self.elements += self.known[output].size * self.known[output].flags.owndata
-        if self.elements > MAX_TOTAL_ELEMENTS:
-            raise InputError(f"it computes constants past the limit of {MAX_TOTAL_ELEMENTS:,}.")
+        self.known.update(zip(node.outputs, self.count(results), strict=False))
         if value not in self.known:
             raise Unknown(f"{value.name} is not computed")
 
-    def _run(self, node: Node, x: Any = None, *rest: Any) -> Any:
-        def setting(name: str, position: int, default: Any = None) -> Any:
-            """Later opsets moved many attributes to inputs."""
-            given = rest[position - 1] if position <= len(rest) else None
-            return node.attribute(name, default) if given is None else np.ravel(given).tolist()
+    def count(self, results: Any) -> list[Tensor]:
+        """A node's results as a list of arrays, counted against the limit on all constants."""
+        arrays = list(map(np.asarray, results if isinstance(results, list) else [results]))
+        self.elements += sum(array.size * array.flags.owndata for array in arrays)
+        if self.elements > MAX_TOTAL_ELEMENTS:
+            raise InputError(f"it computes constants past the limit of {MAX_TOTAL_ELEMENTS:,}.")
+        return arrays
 
+    def _run(self, node: Node, x: Any = None, *rest: Any) -> Any:
+        given = partial(setting, node, rest)
         axis = node.attribute("axis", 0)
         if node.op in ELEMENTWISE:
             check_shape(np.broadcast_shapes(*(array.shape for array in (x, *rest))))
@@ -128,25 +148,34 @@ class Evaluator:
                 return x.astype(rest[0].dtype)
             case "Shape":
                 return np.array(x.shape[node.attribute("start") : node.attribute("end")], np.int64)
+            case "Size":
+                return np.array(x.size, np.int64)
+            case "Range":
+                check_shape([max(math.ceil((rest[0] - x) / rest[1]), 0)])
+                return np.arange(x, rest[0], rest[1], dtype=x.dtype)
+            case "ReduceProd" | "ReduceMax" | "ReduceMin" | "ReduceSum":
+                axes, keep = given("axes", 1), bool(node.attribute("keepdims", 1))
+                reduction = getattr(x, node.op.removeprefix("Reduce").lower())
+                return reduction(tuple(axes) if axes else None, keepdims=keep)
             case "Transpose":
                 return x.transpose(node.attribute("perm"))
             case "Squeeze":
-                return x.squeeze(tuple(axes) if (axes := setting("axes", 1)) else None)
+                return x.squeeze(tuple(axes) if (axes := given("axes", 1)) else None)
             case "Unsqueeze":
-                return np.expand_dims(x, tuple(setting("axes", 1)))
+                return np.expand_dims(x, tuple(given("axes", 1)))
             case "Reshape":
-                return x.reshape([size or x.shape[k] for k, size in enumerate(setting("shape", 1))])
+                return x.reshape([size or x.shape[k] for k, size in enumerate(given("shape", 1))])
             case "Flatten":
                 return x.reshape(math.prod(x.shape[: node.attribute("axis", 1)]), -1)
             case "Slice":
-                starts, ends = setting("starts", 1), setting("ends", 2)
-                axes, steps = setting("axes", 3, range(len(starts))), setting("steps", 4)
+                starts, ends = given("starts", 1), given("ends", 2)
+                axes, steps = given("axes", 3, range(len(starts))), given("steps", 4)
                 index = [slice(None)] * x.ndim
                 for k, along in enumerate(axes):
                     index[along] = slice(starts[k], ends[k], steps[k] if steps else 1)
                 return x[tuple(index)]
             case "Split":
-                sizes = setting("split", 1) or [-(-x.shape[axis] // len(node.outputs))] * len(
+                sizes = given("split", 1) or [-(-x.shape[axis] // len(node.outputs))] * len(
                     node.outputs
                 )
                 return np.split(x, np.cumsum(sizes[:-1], dtype=np.int64), axis)
@@ -173,7 +202,7 @@ class Evaluator:
                 c = rest[1] if len(rest) > 1 and rest[1] is not None else 0
                 return node.attribute("alpha", 1) * product(a, b) + node.attribute("beta", 1) * c
             case "ReduceL2":
-                axes, keep = setting("axes", 1), bool(node.attribute("keepdims", 1))
+                axes, keep = given("axes", 1), bool(node.attribute("keepdims", 1))
                 return np.sqrt((x * x).sum(tuple(axes) if axes else None, keepdims=keep))
             case "DequantizeLinear" if not node.attribute("block_size"):
                 along = [1] * x.ndim
