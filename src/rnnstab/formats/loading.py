@@ -2,16 +2,23 @@
 
 import importlib
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Unpack
 
 from rnnstab.errors import InputError
 from rnnstab.formats.common import files
-from rnnstab.formats.common.blocks import Block, Model
+from rnnstab.formats.common.blocks import ASSUMPTIONS, Block, Model
 from rnnstab.formats.common.options import Keywords, Options, contradiction, same_setting
+from rnnstab.formats.common.whole import Whole
 from rnnstab.formats.detection import reader_of
+from rnnstab.graphs.flow import Unmodelled
 from rnnstab.networks import Network
+from rnnstab.phrases import printable
 
+WHOLE = "model"  # the name under which `load_all` gives a model that has no stock layer
+ALONE = "the block is run alone, on inputs of its own"
 # A live object is known by the package of one of its classes. Keras models are torch modules too.
 LIVE_READERS = {
     "keras": "keras.live",
@@ -24,12 +31,13 @@ LIVE_READERS = {
 def load(source: Any, **options: Unpack[Keywords]) -> Network:
     """Open a model file, a state dict, or a live torch, Keras or reservoirpy object.
 
+    It gives the whole model, from its real inputs, if that fits a program; otherwise its block.
     The keywords give what the source does not hold:
 
     activation, gate_activation, leak
         As for the networks' constructors. One that contradicts the source is refused.
     layer
-        The name of one block where there are several, or of one layer of a stack.
+        The name of a block, or of one layer of a stack, to be taken alone.
     weights, input_weights, bias, reset_state, readout
         The names of bare arrays, or sums of products such as "J + m@n/512" or "w_in.T*scale".
         `readout` is "matrix" or "matrix + bias"; for a state dict, it names the Linear layer that
@@ -52,13 +60,60 @@ def load_all(source: Any, **options: Unpack[Keywords]) -> dict[str, Network]:
 
 
 def _load(source: Any, options: Options, *, only_one: bool) -> dict[str, Network]:
+    with opened(source, options) as model:
+        if model.blocks and not (only_one and options.layer is None):
+            return blocks_of(model, options, only_one=only_one)
+        return {WHOLE: whole_or_block(model, options)}
+
+
+@contextmanager
+def opened(source: Any, options: Options) -> Iterator[Model]:
+    """The model in a file or a live object. Errors raised while it is read name the file."""
     if not isinstance(source, str | os.PathLike):
-        return _networks(_open_live(source, options), options, only_one)
+        yield _open_live(source, options)
+        return
     with files.reading(source):
-        return _networks(open_file(Path(source), options), options, only_one)
+        yield open_file(Path(source), options)
 
 
-def _networks(model: Model, options: Options, only_one: bool) -> dict[str, Network]:
+def whole_or_block(model: Model, options: Options) -> Network:
+    if model.whole is None:
+        (network,) = blocks_of(model, options, only_one=True).values()
+        return network
+    whole = None
+    try:
+        whole = model.whole()
+        if whole.backwards:
+            raise Unmodelled(f"{files.listing(whole.backwards)} reads its sequence backwards")
+        return network_of(model, whole, options)
+    except Unmodelled as error:
+        cause = f"The whole model is no network, since {error}."
+    if not model.blocks:
+        raise InputError(f"there is no recurrent layer (RNN, GRU or LSTM). {cause}")
+    (block,) = blocks_of(model, options, only_one=True).values()
+    if whole is not None and (others := whole.wiring.around(block.layers)):
+        raise InputError(
+            f"the state of {model.blocks[0].name} also passes through {files.listing(others)}, so "
+            "the block alone is another model. `check` takes the file as it is, and --layer "
+            "(layer= in Python) opens the block."
+        )
+    return block.replace(notes=(*block.notes, cause), assumptions=(*block.assumptions, ALONE))
+
+
+def network_of(model: Model, whole: Whole, options: Options) -> Network:
+    """Raises `Unmodelled` if the model's state depends on something that fits no program."""
+    network = whole.network()
+    names = files.listing(
+        dict.fromkeys(layer.name for layer in whole.wiring.layers if layer.is_loop)
+    )
+    read = f"Read from {model.origin}, whole" + (f": {names}." if names else ".")
+    notes = tuple(dict.fromkeys(map(printable, (read, *network.notes))))
+    _refuse_contradictions({WHOLE: network}, options)
+    assumptions = [clause for note, clause in ASSUMPTIONS.items() if note in notes]
+    return network.replace(notes=notes, assumptions=(*network.assumptions, *assumptions))
+
+
+def blocks_of(model: Model, options: Options, *, only_one: bool = False) -> dict[str, Network]:
     blocks = [one_block(model, options)] if only_one else model.select(options.layer)
     try:
         networks = {block.name: block.read(model.origin) for block in blocks}

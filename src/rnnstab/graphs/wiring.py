@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import graphlib
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from rnnstab.graphs.flow import Flow, Ids, Kind, Node, ancestors
 from rnnstab.intervals import Array
+from rnnstab.networks import Network
 
 _ELEMENTWISE = (Kind.SUM, Kind.PRODUCT, Kind.ACTIVATE)
 
@@ -86,6 +88,17 @@ class Wiring:
         """The steps of cells whose state is not carried from one step of the model to the next."""
         carried = {node for layer in self.layers for node in layer.nodes}
         return [node for node in self.live if node.kind == Kind.CELL and node not in carried]
+
+    def around(self, cells: Sequence[Network]) -> list[str]:
+        """What else lies on the loops of these cells."""
+        prints, names = {cell.fingerprint for cell in cells}, []
+        for layer in self.layers:
+            own = [n for n in layer.nodes if n.kind == Kind.CELL and n.detail.fingerprint in prints]
+            if own and len(layer.nodes) > 1:
+                names += layer.obstacles or [
+                    node.name for node in layer.nodes if node is not own[0]
+                ]
+        return list(dict.fromkeys(names))
 
     def _vertices(self, ids: Ids) -> Ids:
         """Each state entry is a vertex of its own, after those of the nodes."""

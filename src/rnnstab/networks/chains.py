@@ -44,6 +44,8 @@ def simplified(net: Wired) -> Network:
     head = [] if net.head is None else _steps(net, net.head, last - 1)
     if first.outputs != whole_input or head is None or (chain := _chain(net, 0, last)) is None:
         return net
+    if net.head is not None and not head:  # a readout tells that the model's output is known
+        head = [Dense(np.eye(chain.hidden_size))]
     return chain.replace(readout=readout_of(head, chain.hidden_size))
 
 

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from rnnstab.box import Box
 from rnnstab.errors import InputError
@@ -11,6 +11,9 @@ from rnnstab.formats.common.cells import Cell
 from rnnstab.formats.common.files import listing
 from rnnstab.networks import Network, Readout, Stack
 from rnnstab.phrases import printable
+
+if TYPE_CHECKING:
+    from rnnstab.formats.common.whole import Whole
 
 UNKNOWN_WIRING = (
     "The code around this block is not known. If it feeds the block's output back to its input, "
@@ -109,8 +112,10 @@ class Block:
 class Model:
     """`origin` names the format for the notes; it is empty for a network that has its own.
 
-    `dump` writes the file again, with whatever its cells have been given. The last two fields
+    `dump` writes the file again, with whatever its cells have been given. The next two fields
     tell whether the options that name arrays, and that which names a readout, were taken up.
+    `whole` reads the model around the blocks, or raises `Unmodelled`. Without it, a model's one
+    block is all that there is.
     """
 
     origin: str
@@ -118,6 +123,7 @@ class Model:
     dump: Callable[[IO[bytes]], object] | None = None
     named_arrays: bool = False
     named_readout: bool = False
+    whole: Callable[[], "Whole"] | None = None
 
     def __post_init__(self) -> None:
         taken: set[str] = set()

@@ -34,7 +34,7 @@ class Keywords(TypedDict, total=False):
 
 @dataclass(kw_only=True)
 class Options:
-    """`Keywords`, checked."""
+    """`Keywords`, checked; and the width and rate of the data, which a file may leave open."""
 
     activation: Any = None
     leak: Any = None
@@ -49,6 +49,8 @@ class Options:
     readout: str | None = None
     state: Any = None
     set: Any = None
+    data_width: int | None = None
+    data_rate: float | None = None
 
     def __post_init__(self) -> None:
         for name in ("activation", "gate_activation"):

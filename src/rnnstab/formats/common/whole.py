@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -51,7 +51,8 @@ class Call(NamedTuple):
 
 @dataclass
 class Whole:
-    """`window` is the length of a call that takes no state.
+    """`window` is the length of a call that takes no state. `settings` are further keywords of
+    the network, such as its `input_range` and `sample_rate`.
 
     If `backwards` names layers, the wiring runs them forwards, and so is not the model: it has the
     model's ranges, and its equilibria.
@@ -62,6 +63,7 @@ class Whole:
     window: int | None = None
     backwards: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    settings: dict[str, Any] = field(default_factory=dict)
 
     @cached_property
     def _assembled(self) -> Network | Unmodelled:
@@ -76,7 +78,9 @@ class Whole:
         notes += [note for layer in found.network.layers for note in layer.notes]
         if not self._agrees(found, from_reset=False):
             return Unmodelled("its steps could not be told apart")
-        return found.network.replace(window=self.window, notes=(*self.notes, *notes))
+        return found.network.replace(
+            window=self.window, notes=(*self.notes, *notes), **self.settings
+        )
 
     def network(self) -> Network:
         """Every state from the model's real inputs. Raises `Unmodelled` if that fits no program."""

@@ -111,6 +111,8 @@ class Graph:
         self.nodes: list[Node] = []
         self.values: list[Value] = []
         self.outputs = self._add(model.graph, [], ())[1]
+        inner = {v for node in self.nodes for body in node.bodies.values() for v in body.values}
+        self.top = [value for value in self.values if value not in inner]
 
     def _add(
         self, graph: Any, outer: list[dict[str, Value]], loops: tuple[Loop, ...]

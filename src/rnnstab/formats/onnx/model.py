@@ -1,9 +1,10 @@
-"""ONNX models: every RNN, GRU and LSTM node, in any branch or loop."""
+"""ONNX models: their blocks, which are RNN, GRU and LSTM nodes in any branch or loop."""
 
 from functools import partial
 from pathlib import Path
 from typing import IO
 
+from rnnstab.box import Box
 from rnnstab.encoding import digest
 from rnnstab.errors import InputError
 from rnnstab.formats.common import files, wiring
@@ -17,10 +18,14 @@ from rnnstab.formats.common.blocks import (
     in_front,
 )
 from rnnstab.formats.common.options import Options
+from rnnstab.formats.common.whole import Whole
 from rnnstab.formats.onnx.cells import INITIAL_H, OPERATORS, Recurrent
 from rnnstab.formats.onnx.graph import EXTERNAL, Graph, Node, Value, ancestors, schema
 from rnnstab.formats.onnx.links import LAYOUT, Links
-from rnnstab.formats.onnx.values import Evaluator
+from rnnstab.formats.onnx.signature import MOVING, moved_from
+from rnnstab.formats.onnx.values import Evaluator, activation_of
+from rnnstab.formats.onnx.whole import read_whole
+from rnnstab.graphs.flow import Unmodelled
 
 MAX_RECURRENT_NODES = 2000
 COPIES_TRACED = 8  # an unrolled loop shows in its first rounds, and each trace walks the graph
@@ -34,16 +39,13 @@ def read(path: Path, options: Options) -> Model:
     model = schema().ModelProto.FromString(path.read_bytes())
     if not model.graph.node or not model.opset_import:
         raise ValueError("it has no ONNX graph or no opset")
-    inlined = any(n.op_type in OPERATORS for function in model.functions for n in function.node)
-    if inlined:
+    if model.functions:
         from onnx.inliner import inline_local_functions
 
         model = inline_local_functions(model)
     graph = Graph(model, path.parent)
     constants = Evaluator(graph)
     found = [node for node in graph.nodes if node.op in OPERATORS]
-    if not found:
-        raise InputError(_why_none(graph))
     if len(found) > MAX_RECURRENT_NODES:
         raise InputError(f"it is past the limit of {MAX_RECURRENT_NODES:,} recurrent nodes.")
     nodes = [
@@ -54,7 +56,17 @@ def read(path: Path, options: Options) -> Model:
     unread = _unread_recurrences(graph, found)
     for block in blocks:
         block.notes += unread
-    return Model("an ONNX model", blocks, partial(_dump, graph))
+    return Model(
+        "an ONNX model", blocks, partial(_dump, graph), whole=partial(_whole, graph, nodes, options)
+    )
+
+
+def _whole(graph: Graph, nodes: list[Recurrent], options: Options) -> Whole:
+    if foreign := _foreign(graph):
+        raise Unmodelled(
+            f"{files.listing(foreign)} is not modelled. Give the float model with standard nodes"
+        )
+    return read_whole(graph, nodes, options)
 
 
 class _Assembly:
@@ -111,6 +123,7 @@ class _Assembly:
             if key not in first_of:
                 first_of[key] = members, block
                 block.notes += self._notes(members)
+                _bound_inputs(block, members[0])
                 block.notes += [wiring.SOFTMAX] * softmax + [UNREAD_HEAD] * (
                     members[-1] not in heads
                 )
@@ -144,6 +157,16 @@ class _Assembly:
         return notes
 
 
+def _bound_inputs(block: Block, first: Recurrent) -> None:
+    """If an activation is all that feeds the block, its range is the block's."""
+    feeding = [
+        v.node for v in moved_from(first.node.input(0)) if not v.node or v.node.op not in MOVING
+    ]
+    if len(feeding) == 1 and feeding[0] and (activation := activation_of(feeding[0])):
+        block.input_range = Box(*activation.range)
+        block.range_origin = f"the range of the {feeding[0].op} in front of the block"
+
+
 def _is_input(value: Value) -> bool:
     return value.node is None and value.tensor is None
 
@@ -171,25 +194,6 @@ def _unread_recurrences(graph: Graph, found: list[Node]) -> list[str]:
             "no verdict covers it; give the Keras or PyTorch file."
         )
     return notes
-
-
-def _why_none(graph: Graph) -> str:
-    if foreign := _foreign(graph):
-        return (
-            f"{files.listing(foreign)} is not modelled. Give the float model with standard nodes."
-        )
-    ops = {node.op for node in graph.nodes}
-    if ops & {"Loop", "Scan"} or (ops & {"MatMul", "Gemm"} and ops & {"Tanh", "Sigmoid"}):
-        return (
-            "there is no RNN, GRU or LSTM node. If a cell was unrolled into plain operations, "
-            "which cannot be read safely, give the PyTorch or Keras file, or export the model "
-            "with stock layers (torch keeps nn.RNN whole only with dynamo=False)."
-        )
-    present = files.listing(sorted(ops), 8)
-    return (
-        f"there is no recurrent layer (RNN, GRU or LSTM node), only {present}."
-        " If a cell was unrolled into these, give the PyTorch or Keras file instead."
-    )
 
 
 def _dump(graph: Graph, stream: IO[bytes]) -> None:

@@ -24,7 +24,7 @@ def signature(graph: Graph, options: Options, sample_rate: float | None = None) 
     ended: dict[Value, object] = {}
     for node in (node for node in graph.nodes if node.op in OPERATORS):
         for part in (0, 1):  # h, and an LSTM's c
-            for value in _moved_from(node.input(INITIAL_H + part)):
+            for value in moved_from(node.input(INITIAL_H + part)):
                 started.get(value, set()).add((node, part))
             ended |= dict.fromkeys(node.outputs[1 + part : 2 + part], (node, part))
         if not any(value.readers or value.returned for value in node.outputs[1:2]):
@@ -33,7 +33,7 @@ def signature(graph: Graph, options: Options, sample_rate: float | None = None) 
         started[value].add(value)
 
     def output(value: Value) -> Port:
-        slots = frozenset(ended[source] for source in _moved_from(value) if source in ended)
+        slots = frozenset(ended[source] for source in moved_from(value) if source in ended)
         sources = frozenset(source.name for source in ancestors([value]) if source in started)
         return _port(value, slots, sources)
 
@@ -51,7 +51,7 @@ def _port(value: Value, slots: frozenset[object], sources: frozenset[str] | None
     return Port(value.name, shape, dtype, slots, sources)
 
 
-def _moved_from(start: Value | None) -> Iterator[Value]:
+def moved_from(start: Value | None) -> Iterator[Value]:
     """The values whose entries reach `start` with no arithmetic on the way."""
     seen, waiting = set(), [start]
     while waiting:

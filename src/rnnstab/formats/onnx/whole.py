@@ -1,0 +1,226 @@
+"""An ONNX model as a whole: choose how to call it, and record that call."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from rnnstab.errors import InputError
+from rnnstab.formats.common import files
+from rnnstab.formats.common.options import Options
+from rnnstab.formats.common.ports import Port, Signature
+from rnnstab.formats.common.runtime import FLOAT32, FLOAT64
+from rnnstab.formats.common.whole import Call, Whole, of_sequence, of_step
+from rnnstab.formats.onnx.cells import Recurrent
+from rnnstab.formats.onnx.graph import TYPES, Graph, Unknown
+from rnnstab.formats.onnx.recording import Recording
+from rnnstab.formats.onnx.session import session
+from rnnstab.formats.onnx.signature import signature
+from rnnstab.graphs.flow import Ids, Kind, Unmodelled
+from rnnstab.graphs.tensors import Recorder, Symbols, symbols
+from rnnstab.intervals import Array
+from rnnstab.networks import Network
+
+Shape: TypeAlias = tuple[int, ...]
+
+_MOST_AXES = 4  # of the first input that are tried as time
+_EPSILONS = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": FLOAT32, "float64": FLOAT64}
+
+
+def read_whole(graph: Graph, recurrent: Sequence[Recurrent], options: Options) -> Whole:
+    """Raises `Unmodelled` if no way of calling the model shows one step that repeats."""
+    try:
+        ports = signature(graph, options, options.data_rate)
+    except InputError as error:
+        raise Unmodelled(str(error).rstrip(".")) from None
+    model, failures = _Model(graph, ports, recurrent, options.data_width), []
+    for axis, one_run in model.ways():
+        try:
+            whole = of_sequence(partial(model.record, axis, one_run), model.shapes[0][axis])
+            break
+        except Unmodelled as error:
+            failures.append(error)
+    else:
+        if not ports.states:
+            raise failures[0] if failures else Unmodelled("it takes no sequence and no state")
+        whole = of_step(model.record(None, False, Recorder(), 1))
+    whole.notes += ports.notes
+    return whole
+
+
+class _Model:
+    def __init__(
+        self, graph: Graph, ports: Signature, recurrent: Sequence[Recurrent], width: int | None
+    ) -> None:
+        self.graph, self.ports, self.width = graph, ports, width
+        self.recurrent = {found.node: found for found in recurrent}
+        self.cells: dict[str, Network] = {}
+        self.sessions: dict[tuple[str, ...], Any] = {}
+        self.named = {value.name: value for value in graph.top}
+        self.shapes = [port.shape for port in ports.data]
+        if self.shapes[:1] == [()] and recurrent:  # not declared, so go by the first layer
+            with contextlib.suppress(InputError, KeyError):
+                self.shapes[0] = (None, None, recurrent[0].stored["W"].shape[-1])
+
+    def ways(self) -> Iterator[tuple[int, bool]]:
+        """Each axis that may be time, the likeliest first, and whether to cut the batch to one."""
+        shape = self.shapes[0] if self.shapes else ()
+        axes = sorted(
+            range(len(shape)), key=lambda k: (k == len(shape) - 1, -(shape[k] or math.inf))
+        )
+        for axis in axes[:_MOST_AXES]:
+            # A model that carries its state needs a longer call only if it insists on one.
+            if self.ports.states and (shape[axis] in (None, 1) or axis == len(shape) - 1):
+                continue
+            if (
+                not self.ports.states
+                and len(shape) == 3
+                and shape[_batch_axis(axis)] not in (None, 1)
+            ):
+                yield axis, True
+            yield axis, False
+
+    def record(self, axis: int | None, one_run: bool, recorder: Recorder, steps: int) -> Call:
+        tensors, inputs = self._data(axis, one_run, recorder, steps)
+        pairs, carried = self.ports.states, None
+        sizes = [math.prod(pair.shape) for pair in pairs]
+        taken = np.asarray(recorder.untimed(sum(sizes)))
+        for pair, ids in zip(pairs, np.split(taken, np.cumsum(sizes)), strict=False):
+            tensors[pair.input] = symbols(ids.reshape(pair.shape))
+        for port in self.ports.starts:
+            shape = [
+                1 if one_run and k == 1 < len(port.shape) - 1 else n
+                for k, n in enumerate(port.least_shape)
+            ]
+            tensors[port] = np.zeros(shape, port.dtype)
+        given = {port.name: tensor for port, tensor in tensors.items()} | dict(self.ports.constants)
+        known = {self.named[name]: tensor for name, tensor in given.items()}
+        recording = Recording(self.graph, recorder, known, self.recurrent, self.cells)
+
+        def results(ports: Sequence[Port]) -> Ids:
+            parts = [recorder.ids(recording.result(self.named[port.name])) for port in ports]
+            if not all(part.size for part in parts):
+                raise Unmodelled("an output of it is empty")
+            return np.concatenate([taken[:0], *(part.ravel() for part in parts)])
+
+        try:
+            outputs = results(self.ports.outputs)
+            if pairs:
+                carried = taken, results([pair.output for pair in pairs])
+        except Unmodelled:
+            raise
+        except (
+            Unknown,
+            ValueError,
+            IndexError,
+            TypeError,
+            ZeroDivisionError,
+            RecursionError,
+        ) as error:
+            raise Unmodelled(
+                f"{recorder.flow.name:.80} cannot be followed ({error!s:.160})"
+            ) from None
+        if carried and len(carried[1]) != len(taken):
+            raise Unmodelled("the state that it returns is not of the size that it takes")
+        types = {port.name: port.dtype for port in tensors}
+        runtime = _Runtime(self._session, given, types, recording) if self._runs else None
+        return Call(recorder, inputs, outputs, carried, runtime, self._precision)
+
+    def _session(self, names: tuple[str, ...]) -> Any:
+        extra = tuple(sorted(set(names) - {value.name for value in self.graph.outputs}))
+        if extra not in self.sessions:
+            self.sessions[extra] = session(self.graph, extra, any_shape=True)
+        return self.sessions[extra]
+
+    @cached_property
+    def _runs(self) -> bool:
+        """False for what ONNX allows and onnxruntime lacks, such as an LSTM in float64."""
+        with contextlib.suppress(InputError):
+            return self._session(()) is not None
+        return False
+
+    @cached_property
+    def _precision(self) -> float:
+        stored = {TYPES[t.data_type][0] for t in self.graph.tensors() if t.data_type in TYPES}
+        names = stored | {port.dtype.name for port in self.ports.data}
+        return max((_EPSILONS[name] for name in names & _EPSILONS.keys()), default=FLOAT32)
+
+    def _data(
+        self, axis: int | None, one_run: bool, recorder: Recorder, steps: int
+    ) -> tuple[dict[Port, Any], list[Ids]]:
+        """Inputs with the first one's rank and length are sequences. The others are given once."""
+        least, first = self.ports.data_shapes(self.width), self.shapes[0] if self.shapes else ()
+        shapes, timed = [], []
+        for port, declared in zip(self.ports.data, self.shapes, strict=True):
+            shape = list(least[port.name] or (length or 1 for length in declared))
+            timed.append(
+                axis is not None and len(declared) == len(first) and declared[axis] == first[axis]
+            )
+            if axis is not None and one_run and shape:
+                shape[_batch_axis(axis) if timed[-1] else 0] = 1
+            if axis is not None and timed[-1]:
+                del shape[axis]
+            shapes.append(files.check_shape(shape))
+        widths = [
+            math.prod(shape) * is_timed for shape, is_timed in zip(shapes, timed, strict=True)
+        ]
+        sequence = recorder.sequence(steps, sum(widths)) if any(timed) else symbols([[]])
+        tensors, inputs = {}, []
+        for port, shape, rows in zip(
+            self.ports.data, shapes, np.split(sequence, np.cumsum(widths), 1), strict=False
+        ):
+            if rows.size and axis is not None:
+                tensors[port] = symbols(np.moveaxis(rows.reshape(steps, *shape), 0, axis))
+            else:
+                tensors[port] = recorder.untimed(*shape)
+            inputs.append(np.asarray(rows if rows.size else tensors[port].reshape(1, -1)))
+        return tensors, inputs
+
+
+def _batch_axis(time_axis: int) -> int:
+    return 1 if time_axis == 0 else 0
+
+
+class _Runtime:
+    """onnxruntime, as a function from values at the ids of the sources to those at other ids."""
+
+    def __init__(
+        self,
+        sessions: Callable[[tuple[str, ...]], Any],
+        given: Mapping[str, Any],
+        types: Mapping[str, Any],
+        recording: Recording,
+    ) -> None:
+        self.sessions, self.given, self.types = sessions, given, types
+        self.flow, graph, known = recording.recorder.flow, recording.graph, recording.known
+        shown = [value for value in (*graph.outputs, *graph.top) if value.node]
+        self.tensors = {v.name: known[v] for v in shown if isinstance(known.get(v), Symbols)}
+        self.plans: dict[bytes, tuple[tuple[str, ...], Ids]] = {}
+
+    def _plan(self, ids: Ids) -> tuple[tuple[str, ...], Ids]:
+        """Tensors that hold these entries, and the place of each among them all; -1 for none."""
+        missing, names = np.zeros(self.flow.size, bool), []
+        missing[ids] = True
+        places, total = np.full(self.flow.size, -1), 0
+        for name, tensor in self.tensors.items():
+            if missing[entries := np.asarray(tensor).ravel()].any():
+                missing[entries], places[entries] = False, total + np.arange(len(entries))
+                names.append(name)
+                total += len(entries)
+        return tuple(names), places[ids]
+
+    def __call__(self, values: Array, ids: Ids) -> Array:
+        if (key := ids.tobytes()) not in self.plans:
+            self.plans[key] = self._plan(ids)
+        names, places = self.plans[key]
+        feed = {
+            name: values[np.asarray(x)].astype(self.types[name]) if isinstance(x, Symbols) else x
+            for name, x in self.given.items()
+        }
+        results = self.sessions(names).run(list(names), feed) if names else []
+        found: Array = np.concatenate([*map(np.ravel, results), [np.nan]])[places]
+        sources = [node.index for node in self.flow.owners(ids) if node.kind == Kind.SOURCE]
+        return np.where(np.isin(self.flow.owner(ids), sources), values[ids], found)
