@@ -31,6 +31,11 @@ def save(path, nodes, arrays, outputs=("Y",), shape=None):
     return path
 
 
+def block(path):
+    (only,) = rs.load_all(path).values()
+    return only
+
+
 def run(path, x):
     session = onnxruntime.InferenceSession(path)
     return session.run(None, {session.get_inputs()[0].name: x})[0]
@@ -164,9 +169,8 @@ def test_layers_are_stacked_only_if_step_feeds_step(between, chained, tmp_path, 
 def test_a_readout_of_the_final_state(pick, read_out, tmp_path, inputs, agrees):
     model = Model(lambda m, x: m.out(pick(m.rnn(x)[1])), rnn=nn.GRU(2, 3, 2), out=nn.Linear(3, 2))
     path = export(tmp_path / "a.onnx", model, inputs[:, None])
-    assert rs.load(path).has_readout == read_out
-    if read_out:
-        agrees(rs.load(path), inputs, run(path, inputs[:, None]))
+    assert block(path).has_readout == read_out
+    agrees(rs.load(path), inputs, run(path, inputs[:, None]))
 
 
 def test_a_loop_of_plain_operations_beside_a_node_is_noted(tmp_path):
@@ -175,7 +179,7 @@ def test_a_loop_of_plain_operations_beside_a_node_is_noted(tmp_path):
     body = helper.make_graph(nodes, "body", tensors(["i", "go", "h"]), tensors(["on", "next"]))
     loop = node("Loop", ["count", "", "Y"], ["last"], body=body)
     path = save(tmp_path / "a.onnx", [recurrent, loop], arrays | {"count": 5}, ["last"])
-    assert any("no verdict covers it" in note for note in rs.load(path).notes)
+    assert any("no verdict covers it" in note for note in block(path).notes)
 
 
 def test_batch_first_layout(tmp_path, inputs, agrees):
@@ -212,7 +216,7 @@ def test_feedback_through_a_loop_is_noted(tmp_path):
     )
     loop = node("Loop", ["count", "", "X"], ["last"], body=body)
     path = save(tmp_path / "a.onnx", [loop], arrays | {"one": [1], "count": 5}, ["last"])
-    assert any("is fed back" in note for note in rs.load(path).notes)
+    assert any("is fed back" in note for note in block(path).notes)
 
 
 @pytest.mark.parametrize("same", [True, False])
@@ -277,7 +281,11 @@ def test_refusals(tmp_path):
     plain, arrays = cell("RNN")
     refused("ThresholdedRelu", [cell("RNN", activations=["ThresholdedRelu"])[0]], arrays)
     refused("attribute zoneout", [cell("RNN", zoneout=0.1)[0]], arrays)
-    refused("unrolled", [node("MatMul", ["X", "W"], ["v"]), node("Tanh", ["v"], ["Y"])], arrays)
+    refused(
+        "no recurrent layer",
+        [node("MatMul", ["X", "W"], ["v"]), node("Tanh", ["v"], ["Y"])],
+        arrays,
+    )
     refused("no recurrent layer", [node("Relu", ["X"], ["Y"])], {})
     refused("not modelled", [node("DynamicQuantizeLSTM", ["X"], ["Y"], domain="com.microsoft")], {})
     del arrays["R"]

@@ -83,7 +83,7 @@ def _check_fit(old: Network, new: Network) -> None:
             if not fits:
                 raise InputError(f"the new network's {name} does not fit the file's. {INSTEAD}")
     readouts = [[part.readout for part in (net, *net.layers[:-1])] for net in (old, new)]
-    if new.readout is None:
+    if new.readout is None or old.readout is None:
         readouts[1][0] = old.readout
     if digest(readouts[0]) != digest(readouts[1]):
         raise InputError(

@@ -33,7 +33,7 @@ def roll(
     step = _Step(classes, needed, [rows[min(classes.now, len(rows) - 1)] for rows in inputs])
     wiring = step.wiring(shown)
     if carried is None:
-        _refuse_other_loops(wiring)
+        _refuse_other_loops(classes, wiring)
     else:
         step.confirm_carried(taken, returned)
     return wiring
@@ -247,18 +247,23 @@ class _Step:
             raise Unmodelled("the state between its calls is not the state between its steps")
 
 
-def _refuse_other_loops(wiring: Wiring) -> None:
+def _refuse_other_loops(classes: _Classes, wiring: Wiring) -> None:
     """A decoder that runs on after the sequence, say, is a recurrence that no layer covers."""
-    flow = wiring.flow
     looped = {node for layer in wiring.layers for node in layer.nodes}
-    carried = {flow.key(node) for node in looped if node.kind == Kind.CELL}
-    earlier: dict[Node, frozenset[object]] = {}
-    for node in wiring.live:
-        earlier[node] = frozenset().union(*(earlier[source] for source in node.sources))
-        if node.kind not in (Kind.MATMUL, Kind.CELL):
-            continue
-        key, driving = flow.key(node), flow.owners(node.operands[-1])
-        again = any(key in earlier[source] for source in driving)
-        if node not in looped and (again or (node.kind == Kind.CELL and key not in carried)):
-            raise Unmodelled(f"{node.name} is in a loop that does not run along its input sequence")
-        earlier[node] |= {key}
+    carried = {wiring.flow.key(node) for node in looped if node.kind == Kind.CELL}
+    steady = {classes.of[node.index] for node in classes.steady}
+    last = [node for node in classes.live if classes.when[node.index] == classes.steps - 1]
+    for flow, nodes, suspects in (
+        (wiring.flow, wiring.live, set(wiring.live) - looped),
+        (classes.flow, classes.live, {n for n in last if classes.of[n.index] not in steady}),
+    ):
+        keys = {flow.key(node) for node in suspects if node.kind in (Kind.MATMUL, Kind.CELL)}
+        earlier: dict[Node, frozenset[object]] = {}
+        for node in nodes if keys else ():
+            earlier[node] = frozenset().union(*(earlier[source] for source in node.sources))
+            if node.kind not in (Kind.MATMUL, Kind.CELL) or (key := flow.key(node)) not in keys:
+                continue
+            again = any(key in earlier[source] for source in flow.owners(node.operands[-1]))
+            if node in suspects and (again or (node.kind == Kind.CELL and key not in carried)):
+                raise Unmodelled(f"{node.name} is in a loop that does not run along its input")
+            earlier[node] |= {key}

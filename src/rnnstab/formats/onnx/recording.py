@@ -65,7 +65,8 @@ class Recording(Evaluator):
         results = self._apply(node, [source and self.known[source] for source in node.inputs])
         results = results if isinstance(results, list) else [results]
         for output, result in zip(node.outputs, results, strict=False):
-            self.known[output] = result if isinstance(result, tuple) else np.asanyarray(result)
+            kept: Any = result if isinstance(result, tuple) else np.asanyarray(result)
+            self.known[output] = kept
         if value not in self.known:
             raise Unknown(f"{value.name} is not computed")
 
@@ -171,7 +172,7 @@ class Recording(Evaluator):
                 rows = np.moveaxis(x, axes, range(-len(axes), 0))
                 rows = rows.reshape(*rows.shape[: -len(axes)], -1)
                 weight = 1.0 if node.op == "ReduceSum" else 1.0 / rows.shape[-1]
-                y = r.dense(rows, np.full((1, rows.shape[-1]), weight))[..., 0]
+                y = symbols(r.dense(rows, np.full((1, rows.shape[-1]), weight))[..., 0])
                 return symbols(
                     np.expand_dims(y, tuple(axes)) if node.attribute("keepdims", 1) else y
                 )
@@ -200,7 +201,7 @@ class Recording(Evaluator):
         widths = np.zeros((x.ndim, 2), np.int64)
         widths[given("axes", 3, slice(None))] = np.reshape(given("pads", 1), (2, -1)).T
         cut = np.maximum(-widths, 0).tolist()
-        x = x[*(slice(low, size - high) for (low, high), size in zip(cut, x.shape, strict=True))]
+        x = symbols(x[*(slice(a, size - b) for (a, b), size in zip(cut, x.shape, strict=True))])
         widths = np.maximum(widths, 0)
         if mode == "constant":
             return self.recorder.pad(x, widths.tolist(), float(np.ravel(given("value", 2, 0.0))[0]))
@@ -222,8 +223,8 @@ class Recording(Evaluator):
         return y if bias is None else self.recorder.add(y, bias.reshape(-1, *ones))
 
     def _recur(self, found: Recurrent, inputs: list[Any]) -> list[Symbols]:
-        x, *inputs = [*inputs, *[None] * INITIAL_C]
-        lengths, starts = inputs[SEQUENCE_LENGTHS - 1], inputs[INITIAL_H - 1 : INITIAL_C]
+        inputs = inputs + [None] * INITIAL_C
+        x, lengths, starts = inputs[0], inputs[SEQUENCE_LENGTHS], inputs[INITIAL_H : INITIAL_C + 1]
         if found.batch_first:
             x, *starts = (None if t is None else t.swapaxes(0, 1) for t in (x, *starts))
         if lengths is not None and (isinstance(lengths, Symbols) or (lengths != len(x)).any()):
@@ -282,7 +283,8 @@ class Recording(Evaluator):
     def _loop(self, node: Node, count: Tensor, going: Tensor = None, *carried: Tensor) -> Any:
         if isinstance(count, Symbols):
             raise Unmodelled("how long it loops depends on its input")
-        asks, going, rounds = going is not None, np.array(True) if going is None else going, []
+        asks, going = going is not None, np.array(True) if going is None else going
+        rounds: list[list[Tensor]] = []
         while (count is None or len(rounds) < count) and (not asks or _decided(going)):
             going, *results = self._call(
                 node.bodies["body"], np.array(len(rounds)), going, *carried

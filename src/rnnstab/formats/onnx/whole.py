@@ -163,7 +163,7 @@ class _Model:
                 shape[_batch_axis(axis) if timed[-1] else 0] = 1
             if axis is not None and timed[-1]:
                 del shape[axis]
-            shapes.append(files.check_shape(shape))
+            shapes.append(list(files.check_shape(shape)))
         widths = [
             math.prod(shape) * is_timed for shape, is_timed in zip(shapes, timed, strict=True)
         ]
