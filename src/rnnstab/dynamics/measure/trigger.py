@@ -31,13 +31,15 @@ _MOST_SAMPLES = 2**23  # in one population of pulses: 64 MB
 # different boxes if by more than that one. In between, a run is followed further.
 _SAME_BOX, _OTHER_BOX = 0.01, 0.1
 _SURE = 0.25  # a pulse that gets this near a target, for its distance from home, should work
+_VOLUMES = 2.0 ** (-np.arange(1, 21) / 2)  # shares of a pulse that works, 3 dB apart, to -60 dB
 
 
 @dataclass(frozen=True, eq=False)
 class Trigger:
     """From the reset state, `pulse` and then `hold`, repeated, end in `other` rather than `home`.
 
-    `home` is where `hold` alone leads. Each is the last stretch of a run that has settled.
+    `home` is where `hold` alone leads. Each is the last stretch of a run that has settled. The
+    pulse is empty if the hold alone brings on what was sought, and then the two are the same.
     """
 
     pulse: Array
@@ -68,12 +70,14 @@ def find_trigger(
     *,
     budget: Budget,
     rng: np.random.Generator,
+    to_hints: bool = False,
 ) -> Trigger | None:
     """A pulse within `low` and `high` after which the periodic input `hold` leads somewhere new.
 
-    `hints` are states that may lie in the basin of another attractor. The result is measured.
+    `hints` are states that may lie in the basin of another attractor. With `to_hints`, only the
+    attractors that they lead to count. The pulse is then turned down as far as it safely goes.
     """
-    search = _Search(net, hold, budget)
+    search = _Search(net, hold, budget, to_hints)
     if not search.find_attractors(hints, rng):
         return None
     lengths = [-(-length // len(hold)) * len(hold) for length in _PULSES]
@@ -92,13 +96,41 @@ def find_trigger(
         pulses = _in_single_precision(pulses, low, high)
         trigger, elites[length] = search.try_pulses(pulses)
         if trigger is not None:
-            return trigger
+            return search.turned_down(trigger, low, high)
     return None
 
 
+def held(
+    net: Network, x: Array, hold: Array, steps: int, budget: Budget, expected: int = 0
+) -> Iterator[tuple[Stretch, NDArray[np.bool_]]]:
+    """Stretches of runs under the periodic `hold`, and whether each repeated its last stretch."""
+    period, before = len(hold), None
+    periods = steps // period
+    turns = stages(periods, first=-(-32 // period), growth=1.5)
+    # The last span is left out: it is short, and would look steady.
+    spans = ((start * period, stop * period) for start, stop in turns if stop < periods)
+    runs = Runs.of(net, x, repeating(hold), spans, budget, expected)
+    for last in runs:
+        if before is not None and not runs.out_of_time:
+            slack = _SAME_BOX * last.width + 1e-6 * np.abs(last.first).max(axis=1, initial=1.0)
+            yield last, _distance(before, last) <= slack
+        before = last
+
+
+def is_elsewhere(ends: Stretch, home: Stretch) -> NDArray[np.bool_]:
+    """Whether each run fills another box than the home run does, whatever its phase."""
+    return _distance(ends, home) > _OTHER_BOX * np.maximum(ends.width, home.width) + 1e-4
+
+
+def nudged(hints: Array, rng: np.random.Generator) -> Array:
+    """Starts on both sides of each hint, which may be a saddle with a basin on each."""
+    nudge = rng.choice([-1e-3, 1e-3], hints.shape)
+    return np.concatenate([hints + nudge, hints - nudge])
+
+
 class _Search:
-    def __init__(self, net: Network, hold: Array, budget: Budget) -> None:
-        self.net, self.hold, self.budget = net, hold, budget
+    def __init__(self, net: Network, hold: Array, budget: Budget, to_hints: bool) -> None:
+        self.net, self.hold, self.budget, self.to_hints = net, hold, budget, to_hints
         self.work = affordable_steps(net, budget)
         self.settling_steps = 0
 
@@ -112,35 +144,19 @@ class _Search:
         return follow(self.net, x, feed, 0, steps, self.budget, self.expected).last
 
     def held(self, x: Array, steps: int) -> Iterator[tuple[Stretch, NDArray[np.bool_]]]:
-        """Stretches of runs under the hold, and whether each run has repeated its last stretch."""
-        period, before = len(self.hold), None
-        periods = steps // period
-        turns = stages(periods, first=-(-32 // period), growth=1.5)
-        # The last span is left out: it is short, and would look steady.
-        spans = ((start * period, stop * period) for start, stop in turns if stop < periods)
-        runs = Runs.of(self.net, x, repeating(self.hold), spans, self.budget, self.expected)
-        for last in runs:
+        for last, steady in held(self.net, x, self.hold, steps, self.budget, self.expected):
             self.work -= (last.stop - last.start) * len(x)
-            if before is not None and not runs.out_of_time:
-                slack = _SAME_BOX * last.width + 1e-6 * np.abs(last.first).max(axis=1, initial=1.0)
-                yield last, _distance(before, last) <= slack
-            before = last
-
-    def is_elsewhere(self, ends: Stretch) -> NDArray[np.bool_]:
-        """Whether each run fills another box than the home run does, whatever its phase."""
-        slack = _OTHER_BOX * np.maximum(ends.width, self.home.width) + 1e-4
-        return _distance(ends, self.home) > slack
+            yield last, steady
 
     def find_attractors(self, hints: Array, rng: np.random.Generator) -> bool:
         """Whether the home run and some run from beside a hint settle in different places."""
-        # A hint may be a saddle, which has a basin on each side.
-        nudge = rng.choice([-1e-3, 1e-3], hints.shape)
-        starts = np.concatenate([self.net.reset_state[None], hints + nudge, hints - nudge])
+        starts = np.vstack([self.net.reset_state, nudged(hints, rng)])
         for ends, steady in self.held(starts, self.work // (2 * len(starts))):
-            self.home = _row(ends, 0)
-            found = steady & self.is_elsewhere(ends)
+            self.home = one_run(ends, 0)
+            found = steady & is_elsewhere(ends, self.home)
             if steady[0] and found.any():
                 self.targets, self.settling_steps = ends.last[found], ends.stop
+                self.wanted = [one_run(ends, int(row)) for row in np.flatnonzero(found)]
                 return True
             if steady.all():
                 break
@@ -158,17 +174,46 @@ class _Search:
         # Among pulses that all look sure to work, the simplest, which come first, are kept.
         best = np.argsort(np.maximum(scores, _SURE), kind="stable")[:_FINALISTS]
         for ends, steady in self.held(after[best], 4 * self.settling_steps):
-            elsewhere = self.is_elsewhere(ends)
+            elsewhere = is_elsewhere(ends, self.home)
             if not elsewhere.any():
                 break
-            if ends.stop >= self.settling_steps and (steady & elsewhere).any():
-                row = int((steady & elsewhere).argmax())
-                pulse, other = pulses[:, best[row]].copy(), _row(ends, row)
+            if ends.stop >= self.settling_steps and (arrived := self.arrived(ends, steady)).any():
+                row = int(arrived.argmax())
+                pulse, other = pulses[:, best[row]].copy(), one_run(ends, row)
                 return Trigger(pulse, self.hold, ends.stop, self.home, other), pulses[:, best]
         return None, pulses[:, best]
 
+    def arrived(self, ends: Stretch, steady: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        if self.to_hints:
+            steady = steady & np.any([~is_elsewhere(ends, aim) for aim in self.wanted], axis=0)
+        return steady & is_elsewhere(ends, self.home)
 
-def _row(batch: Stretch, row: int) -> Stretch:
+    def turned_down(self, trigger: Trigger, low: Array, high: Array) -> Trigger:
+        """The pulse at the least of the `_VOLUMES` that works, as do all above it and the next.
+
+        The one below is kept in hand, so that a runtime which rounds differently agrees.
+        """
+        self.work = max(self.work, affordable_steps(self.net, self.budget) // 2)
+        level = repeating(self.hold)(0, len(trigger.pulse))[:, None]
+        pulses = level + _VOLUMES[:, None] * (trigger.pulse[:, None] - level)
+        pulses, found = _in_single_precision(pulses, low, high), [trigger]
+        for pulse in pulses.swapaxes(0, 1):
+            if self.work < 0 or not (quieter := self.replayed(pulse, trigger.other)):
+                break
+            found.append(quieter)
+        return found[-2:][0]
+
+    def replayed(self, pulse: Array, aim: Stretch) -> Trigger | None:
+        after = self.run(self.net.reset_state[None], playing(pulse), len(pulse))
+        for ends, steady in self.held(after, 8 * self.settling_steps):
+            if steady[0] and not is_elsewhere(ends, aim)[0]:
+                return Trigger(pulse, self.hold, ends.stop, self.home, one_run(ends, 0))
+            if not is_elsewhere(ends, self.home)[0]:
+                break
+        return None
+
+
+def one_run(batch: Stretch, row: int) -> Stretch:
     return Stretch(batch.start, batch.stop, *(part[row] for part in batch[2:]))
 
 

@@ -1,0 +1,163 @@
+"""What runs under one held input go on doing to the output: a shift, or a swing. All measured."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rnnstab.budget import Budget
+from rnnstab.dynamics.measure.oscillation import oscillation_of
+from rnnstab.dynamics.measure.trigger import held, is_elsewhere, one_run
+from rnnstab.intervals import Array
+from rnnstab.intervals.rounding import quiet
+from rnnstab.networks import Network
+from rnnstab.program.evaluation import step
+from rnnstab.running.long_runs import Feed, Stretch, chunks, follow, repeating
+
+_STILL = 1e-4  # a state that moves less than this is at rest, as for `is_elsewhere`
+_LASTING = 0.9  # a swing that keeps less of itself than this over a window is dying away
+_WINDOW, _FEWEST_TURNS = 2048, 32  # the least steps, and periods of the hold, to measure one on
+_KEPT_NUMBERS = 2**21  # of the outputs in a window
+
+
+@dataclass(frozen=True, eq=False)
+class Effect:
+    """Under the periodic `hold`, the run from `state` differs for good from a calm one.
+
+    A latch's `size` is the largest gap from the run that starts at reset, and `outputs` has both
+    runs' outputs there. An oscillation's is its swing, peak to peak, beyond what the hold's own
+    period explains, and `outputs` has its ends. `power` is the mean square of either. A drift
+    has no bound. `from_reset` says that the hold alone brings it on, within `steps` steps.
+    """
+
+    kind: Literal["latch", "oscillation", "drift"]
+    hold: Array
+    state: Array
+    size: float
+    power: float
+    outputs: Array
+    frequency: float | None
+    from_reset: bool
+    steps: int
+
+
+class Outcome(NamedTuple):
+    """The largest effect of each kind, the distinct places where runs ended, and the calm ones."""
+
+    effects: list[Effect]
+    ends: Array
+    calm: Array
+    work: int  # steps, over all the runs
+
+    def of_kind(self, kind: str) -> Effect | None:
+        return next((effect for effect in self.effects if effect.kind == kind), None)
+
+
+def outputs_along(
+    net: Network, x: Array, feed: Feed, steps: int, budget: Budget
+) -> Iterator[tuple[Array, Array]]:
+    """The outputs and states of the run from one state, a chunk at a time."""
+    width = sum(operation.size for operation in net.output_program.operations)
+    for inputs, states in chunks(net, x, feed, 0, steps, width, budget=budget):
+        yield step(net.output_program, states, inputs), states
+
+
+@quiet
+def outcome(
+    net: Network, hold: Array, starts: Array, steps: int, budget: Budget, expected: int = 0
+) -> Outcome:
+    """Follow the reset state and `starts` for up to `steps` steps each, and see what lasts."""
+    x, ends = np.vstack([net.reset_state, starts]), None
+    for ends, steady in held(net, x, hold, steps, budget, expected):
+        if (steady | ~np.isfinite(ends.width)).all():
+            break
+    if ends is None or budget.expired:
+        return Outcome([], x[:0], x[:0], 0)
+    # Chaos never repeats its box, but it does turn back, as a run that is still on its way does not.
+    turning = np.abs(ends.last - ends.first).max(axis=1) < ends.width * _LASTING
+    rows = _distinct(ends, np.isfinite(ends.width) & (steady | turning))
+    effects, calm = [], {}
+    for row in rows:
+        run = one_run(ends, row)
+        if swing := _swing(net, hold, run, row == 0, budget):
+            effects.append(swing)
+        elif steady[row] and _repeats(net, hold, run.last, budget):
+            calm[row] = run.last
+    effects = sorted(effects, key=lambda effect: (not effect.from_reset, -effect.size))[:1]
+    if len(calm) > 1:
+        effects.append(_latch(net, hold, np.array(list(calm.values())), ends.stop, budget))
+    return Outcome(effects, ends.last[rows], ends.last[list(calm)], ends.stop * len(x))
+
+
+def _distinct(ends: Stretch, settled: NDArray[np.bool_]) -> list[int]:
+    """The first of the settled runs to fill each box."""
+    rows = []
+    while settled.any():
+        rows.append(int(settled.argmax()))
+        settled = settled & is_elsewhere(ends, one_run(ends, rows[-1]))
+    return rows
+
+
+def _repeats(net: Network, hold: Array, x: Array, budget: Budget) -> bool:
+    """Whether the state comes back after a period, or as good as."""
+    return bool(np.abs(_after(net, hold, x, len(hold), budget) - x).max() < _STILL)
+
+
+def _after(net: Network, hold: Array, x: Array, steps: int, budget: Budget) -> Array:
+    return follow(net, x, repeating(hold), 0, steps, budget).last
+
+
+def _periods(net: Network, hold: Array, x: Array, count: int, budget: Budget) -> Array:
+    """Outputs, as (count, period, outputs)."""
+    runs = outputs_along(net, x, repeating(hold), count * len(hold), budget)
+    return np.concatenate([outputs for outputs, _ in runs]).reshape(count, len(hold), -1)
+
+
+def _swing(
+    net: Network, hold: Array, run: Stretch, from_reset: bool, budget: Budget
+) -> Effect | None:
+    period = len(hold)
+    if run.width < _STILL or (period > 1 and _repeats(net, hold, run.last, budget)):
+        return None
+    # A steady stretch holds a turn, so a few of them hold enough for a spectrum.
+    steps = min(max(_WINDOW, 4 * (run.stop - run.start)), _KEPT_NUMBERS // net.output_size)
+    count = max(steps // period, _FEWEST_TURNS) // 2 * 2
+    outputs = _periods(net, hold, run.last, count, budget)
+    early, late = (float(np.ptp(half, axis=0).max()) for half in np.split(outputs, 2))
+    ripple = (outputs - outputs.mean(axis=0)).reshape(count * period, -1)
+    if not 0 < _LASTING * early < late < np.inf:
+        return None
+    frequency = oscillation_of(ripple, repeats=False).frequency
+    if frequency is None:
+        return None
+    outputs = outputs[count // 2 :]
+    phase = int(np.ptp(outputs, axis=0).max(axis=1).argmax())
+    ends = np.array([outputs[:, phase].min(axis=0), outputs[:, phase].max(axis=0)])
+    power, steps = float(np.mean(ripple**2)), run.stop + count * period
+    return Effect("oscillation", hold, run.last, late, power, ends, frequency, from_reset, steps)
+
+
+def _latch(net: Network, hold: Array, calm: Array, steps: int, budget: Budget) -> Effect:
+    """Between the first of the calm runs, and the one whose output is farthest from it."""
+    outputs = np.array([_periods(net, hold, x, 1, budget)[0] for x in calm])
+    gaps = np.abs(outputs - outputs[0])
+    far = 1 + int(gaps[1:].max(axis=(1, 2)).argmax())
+    pair = outputs[[0, far], int(gaps[far].max(axis=1).argmax())]
+    size, power = float(gaps[far].max()), float(np.mean(gaps[far] ** 2))
+    return Effect("latch", hold, calm[far], size, power, pair, None, False, steps)
+
+
+@quiet
+def runaway(net: Network, hold: Array, start: Array, steps: int, budget: Budget) -> Effect:
+    """The effect of a run from `start` that is proved to grow without bound."""
+    steps = max(steps // 2 // len(hold), 1) * len(hold)
+    x = np.array([net.reset_state, start])
+    half = _after(net, hold, x, steps, budget)
+    last = _after(net, hold, half, steps, budget)
+    # What grows by a constant a step, the slowest that is proved, doubles as the run does.
+    grows = ~(np.abs(last - x).max(axis=1) <= 1.5 * np.abs(half - x).max(axis=1))
+    outputs = [step(net.output_program, states[1], hold[-1]) for states in (half, last)]
+    size = 0.0 if np.allclose(*outputs) and np.isfinite(outputs).all() else np.inf
+    return Effect("drift", hold, start, size, size, np.array(outputs), None, grows[0], 2 * steps)
