@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from predict import generated
 
 from rnnstab.cli import main
+from rnnstab.formats.signals import read_signal, write_signal, written_kind
 from rnnstab.predict import RNNPredictor, linear_rls, load
 
 X = generated.henon(300)
@@ -109,6 +110,77 @@ def test_only_earlier_outputs_of_the_same_kind_are_replaced(run, series, suffix)
     assert Path(other).stat().st_size == Path(one).stat().st_size
 
 
+@pytest.mark.parametrize("last", [2.5, -3e-7, 1.5e22, 0.0])
+def test_a_table_is_known_by_a_mark_that_changes_no_number(run, last):
+    values, days = [1.0, last], ["2024-01-01", "2024-01-02"]
+    write_signal("ours.csv", values, names=["forecast"], times=("date", days), kind="forecast")
+    assert written_kind(Path("ours.csv")) == "forecast"
+    assert np.loadtxt("ours.csv", delimiter=",", skiprows=1, usecols=1).tolist() == values
+    assert read_signal("ours.csv").values[:, 0].tolist() == values
+    frame = pd.read_csv("ours.csv")
+    assert frame.to_dict("list") == {"date": days, "forecast": values}
+    frame.to_csv("theirs.csv", index=False)
+    assert "--overwrite" in run("x.npy", "--save-forecast", "theirs.csv", status=2)
+
+
+def sales(days):
+    promo = 1.0 * (generated.noise(days, 1) > 1)
+    level = 100 + 10 * np.sin(2 * np.pi * np.arange(days) / 7) + 30 * promo + generated.noise(days)
+    dates = pd.date_range("2023-01-01", periods=days).strftime("%Y-%m-%d")
+    return pd.DataFrame({"date": dates, "sales": level, "promo": promo})
+
+
+def test_rows_after_the_last_sample_are_known_inputs(run):
+    truth = sales(228)
+    truth.assign(sales=truth.sales[:200]).to_csv("s.csv", index=False)
+    words = ["s.csv", "--column", "sales", *SMALL]
+    files = ["-o", "p.csv", "--save-forecast", "f.csv", "--save-interval", "i.csv"]
+    for _ in range(2):
+        record = run(*words, "--inputs", "promo", *files, "--json")
+    forecast, interval, predictions = (pd.read_csv(f"{name}.csv") for name in "fip")
+    assert record["forecast_times"] == forecast.date.tolist() == truth.date[200:].tolist()
+    assert np.abs(forecast.forecast - truth.sales[200:].to_numpy()).max() < 4
+    assert_allclose(predictions.prediction[200:], record["forecast"])
+    assert_allclose(interval.interval_high, record["interval"]["high"])
+    assert record["backtest"]["rmse"] < 0.1 * record["backtest"]["naive_rmse"]
+    longer = run(*words, "--inputs", "promo", "--forecast", 30, "--plot", "p.svg")
+    assert "From 2023-07-20 to 2023-08-18" in longer
+    assert "For the other 2, each input keeps" in longer
+    assert "90% interval" in Path("p.svg").read_text()
+    assert "name their columns with --inputs" in run(*words)
+
+
+@pytest.mark.parametrize(
+    ("times", "expected"),
+    [
+        (pd.date_range("2019-01-31", periods=60, freq="ME"), ["2024-01-31", "2024-02-29"]),
+        (pd.bdate_range(end="2024-03-07", periods=60), ["2024-03-08", "2024-03-11"]),
+        (np.arange(1950, 2010), ["2010", "2011"]),
+        (np.cumsum(np.exp(generated.noise(60))), None),
+    ],
+)
+def test_a_forecast_carries_the_times_that_follow(run, times, expected):
+    pd.DataFrame({"time": times, "level": X[:60]}).to_csv("t.csv", index=False)
+    assert run("t.csv", *SMALL, "--forecast", 2, "--json")["forecast_times"] == expected
+
+
+def test_the_backtest_is_the_librarys_and_no_proof_is_claimed_for_the_forecast(run):
+    np.save("s.npy", x := sales(200).sales.to_numpy())
+    backtest = RNNPredictor(neurons=3, taps=2).backtest(x, 14)
+    one_step, shown, forecast = run("s.npy", *SMALL, "--forecast", 14).split("\n\n")[1:]
+    for words in (f"{backtest.rmse:.4g}", f"{backtest.naive_rmse:.4g}", "Seasonal naive (7)"):
+        assert words in shown
+    assert "proved" in one_step
+    assert "stable" not in shown + forecast
+    assert "No proof covers the forecast" in forecast
+
+
+def test_a_horizon_past_the_history_is_called_untested(run):
+    text = run("x.npy", *SMALL, "--forecast", 500, "--plot", "p.png")
+    for words in ("no backtest", "300 samples are enough for 200", "untested"):
+        assert words in text
+
+
 def test_a_saved_predictor_resumes_exactly_even_for_one_sample(run):
     run("x.npy", *SMALL, "--train", 100, "-o", "whole.npy")
     for number, part in enumerate(np.split(X, [200, 299])):
@@ -141,6 +213,9 @@ def test_a_constant_series_with_gaps_has_a_forecast_but_no_gain(run):
         ("x.npy --rate 1", "rate must be"),
         ("x.npy --model narma --neurons 2", "has no --neurons"),
         ("x.npy --forecast 999999999999", "--forecast"),
+        ("x.npy --level 90", "level must lie between 0 and 1"),
+        ("x.npy --seasons weekly", "--seasons takes periods"),
+        ("x.npy --train 0 --forecast 500 --save-interval i.csv", "longer than the history"),
         ("x.npy -o x.npy", "also uses it"),
         ("x.npy -o p.xlsx", "save a prediction as"),
         ("x.npy -o short.csv", "--overwrite"),

@@ -70,6 +70,8 @@ def test_a_method_can_change_midway_but_a_size_cannot():
     [
         pd.date_range("2020-01-01", periods=203, freq="h", tz="Europe/Paris"),
         pd.DatetimeIndex(list(pd.date_range("2020-01-01", periods=203, freq="MS"))),
+        pd.date_range("2020-01-01", periods=203, freq="MS") + pd.Timedelta(days=14),
+        pd.DatetimeIndex(list(pd.bdate_range("2020-01-01", periods=203))),
         pd.period_range("2020-01", periods=203, freq="M"),
         pd.to_timedelta(np.arange(203), unit="s"),
         pd.RangeIndex(1700, 2106, 2),
@@ -127,6 +129,9 @@ def test_a_bad_series_is_refused_with_the_cause_and_loses_nothing(series, cause)
         {"method": "adam"},
         {"activation": "relu"},
         {"seed": -1},
+        {"forecaster": "oracle"},
+        {"seasons": [12, 1]},
+        {"seasons": "weekly"},
         {"initial_weights": np.ones((4, 6))},
         {"initial_weights": np.zeros((2, 2))},
     ],

@@ -17,6 +17,7 @@ from rnnstab.predict import NARMAPredictor, PRNNPredictor, RNNPredictor, linear_
 KINDS = [RNNPredictor, NARMAPredictor, PRNNPredictor]
 every_kind = pytest.mark.parametrize("kind", KINDS)
 every_method = pytest.mark.parametrize("method", ["kalman", "gradient", "normalised"])
+pytestmark = pytest.mark.filterwarnings("ignore::rnnstab.predict.HorizonWarning")
 STORED = Path(__file__).with_name("stored")
 
 
@@ -38,7 +39,8 @@ def test_changing_a_sample_changes_no_prediction_up_to_it(kind, method):
 @every_method
 def test_chunks_copies_and_files_give_the_same_numbers(kind, method, tmp_path):
     x, u = generated.hostile(3000, seed=1), generated.hostile(3000, seed=2)
-    whole = kind(method=method, taps=4).filter(x, inputs=u)
+    unbroken = kind(method=method, taps=4)
+    whole = unbroken.filter(x, inputs=u)
 
     def reopened(predictor):
         predictor.save(tmp_path / "p.npz")
@@ -52,6 +54,7 @@ def test_chunks_copies_and_files_give_the_same_numbers(kind, method, tmp_path):
         predictor.forecast(3)
         predictor.score(x[:20], inputs=u[:20])
         predictor = moves[number % 4](predictor)
+    assert_array_equal(predictor.forecast(9), unbroken.forecast(9))
     assert_array_equal(np.concatenate(parts), whole)
     assert predictor.n_samples_seen_ == 3000
 
@@ -67,12 +70,25 @@ def test_a_file_of_format_1_opens_and_resumes(name):
     assert type(predictor).__name__ == f"{name.upper()}Predictor"
     assert (predictor.n_samples_seen_, predictor.taps) == (150, 3)
     assert_allclose(predictor.filter(expected["series"]), expected[name], rtol=1e-8)
+    forecast = predictor.forecast(30)  # in that format, a forecast is the network's own
+    assert_array_equal(forecast, predictor.filter(np.full(30, np.nan)))
+
+
+def test_a_file_of_format_2_opens_with_its_history():
+    """Never write this file again. It was fitted to the first 120 samples, with input `u`."""
+    expected = np.genfromtxt(STORED / "format_2.csv", delimiter=",", names=True)
+    predictor = load(STORED / "format_2_rnn.npz")
+    outlook = predictor.outlook(24, inputs=expected["u"])
+    assert (outlook.samples, outlook.seasons, predictor.seasons) == (120, (12,), (12,))
+    assert np.abs(outlook.values - expected["series"]).max() < 1
+    predictions = predictor.filter(expected["series"], inputs=expected["u"])
+    assert_allclose(predictions, expected["rnn"], rtol=1e-8)
 
 
 def test_other_files_are_refused(tmp_path):
     path = tmp_path / "p.npz"
     content = storage.read(STORED / "format_1_rnn.npz", "predictor", 1, {})
-    storage.write(path, "predictor", 2, content)
+    storage.write(path, "predictor", 3, content)
     with pytest.raises(rs.InputError, match="Upgrade"):
         load(path)
     content["settings"]["neurons"] = 9
@@ -90,7 +106,7 @@ def test_other_files_are_refused(tmp_path):
 @every_kind
 def test_a_gap_is_predicted_through_and_teaches_nothing(kind):
     x = generated.tones(400)
-    predictor = kind(iterations=5).fit(x[:300]).partial_fit(x[300:])
+    predictor = kind(iterations=5, forecaster="network").fit(x[:300]).partial_fit(x[300:])
     weights, forecast = predictor.weights_, predictor.forecast(30)
     assert_array_equal(predictor.filter(np.full(30, np.nan)), forecast)
     assert_array_equal(predictor.weights_, weights)

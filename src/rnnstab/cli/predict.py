@@ -16,7 +16,6 @@ from rnnstab.errors import InputError
 from rnnstab.phrases import printable
 
 if TYPE_CHECKING:
-    from rnnstab.formats.signals import Signal
     from rnnstab.predict import Predictor
 
 
@@ -41,16 +40,40 @@ def command(
         typer.Option(metavar="NAME", help="What to predict: a name, or a number from 0."),
     ] = None,
     inputs: Annotated[
-        str | None, typer.Option(metavar="A,B", help="Other columns, whose past may help.")
+        str | None,
+        typer.Option(metavar="A,B", help="Other columns, whose past and known future may help."),
     ] = None,
     train: Annotated[
         int | None, _count("Samples to fit on first.  [default: half, at most 5000]", 0)
     ] = None,
-    forecast: Annotated[int, _count("Samples to forecast past the end.", 0, 10**7)] = 10,
+    input_delay: Annotated[
+        int | None,
+        _count(
+            "0 if a row's inputs are known before its sample.  [default: 1, or 0 if rows "
+            "follow the last sample]",
+            0,
+            1,
+        ),
+    ] = None,
+    forecast: Annotated[
+        int | None,
+        _count("Samples to forecast.  [default: 10, or the rows of future inputs]", 0, 10**7),
+    ] = None,
+    level: Annotated[
+        float, typer.Option(metavar="P", help="The probability that the interval holds a sample.")
+    ] = 0.9,
+    seasons: Annotated[
+        str | None,
+        typer.Option(metavar="P,Q", help="Periods in samples, or none.  [default: from the data]"),
+    ] = None,
+    forecaster: Annotated[
+        str | None, typer.Option(metavar="NAME", help="combined (the default) or network.")
+    ] = None,
     output: Annotated[
         Path | None, _file("Write a prediction for each row: CSV, npy or WAV.", "--output", "-o")
     ] = None,
     save_forecast: Annotated[Path | None, _file("Write the forecast: CSV, npy or WAV.")] = None,
+    save_interval: Annotated[Path | None, _file("Write the interval: CSV, npy or WAV.")] = None,
     plot: Annotated[Path | None, _file("Draw the result: PNG, SVG or PDF.")] = None,
     save: Annotated[Path | None, _file("Write the predictor, as .npz.")] = None,
     resume: Annotated[Path | None, _file("Go on from a predictor that --save wrote.")] = None,
@@ -74,6 +97,7 @@ def command(
     files = [
         Output(output, outputs.signal("prediction")),
         Output(save_forecast, outputs.signal("forecast")),
+        Output(save_interval, outputs.signal("interval")),
         Output(plot, PLOT),
         Output(save, PREDICTOR, updates=resume),
     ]
@@ -81,63 +105,78 @@ def command(
     if resume and train:
         raise InputError("--train would discard what --resume loads. Leave one out.")
     settings = {"taps": taps, "neurons": neurons, "order": order, "modules": modules}
+    settings |= {"seed": seed, "input_delay": input_delay}
     with progress("Reading") as tell:
+        import numpy as np
+
+        from rnnstab.cli.series import read_task
         from rnnstab.formats.signals import write_signal
+        from rnnstab.predictors.forecasting.outlook import checked_level
         from rnnstab.predictors.trial import run_trial
         from rnnstab.report.prediction import trial_lines, trial_record
 
-        signal, helpers = _read(series, column, inputs)
-        for path in (output, save_forecast):
-            if path and path.suffix.lower() == ".wav" and not signal.sample_rate:
+        task = read_task(series, column, inputs, forecast)
+        signal, hertz = task.signal, task.signal.sample_rate
+        for path in (output, save_forecast, save_interval):
+            if path and path.suffix.lower() == ".wav" and not hertz:
                 raise InputError(f"Cannot write {path}: {series} has no sample rate. Write .csv.")
+        if task.future is not None and input_delay is None and not resume:
+            settings["input_delay"] = 0
+        others = {"method": method, "rate": rate, "forecaster": forecaster}
+        predictor = _predictor(model, resume, settings | others | {"seasons": _periods(seasons)})
         trial = run_trial(
-            _predictor(model, resume, settings | {"method": method, "rate": rate, "seed": seed}),
-            signal.values[:, 0],
-            helpers.values if helpers else None,
+            predictor,
+            task.series,
+            task.inputs,
             train=train,
-            steps=forecast,
+            steps=task.steps,
+            future=task.inputs_ahead(task.steps),
+            level=checked_level(level),
             progress=tell,
         )
+        if save_interval and trial.interval is None:
+            raise InputError(f"Cannot write {save_interval}. {trial.outlook.too_far}")
         tell("Writing")
-        for path, kind, values, like in (
-            (output, "prediction", trial.predictions["predictor"], signal),
-            (save_forecast, "forecast", trial.forecast, None),
+        if output:
+            rows = len(signal.values) - len(task.series)
+            ahead = predictor.outlook(rows, inputs=task.inputs_ahead(rows)).values
+            values = np.concatenate([trial.predictions["predictor"], ahead])
+            kind = "prediction"
+            write_signal(output, values, sample_rate=hertz, names=[kind], like=signal, kind=kind)
+        times = task.times and (task.time_name, task.times.ahead)
+        for path, kind, names, table in (
+            (save_forecast, "forecast", ["forecast"], trial.outlook.values),
+            (save_interval, "interval", ["interval_low", "interval_high"], trial.interval),
         ):
-            if path:
-                hertz = signal.sample_rate
-                write_signal(path, values, sample_rate=hertz, names=[kind], like=like, kind=kind)
+            if path and table is not None:
+                values = np.transpose(table)
+                write_signal(path, values, sample_rate=hertz, names=names, times=times, kind=kind)
         if plot:
             from rnnstab.report.plots.prediction import write_plot
 
-            write_plot(trial, plot)
+            write_plot(trial, plot, signal.names[0], task.times and task.times.axis)
         # Last, so that a failed command can be run again from the same predictor.
         if save:
-            trial.predictor.save(save)
+            predictor.save(save)
+    dates = task.times and task.times.ahead
     if as_json:
-        source = {"series": series, "column": signal.names[0], "inputs": helpers and helpers.names}
-        say_json(source | trial_record(trial) | {"notes": signal.notes})
+        source = {"series": series, "column": signal.names[0], "inputs": task.input_names}
+        say_json(source | trial_record(trial, dates) | {"notes": task.notes})
         return
-    first, *others = trial_lines(trial)
+    first, *lines = trial_lines(trial, dates)
     written = [f"Wrote {file.path}." for file in files if file.path]
-    notes = [f"Note: {note}" for note in signal.notes]
-    for line in (f"{series}, column {signal.names[0]}: {first}", *others, *notes, *written):
+    notes = [f"Note: {note}" for note in task.notes]
+    for line in (f"{series}, column {signal.names[0]}: {first}", *lines, *notes, *written):
         say(printable(line))
 
 
-def _read(path: Path, column: str | None, inputs: str | None) -> tuple[Signal, Signal | None]:
-    from rnnstab.formats.common.files import listing
-    from rnnstab.formats.signals import read_signal
-
-    signal = read_signal(path, columns=column)
-    if len(signal.names) != 1:
-        raise InputError(
-            f"{path} has {len(signal.names)} series ({listing(signal.names)}). "
-            "Choose one with --column."
-        )
-    helpers = None if inputs is None else read_signal(path, columns=inputs)
-    if helpers and signal.names[0] in helpers.names:
-        raise InputError(f"--inputs names {signal.names[0]}, the series itself. Leave it out.")
-    return signal, helpers
+def _periods(text: str | None) -> tuple[float, ...] | None:
+    if text is None:
+        return None
+    try:
+        return () if text.strip().lower() == "none" else tuple(map(float, text.split(",")))
+    except ValueError:
+        raise InputError(f"--seasons takes periods as in 7,365.25, not {text!r:.40}.") from None
 
 
 def _predictor(kind: Kind | None, resume: Path | None, settings: dict[str, Any]) -> Predictor:
@@ -145,8 +184,10 @@ def _predictor(kind: Kind | None, resume: Path | None, settings: dict[str, Any])
 
     given = {name: value for name, value in settings.items() if value is not None}
     if resume:
-        if fixed := [name for name in given if name != "method"] + ["model"] * bool(kind):
-            raise InputError(f"--resume keeps the saved settings. Leave out --{fixed[0]}.")
+        fixed = [name for name in given if name not in ("method", "forecaster", "seasons")]
+        if fixed := fixed + ["model"] * bool(kind):
+            option = fixed[0].replace("_", "-")
+            raise InputError(f"--resume keeps the saved settings. Leave out --{option}.")
         return predict.load(resume).set_params(**given)
     kinds = {Kind.NARMA: predict.NARMAPredictor, Kind.PRNN: predict.PRNNPredictor}
     predictor: Predictor = kinds.get(kind or Kind.RNN, predict.RNNPredictor)()

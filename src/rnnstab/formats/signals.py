@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -35,7 +36,8 @@ SOUND_MARKS = (
     b"ID3\x03",
     b"ID3\x04",
 )
-_TRIGGER = "trigger"
+_PLAIN, _TRIGGER = "signal", "trigger"
+_MARK = re.compile(rb"e(-000|[+-]0\d{3})\n\Z")  # see `_marked`
 _SOFTWARE = "rnnstab"
 _CHANNEL_COST = 2**12  # values that a channel counts as, however short it is
 _BLOCK = 2**16  # rows that are turned into text at a time
@@ -156,13 +158,15 @@ def write_signal(
     sample_rate: float | None = None,
     names: Sequence[str] | None = None,
     like: Signal | None = None,
-    kind: str = "signal",
+    times: tuple[str, Sequence[str]] | None = None,
+    kind: str = _PLAIN,
 ) -> None:
     """Write (steps,) or (steps, channels) values as `.csv`, `.tsv`, `.npy` or `.wav`.
 
     A `.wav` holds 32-bit floats, needs `sample_rate`, and names `kind` in its software tag. NaN is
     written to text as `nan`. Given `like`, the signal whose steps these are, the file gets the rows
-    of that signal's file, and in text their times.
+    of that signal's file, and in text their times. Otherwise `times` may give a heading and a cell
+    for each row. A table of any other `kind` than the default is marked for `written_kind`.
     """
     suffix = Path(path).suffix.lower()
     if suffix not in SIGNAL_SUFFIXES:
@@ -177,7 +181,7 @@ def write_signal(
         raise InputError(
             f"Cannot write {path}: it needs a row for each of {len(like.values)} steps."
         )
-    labels = []
+    labels = [times] if times else []
     if like and like.rows:
         array, table, labels = array[like.rows.steps], table[like.rows.steps], like.rows.labels()
     if suffix == ".wav" and not (sample_rate or 0) >= 1:
@@ -199,18 +203,31 @@ def write_signal(
                 writer.writerow([f"# {first}", *others])
             for start in range(0, len(table), _BLOCK):
                 part = slice(start, start + _BLOCK)
-                times = (map(_as_time, cells[part]) for _, cells in labels)
-                writer.writerows(zip(*times, *table[part].T.tolist(), strict=True))
+                when = (map(_as_time, cells[part]) for _, cells in labels)
+                columns = table[part].T.tolist()
+                if names and kind != _PLAIN and part.stop >= len(table):
+                    columns[-1][-1] = _marked(columns[-1][-1])
+                writer.writerows(zip(*when, *columns, strict=True))
             text.detach()
 
 
-def written_kind(path: Path) -> str | None:
-    """The `kind` of a WAV that `write_signal` wrote, or the name of a table's only channel.
+def _marked(value: float) -> str:
+    """The same number, with an exponent that no other program would write.
 
-    A table has no room for a mark that other readers would pass over, so its heading stands in.
+    A comment line, an extra column or another heading would each trouble a table's readers.
     """
+    digits, _, exponent = repr(value).partition("e")
+    if not exponent:
+        return digits + "e-000" * math.isfinite(value)
+    return f"{digits}e{int(exponent):+05}"
+
+
+def written_kind(path: Path) -> str | None:
+    """The `kind` of a file that `write_signal` wrote. A table's last heading starts with it."""
     with path.open("rb") as stream:
         head = stream.read(_BLOCK)
+        stream.seek(max(path.stat().st_size - _BLOCK, 0))
+        tail = stream.read()
     if head[:4] in SOUND_MARKS:
         import soundfile
 
@@ -219,12 +236,9 @@ def written_kind(path: Path) -> str | None:
         return found[1] if found else None
     if re.match(rf"# {_TRIGGER} 0[,\t\n]".encode(), head):
         return _TRIGGER
-    if head.startswith(b"\x93NUM") or b"\r" in head:
-        return None
-    table = TableColumns(*tables.read_long_table(path))
-    taken = signal_tables.take(table, None)
-    clock = taken.rows.clock if taken.rows else ()
-    return table.names[-1] if table.lines[0] == 2 and len(clock) + 1 == len(table.heading) else None
+    heading = re.match(rb"(?:.*[,\t])?([a-z]+)\w*\n", head)
+    is_ours = heading and (heading[0] == head or _MARK.search(tail))  # a bare heading has no mark
+    return heading[1].decode() if heading and is_ours else None
 
 
 def _wav(table: Array, rate: int, kind: str) -> io.BytesIO:

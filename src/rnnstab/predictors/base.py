@@ -1,9 +1,10 @@
 """What the three predictors share: their methods, fitted attributes and file."""
 
 import dataclasses
+import warnings
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -14,14 +15,25 @@ from rnnstab.intervals import Array
 from rnnstab.networks import Network
 from rnnstab.predictors import fitting, layout, running
 from rnnstab.predictors import series as data
+from rnnstab.predictors.forecasting import backtest, rollouts
+from rnnstab.predictors.forecasting.combination import FEWEST_SAMPLES, Forecaster
+from rnnstab.predictors.forecasting.history import KEPT, History
+from rnnstab.predictors.forecasting.outlook import (
+    LEVEL,
+    HorizonWarning,
+    Outlook,
+    checked_level,
+    history_for,
+)
 from rnnstab.predictors.layout import Memory, Plan
 from rnnstab.predictors.running import Progress
 from rnnstab.predictors.settings import MAX_WEIGHTS, Settings, differences
 
-FORMAT_KIND, FORMAT_VERSION = "predictor", 1
+FORMAT_KIND, FORMAT_VERSION = "predictor", 2
 MAX_JACOBIAN, MAX_FORECAST = 2**28, 10**8
 # The settings that can change between calls, without starting again.
 _ADJUSTABLE = {"method", "learning_rate", "drift", "iterations", "batch_size", "stage_rate"}
+_ADJUSTABLE |= {"forecaster", "seasons"}
 _FEWEST_TARGETS = 4
 
 
@@ -40,6 +52,8 @@ class _State:
     iterations: int = 0
     input_names: tuple[str, ...] | None = None
     tail: Any = None  # the last few predictions, if they had a pandas index
+    history: History = field(default_factory=History)
+    forecaster: Forecaster | None = None  # of this history and these settings, once it is needed
 
 
 class Predictor(Settings):
@@ -70,7 +84,7 @@ class Predictor(Settings):
         state.iterations = fitting.fit(plan, state.memory, batch, iterations, progress)
         rest = [column[first + size :] for column in columns]
         running.run(plan, state.memory, rest, progress=progress)
-        self._finish(state, series, columns[0])
+        self._finish(state, series, columns, columns[0])
         return self
 
     def filter(
@@ -91,7 +105,7 @@ class Predictor(Settings):
         else:
             state = self._resume(inputs, len(columns) - 1)
         out = running.run(state.plan, state.memory, columns, learn=bool(learn), progress=progress)
-        self._finish(state, series, out)
+        self._finish(state, series, columns, out)
         return data.labelled(out, series)
 
     def fewest_samples(self) -> int:
@@ -104,17 +118,70 @@ class Predictor(Settings):
         return self
 
     def forecast(self, steps: int, *, inputs: Any = None) -> Any:
-        """The next `steps` samples, each predicted from the forecasts before it.
+        """The next `steps` samples. The predictor is left as it was.
 
-        The predictor is left as it was. Outside inputs that are not given keep their last values.
+        Outside inputs that are not given keep their last values.
         """
-        gap = np.broadcast_to(np.nan, arguments.whole(steps, "steps", 0, MAX_FORECAST))
-        columns = [gap] * (1 + self._started.plan.inputs)
-        if inputs is not None:
-            columns = data.as_columns(gap, inputs)
-        state = self._resume(inputs, len(columns) - 1)
-        memory = layout.copied(state.plan, state.memory)
-        return data.continued(running.run(state.plan, memory, columns, learn=False), state.tail)
+        state, future = self._future(steps, inputs)
+        if not self._forecasting()[1]:
+            values = rollouts.rollout(state.plan, state.memory, steps, future)
+            return data.continued(values, state.tail)
+        outlook = self.outlook(steps, inputs=inputs)
+        if outlook.too_far:
+            warnings.warn(outlook.too_far, HorizonWarning, stacklevel=2)
+        return data.continued(outlook.values, state.tail)
+
+    def interval(self, steps: int, level: float = LEVEL, *, inputs: Any = None) -> tuple[Any, Any]:
+        """(low, high) around `forecast(steps)`. Each step's holds with probability `level`."""
+        low, high = self.outlook(steps, inputs=inputs).interval(level)
+        return data.continued(low, self._started.tail), data.continued(high, self._started.tail)
+
+    def outlook(self, steps: int, *, inputs: Any = None) -> Outlook:
+        """The forecast as an array, with its seasons, its lags and each model's share in it."""
+        state, future = self._future(steps, inputs)
+        if state.forecaster is None:
+            columns = state.history.columns(1 + state.plan.inputs)
+            state.forecaster = Forecaster(columns, state.plan.input_delay, *self._forecasting())
+        return state.forecaster.outlook(state.plan, state.memory, int(steps), future)
+
+    def backtest(
+        self,
+        series: Any,
+        steps: int,
+        *,
+        inputs: Any = None,
+        origins: int = backtest.ORIGINS,
+        level: float = LEVEL,
+        progress: Progress | None = None,
+    ) -> backtest.Backtest:
+        """Forecast `steps` from several origins in the second half of `series`.
+
+        A fresh predictor with these settings is fitted up to the first origin, and learns online
+        from there. `inputs` count as known in advance. This predictor is left as it was.
+        """
+        samples, *others = data.as_columns(series, inputs)
+        steps, level = arguments.whole(steps, "steps", 1), checked_level(level)
+        present = np.flatnonzero(~np.isnan(samples))
+        needed = max(history_for(steps), self.fewest_samples(), FEWEST_SAMPLES)
+        result = None
+        if len(present) >= needed + steps:
+            first = int(present[max(needed, len(present) // 2) - 1]) + 1
+            table = np.column_stack(others) if others else None
+            fresh = type(self)(**self.get_params())
+            places = backtest.spread_origins(
+                first, int(present[-1]) + 1, steps, arguments.whole(origins, "origins", 1)
+            )
+            fresh.fit(samples[:first], inputs=None if table is None else table[:first])
+            _, result = backtest.roll(
+                fresh, samples, table, first, places, steps, level, True, progress
+            )
+        if result is None:
+            raise InputError(
+                f"A horizon of {steps:,} is longer than the history supports: its backtest needs "
+                f"{needed + steps:,} samples with no long gap, and a predictor keeps {KEPT:,}. "
+                f"The series has {len(present):,}. Ask for fewer steps, or give a longer series."
+            )
+        return result
 
     def score(self, series: Any, *, inputs: Any = None) -> float:
         """The prediction gain in dB that `filter` would reach. The predictor is left as it was."""
@@ -131,6 +198,7 @@ class Predictor(Settings):
             "settings": state.settings,
             "inputs": state.plan.inputs,
             "memory": layout.lasting(state.memory),
+            "history": state.history.columns(1 + state.plan.inputs),
             "progress": [state.samples, state.iterations, state.input_names],
         }
         storage.write(path, FORMAT_KIND, FORMAT_VERSION, content)
@@ -206,6 +274,7 @@ class Predictor(Settings):
             if fixed := [name for name in changed if name not in _ADJUSTABLE]:
                 raise InputError(f"{fixed[0]} has changed since the predictor started. Call fit.")
             state.plan, state.settings = self._plan(state.plan.inputs), settings
+            state.forecaster = None
         return state
 
     def _resume(self, inputs: Any, count: int) -> _State:
@@ -216,11 +285,20 @@ class Predictor(Settings):
             raise InputError(f"inputs must have the columns {state.input_names}, in that order.")
         return state
 
-    def _finish(self, state: _State, series: Any, values: Array) -> None:
+    def _future(self, steps: int, inputs: Any) -> tuple[_State, Array | None]:
+        """The state, and any inputs as (k, steps)."""
+        gap = np.broadcast_to(np.nan, arguments.whole(steps, "steps", 0, MAX_FORECAST))
+        if inputs is None:
+            return self._current(), None
+        future = np.array(data.as_columns(gap, inputs)[1:])
+        return self._resume(inputs, len(future)), future
+
+    def _finish(self, state: _State, series: Any, columns: list[Array], values: Array) -> None:
         state.samples += len(values)
         if len(values):
-            indexed = data.is_pandas(series)
-            state.tail = data.labelled(values[-32:].copy(), series.iloc[-32:]) if indexed else None
+            state.history, state.forecaster = state.history.extended(columns), None
+            last, indexed = slice(-data.TAIL, None), data.is_pandas(series)
+            state.tail = data.labelled(values[last].copy(), series.iloc[last]) if indexed else None
         if state.samples:
             self._state = state
 
@@ -228,6 +306,7 @@ class Predictor(Settings):
         settings = self.get_params()
         if self.initial_weights is not None:
             settings["initial_weights"] = arrays.numbers(self.initial_weights, "initial_weights")
+        settings["seasons"] = None if self.seasons is None else self._forecasting()[0]
         return settings
 
     def _unpadded(self, weights: Array) -> Array:
@@ -239,15 +318,26 @@ def restore(path: storage.PathLike, kinds: Mapping[str, type[Predictor]]) -> Pre
     """Rebuild what `Predictor.save` wrote."""
     content = storage.read(path, FORMAT_KIND, FORMAT_VERSION, {})
     try:
+        if "history" not in content:
+            content = _from_format_1(content)
         predictor = kinds[content["kind"]](**content["settings"])
         plan = predictor._plan(arguments.whole(content["inputs"], "inputs", 0, MAX_WEIGHTS))
         memory = layout.filled(plan, content["memory"])
         samples, iterations, names = content["progress"]
         settings = predictor._settings()
-        predictor._state = _State(settings, plan, memory, int(samples), int(iterations), names)
+        history = History.of(content["history"], 1 + plan.inputs)
+        predictor._state = _State(
+            settings, plan, memory, int(samples), int(iterations), names, history=history
+        )
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise InputError(f"{path} is not a well-formed predictor file ({error!s:.100}).") from error
     return predictor
+
+
+def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
+    """It kept no history, and its forecast was the network's."""
+    settings = content["settings"] | {"forecaster": "network"}
+    return content | {"settings": settings, "history": np.zeros((1 + content["inputs"], 0))}
 
 
 def _names(inputs: Any) -> tuple[str, ...] | None:

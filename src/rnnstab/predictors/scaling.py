@@ -22,8 +22,15 @@ _LOOSENING = 0.01
 
 
 @inlined
-def _least_scale(mean: float) -> float:
+def least_scale(mean: float) -> float:
     return max(1e-12 * abs(mean), _SMALLEST)
+
+
+def usual_range(values: Array) -> tuple[float, float]:
+    """Outside this, a sample is an outlier among `values`."""
+    low, high = np.quantile(values, [0.01, 0.99], method="nearest")
+    reach = REACH * (high - low) if high > low else math.inf
+    return low - reach, high + reach
 
 
 def preset(memory: Memory, table: Array) -> None:
@@ -32,11 +39,10 @@ def preset(memory: Memory, table: Array) -> None:
         values = column[~np.isnan(column)]
         if not values.size:
             continue
-        low, high = np.quantile(values, [0.01, 0.99], method="nearest")
-        reach = REACH * (high - low) if high > low else math.inf
-        values = values[(low - reach <= values) & (values <= high + reach)]
+        low, high = usual_range(values)
+        values = values[(low <= values) & (values <= high)]
         mean, variance = values.mean(), values.var()
-        scale = max(math.sqrt(variance), _least_scale(mean))
+        scale = max(math.sqrt(variance), least_scale(mean))
         channel["count"], channel["last"] = len(values), values[0]
         channel["mean"] = channel["quick_mean"] = channel["centre"] = mean
         channel["variance"] = channel["quick_variance"] = variance
@@ -83,7 +89,7 @@ def observe(plan: Plan, memory: Memory, number: int, value: float) -> None:
     if channel.calm > _CALM:
         channel.mean, channel.variance = channel.quick_mean, channel.quick_variance
         channel.count = _QUICK_MEMORY
-    least, square = _least_scale(channel.mean), channel.scale * channel.scale
+    least, square = least_scale(channel.mean), channel.scale * channel.scale
     variance, offset = max(channel.variance, least * least), channel.mean - channel.centre
     if channel.count == 1.0:
         channel.centre, channel.scale = value, least

@@ -1,6 +1,7 @@
 """Check the series and inputs that users pass, and give results their pandas index."""
 
 import math
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ from rnnstab.errors import InputError
 from rnnstab.intervals import Array
 
 LARGEST = 1e100
+TAIL = 32  # labels that show an index's spacing
+_JITTER = 0.2  # of a step, by which rounded or late times may miss an even spacing
 
 
 def is_pandas(value: Any) -> bool:
@@ -87,20 +90,34 @@ def continued(values: Array, tail: Any) -> Any:
         return values
     import pandas as pd
 
-    index, steps = tail.index, len(values)
-    if isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex) and index.freq is None:
-        index = type(index)(index, freq="infer")
-    frequency = getattr(index, "freq", None)
-    gaps = np.diff(index) if pd.api.types.is_any_real_numeric_dtype(index) else np.zeros(0)
-    if frequency is not None:
-        ranges = {pd.PeriodIndex: pd.period_range, pd.TimedeltaIndex: pd.timedelta_range}
-        dates = ranges.get(type(index), pd.date_range)
-        ahead = dates(index[-1], periods=steps + 1, freq=frequency, name=index.name)[1:]
-    elif len(gaps) and gaps[0] > 0 and np.allclose(gaps, gaps[0], 1e-6, 0.0):
-        ahead = pd.Index(index[-1] + gaps[-1] * np.arange(1, steps + 1), name=index.name)
-    else:
-        ahead = pd.RangeIndex(1, steps + 1, name="steps ahead")
+    ahead = index_after(tail.index, len(values))
+    if ahead is None:
+        ahead = pd.RangeIndex(1, len(values) + 1, name="steps ahead")
     return pd.Series(values, ahead, name=tail.name)
+
+
+def index_after(index: Any, steps: int) -> Any:
+    """The `steps` labels that follow a pandas index, or None unless it is evenly spaced."""
+    import pandas as pd
+
+    is_time = isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex)
+    frequency = getattr(index, "freq", None)
+    if is_time and frequency is None:
+        frequency = type(index)(index, freq="infer").freq
+    if frequency is None and isinstance(index, pd.DatetimeIndex) and index.day.nunique() == 1:
+        months = np.unique(np.diff(12 * index.year + index.month))  # on the 15th, say
+        frequency = pd.DateOffset(months=int(months[0])) if len(months) == 1 and months[0] else None
+    with suppress(OverflowError, pd.errors.OutOfBoundsDatetime, pd.errors.OutOfBoundsTimedelta):
+        if frequency is not None:
+            ranges = {pd.PeriodIndex: pd.period_range, pd.TimedeltaIndex: pd.timedelta_range}
+            dates = ranges.get(type(index), pd.date_range)
+            return dates(index[-1], periods=steps + 1, freq=frequency, name=index.name)[1:]
+        if len(index) > 1 and (is_time or pd.api.types.is_any_real_numeric_dtype(index)):
+            gaps = index[1:] - index[:-1]
+            gap = gaps[0] if gaps.nunique() == 1 else (index[-1] - index[0]) / len(gaps)
+            if index[-1] > index[0] and np.allclose(gaps / gap, 1, _JITTER):
+                return (index[-1] + pd.Index(np.arange(1, steps + 1)) * gap).rename(index.name)
+    return None
 
 
 def prediction_gain(series: Any, predictions: Any) -> float:

@@ -8,9 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from rnnstab import arguments
+from rnnstab import arguments, arrays
 from rnnstab.errors import InputError
 from rnnstab.predictors import layout
+from rnnstab.predictors.forecasting.history import KEPT
 from rnnstab.predictors.layout import Plan
 
 MAX_WEIGHTS, MAX_SENSITIVITIES = 2048, 2**24
@@ -20,6 +21,8 @@ METHODS = {
     "normalised": layout.NORMALISED,
     "normalized": layout.NORMALISED,
 }
+_FORECASTERS = {"combined": True, "network": False}
+_MOST_SEASONS = 8
 _SWITCH = {True: True, False: False}
 
 
@@ -37,6 +40,9 @@ class Settings(ABC):
     - `iterations`, `batch_size`: the most iterations and samples of Levenberg-Marquardt.
     - `scaling`: scale the series, set spikes aside, and keep predictions within reach of its range.
     - `blend`: mix in a linear RLS filter and persistence, where they have lately done better.
+    - `forecaster`: "combined" weighs the network against models of trend, seasons and lags.
+      "network" only feeds the predictions back.
+    - `seasons`: their periods in samples, which need not be whole. By default they are sought.
     - `initial_weights`: in the shape of `weights_`. By default they are drawn from `seed`.
     """
 
@@ -52,6 +58,8 @@ class Settings(ABC):
     batch_size: int = 10_000
     scaling: bool = True
     blend: bool = True
+    forecaster: str = "combined"
+    seasons: Any = None
     initial_weights: Any = None
     seed: int = 0
 
@@ -76,7 +84,18 @@ class Settings(ABC):
         changed = (f"{name}={settings[name]!r}" for name in differences(settings, defaults))
         return f"{type(self).__name__}({', '.join(changed)})"
 
+    def _forecasting(self) -> tuple[tuple[float, ...] | None, bool]:
+        """The periods of the seasons, if they are given, and whether models are combined."""
+        combined = arguments.choice(self.forecaster, "forecaster", _FORECASTERS)
+        if self.seasons is None:
+            return None, combined
+        periods = arrays.numbers(self.seasons, "seasons").ravel().tolist()
+        if len(periods) > _MOST_SEASONS:
+            raise InputError(f"seasons takes at most {_MOST_SEASONS} periods, not {len(periods)}.")
+        return tuple(arguments.between(p, "Each of seasons", 2, KEPT) for p in periods), combined
+
     def _plan(self, inputs: int) -> Plan:
+        self._forecasting()
         fields: dict[str, Any] = {
             "delays": 1,
             "modules": 1,

@@ -11,6 +11,8 @@ from rnnstab.intervals import Array
 from rnnstab.phrases import counted
 from rnnstab.predictors.base import Predictor
 from rnnstab.predictors.baselines import linear_rls, persistence
+from rnnstab.predictors.forecasting.backtest import ORIGINS, Backtest, roll, spread_origins
+from rnnstab.predictors.forecasting.outlook import Outlook, history_for
 from rnnstab.predictors.running import Progress
 from rnnstab.predictors.series import prediction_gain
 from rnnstab.search import Verdict, certify
@@ -22,12 +24,18 @@ _LONGEST_START = 100  # samples that a predictor with no training is given befor
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """`predictions` has a value for every sample. Gains count those from `scored_from` on."""
+    """`predictions` has a value for every sample. Gains count those from `scored_from` on.
+
+    `verdict` is about the network as the samples drive it, and says nothing of the forecast.
+    """
 
     predictor: Predictor
     series: Array
     predictions: dict[str, Array]  # "predictor", "linear_rls" and "persistence"
-    forecast: Array
+    outlook: Outlook
+    level: float
+    interval: tuple[Array, Array] | None
+    backtest: Backtest | None
     trained: int
     scored_from: int
     verdict: Verdict
@@ -47,11 +55,14 @@ def run_trial(
     *,
     train: int | None,
     steps: int,
+    future: Array | None,
+    level: float,
     progress: Progress,
 ) -> Trial:
     """Fit to the first `train` samples, predict the others online, and forecast `steps` more.
 
     Every prediction is causal: those of the training samples come from a copy that learns online.
+    `future` has the inputs of each step of the forecast, if they are known.
     """
     present = np.flatnonzero(~np.isnan(series))
     resumed = predictor.__sklearn_is_fitted__()
@@ -66,12 +77,16 @@ def run_trial(
         raise InputError(
             f"Training on {train:,} of {len(series):,} samples leaves too few to predict."
         )
-    head, rest = (None, None) if inputs is None else (inputs[:train], inputs[train:])
+    head = None if inputs is None else inputs[:train]
     early = np.zeros(0)
     if train:
         early = copy.copy(predictor).filter(series[:train], inputs=head, progress=progress)
         predictor.fit(series[:train], inputs=head, progress=progress)
-    late = predictor.filter(series[train:], inputs=rest, progress=progress)
+    first = 1 if resumed else max(train, len(series) // 2, history_for(steps))
+    origins = spread_origins(first, len(series), steps, ORIGINS)
+    late, backtest = roll(
+        predictor, series, inputs, train, origins, steps, level, future is not None, progress
+    )
     progress("Running the simple predictors")
     predictions = {
         "predictor": np.concatenate([early, late]),
@@ -79,9 +94,11 @@ def run_trial(
         "persistence": persistence(series),
     }
     progress("Forecasting")
-    forecast = predictor.forecast(steps)
+    outlook = predictor.outlook(steps, inputs=future)
+    interval = None if outlook.too_far else outlook.interval(level)
     progress("Proving the network stable")
     verdict = certify(predictor.network_, input_range=(-math.inf, math.inf))
     # A start from nothing would outweigh all later errors on a series that is far from zero.
     start = int(present[min(len(present) // 4, _LONGEST_START)])
-    return Trial(predictor, series, predictions, forecast, train, train or start, verdict)
+    forecast = (outlook, level, interval, backtest)
+    return Trial(predictor, series, predictions, *forecast, train, train or start, verdict)
