@@ -20,7 +20,16 @@ def _clip(v, low, high):
     return arb(low) if v.mid() < low else arb(high) if v.mid() > high else v
 
 
+def fast_tanh(x, number=arb):
+    """As NAM Core's activations.h has it."""
+    literals = 2.45550750702956, 0.893229853513558, 0.821226666969744, 2.44506634652299
+    a, b, c, d, e = (number(float(np.float32(k))) for k in (*literals, 0.814642734961073))
+    ax, x2 = abs(x), x * x
+    return x * (a + a * ax + (b + c * ax) * x2) / (d + (d + x2) * abs(x + e * x * ax))
+
+
 CURVES = {
+    "fast_tanh": lambda v, p: fast_tanh(v),
     "identity": lambda v, p: v,
     "tanh": lambda v, p: v.tanh(),
     "logistic": lambda v, p: (1 + (v / 2).tanh()) / 2,

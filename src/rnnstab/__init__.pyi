@@ -29,6 +29,8 @@ from .networks import CentredLogistic as CentredLogistic
 from .networks import ClosedLoop as ClosedLoop
 from .networks import Dense as Dense
 from .networks import Elman as Elman
+from .networks import FastSigmoid as FastSigmoid
+from .networks import FastTanh as FastTanh
 from .networks import HardSigmoid as HardSigmoid
 from .networks import HardTanh as HardTanh
 from .networks import LeakyReLU as LeakyReLU

@@ -33,7 +33,7 @@ def command(
         with progress("Verifying"):
             evidence, blocks = load_proof(proof), load_all(model, **loading)
             # A proof names its network, so it finds its own block in a file of several.
-            own = [name for name, net in blocks.items() if net.fingerprint == evidence.network]
+            own = [name for name, net in blocks.items() if evidence.is_about(net)]
             name = next(iter(own or blocks))
             claim = verify(blocks[name], evidence)
     except InputError as error:

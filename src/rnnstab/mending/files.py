@@ -13,15 +13,12 @@ import numpy as np
 from rnnstab.atomic import atomic_write
 from rnnstab.errors import InputError
 from rnnstab.formats import load_all, write_back
-from rnnstab.mending.nearest import least_leak, mend_layers
 from rnnstab.mending.proving import Proved
-from rnnstab.mending.stabilize import FIT_STEPS, Job, Mended
+from rnnstab.mending.stabilize import FIT_STEPS, UNPROVED_AS_RUN, Job, Mended
 from rnnstab.mending.stored_starts import refreshed_start
 from rnnstab.networks import Network
 from rnnstab.storage import PathLike
 
-# What to take off the rate when rounding has undone a proof, as shares of the room that there is.
-RETREATS = (0.002, 0.01, 0.04, 0.15, 0.4)
 _SAME_FORMAT = ({".pt", ".pth", ".ckpt", ".bin"}, {".h5", ".hdf5"})
 
 
@@ -120,18 +117,16 @@ def _rehearse(job: Job, write: Callable[[Network], Network]) -> None:
 
 
 def _written(job: Job, write: Callable[[Network], Network]) -> Mended:
-    parts = job.solve()
-    if job.assembled(parts) is job.net:
-        return job.account(parts)
-    slowest = max(1 - least_leak(part.layer) for part in parts)
-    for retreat in (0.0, *RETREATS):
-        if retreat:
-            goal = replace(job.goal, rate=job.goal.rate - retreat * (job.goal.rate - slowest))
-            parts = mend_layers(job.assembled(parts), goal, [None] * len(parts), job.progress)
+    solved = job.solve()
+    if job.assembled(solved) is job.net and job.holds_as_run(job.net):
+        return job.account(solved)
+    for parts in job.retreating(solved):
         job.progress("Proving the weights as they are written")
         written = write(job.assembled(parts))
-        if proved := _proved(job, written, parts):
+        if (proved := _proved(job, written, parts)) and job.holds_as_run(written):
             return job.account(proved, written)
+    if proved:
+        raise InputError(UNPROVED_AS_RUN)
     raise InputError("The file rounds the mended weights too coarsely. Name the output *.npz.")
 
 

@@ -19,7 +19,7 @@ from rnnstab.proofs.stable.certificate import Contraction
 from rnnstab.proofs.stable.quadratic import Quadratic, open_loop
 from rnnstab.proofs.stable.regions import Region, layer_inputs, region_after
 from rnnstab.search import Verdict
-from rnnstab.search.certify import certified
+from rnnstab.search.certify import certified, certified_with_both
 from rnnstab.search.prove.prover import Attempt, Prover, named_region
 from rnnstab.solvers.riccati import BoundedReal, System
 
@@ -63,6 +63,11 @@ class Goal:
         if found.certificate is None or found.claim is None:
             return None
         return Proved(layer, found.certificate, found.claim)
+
+    def search_as_run(self, net: Network) -> Certificate | None:
+        """A certificate on the whole network with its runtime's curves."""
+        found = self.search(net.as_run, thorough=False) or self.search(net.as_run)
+        return found and found.certificate
 
     def from_scales(self, layer: Network, scales: Array | None) -> Proved | None:
         """A nearest network lies too close to the edge of the test for a search to find these."""
@@ -110,8 +115,10 @@ def _quadratic(region: Region, scales: Array, rate: float) -> Quadratic | None:
     return None if P is None else Quadratic(P, s * s)
 
 
-def verdict_on(net: Network, box: Box, parts: Sequence[Proved]) -> Verdict:
-    """The verdict on the network whose layers are `parts`, from one verified certificate."""
+def verdict_on(
+    net: Network, box: Box, parts: Sequence[Proved], as_run: Certificate | None = None
+) -> Verdict:
+    """The verdict on the network whose layers are `parts`, with any certificate on `net.as_run`."""
     proofs = [part.certificate for part in parts]
     rate = max(proof.rate for proof in proofs)
     states = Interval.concatenate([proof.region.interval for proof in proofs])
@@ -123,5 +130,7 @@ def verdict_on(net: Network, box: Box, parts: Sequence[Proved]) -> Verdict:
         rate=math.nextafter(rate, 1.0) if len(parts) > 1 else rate,
         layers=tuple(proof.layers[0] for proof in proofs),
     )
+    if as_run is not None:
+        return certified_with_both(net, whole, as_run)
     claim = parts[0].claim if net is parts[0].layer else verify(net, whole)
     return certified(whole.box, Attempt(whole, whole.rate, whole.method, claim))

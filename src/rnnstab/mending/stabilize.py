@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,10 +11,11 @@ import numpy as np
 
 from rnnstab import arguments
 from rnnstab.data import read_data
+from rnnstab.errors import InputError
 from rnnstab.intervals import Array, Interval
 from rnnstab.mending import behaviour, weights
 from rnnstab.mending.fitting import fit
-from rnnstab.mending.nearest import mend_layers
+from rnnstab.mending.nearest import least_leak, mend_layers
 from rnnstab.mending.parametrisations import (
     OpenParametrisation,
     Parametrisation,
@@ -24,12 +25,20 @@ from rnnstab.mending.proving import Goal, Proved, verdict_on
 from rnnstab.mending.stored_starts import refreshed_start
 from rnnstab.mending.template import Template
 from rnnstab.networks import Network
+from rnnstab.proofs import Certificate
 from rnnstab.proofs.stable.regions import region_after
 from rnnstab.running.long_runs import random_starts
 from rnnstab.search import Verdict
 
 FIT_STEPS = 400
 LARGE_CHANGE = 0.25  # of the outputs' variation, past which the user is warned
+# What to take off the rate when rounding, or a runtime's curves, undo a proof, as shares of the
+# room that there is.
+RETREATS = (0.002, 0.01, 0.04, 0.15, 0.4)
+UNPROVED_AS_RUN = (
+    "The mended weights are stable with exact tanh, but could not be proved so with the fast tanh "
+    "of NAM's plug-in. Try a lower rate, a narrower input range or a longer time limit."
+)
 HUGE = 1e30  # a weight that saturates any activation, and shows in any state that none bounds
 
 
@@ -94,7 +103,11 @@ def stabilize(
     network's own by default.
     """
     job = Job(net, rate, input_range, data, steps, time_limit, seed, progress)
-    parts = job.solve()
+    parts = next(
+        (p for p in job.retreating(job.solve()) if job.holds_as_run(job.assembled(p))), None
+    )
+    if parts is None:
+        raise InputError(UNPROVED_AS_RUN)
     mended = job.assembled(parts)
     if mended is not net and net.reset_state.any():  # zeros are a default, and no stored start
         mended = mended.replace(reset_state=refreshed_start(net, mended, job.box.nearest_zero))
@@ -120,6 +133,7 @@ class Job:
         self.steps, self.progress = arguments.whole(steps, "steps"), progress or (lambda _: None)
         self.has_data, self._rng = data is not None, np.random.default_rng(arguments.seed(seed))
         self._notes: tuple[str, ...] = ()
+        self._as_run: dict[str, Certificate | None] = {}
         if self.has_data:
             typical = read_data(data, net, self.box, trials=True)
             self.records = behaviour.as_records(typical.samples)
@@ -155,6 +169,25 @@ class Job:
             return parts
         return min(parts, self._fitted(parts), key=lambda p: self._error(self.assembled(p)))
 
+    def retreating(self, parts: list[Proved]) -> Iterator[list[Proved]]:
+        """These layers, and then ones that are mended to ever lower rates."""
+        yield parts
+        room = self.goal.rate - max(1 - least_leak(part.layer) for part in parts)
+        for retreat in RETREATS:
+            goal = replace(self.goal, rate=self.goal.rate - retreat * room)
+            parts = mend_layers(self.assembled(parts), goal, [None] * len(parts), self.progress)
+            yield parts
+
+    def holds_as_run(self, network: Network) -> bool:
+        """Whether it also meets the goal with its runtime's curves, if those are not exact."""
+        return network.as_run is network or self._proof_as_run(network) is not None
+
+    def _proof_as_run(self, network: Network) -> Certificate | None:
+        if network.as_run is not network and network.fingerprint not in self._as_run:
+            self.progress("Proving it with the plug-in's fast tanh")
+            self._as_run[network.fingerprint] = self.goal.search_as_run(network)
+        return self._as_run.get(network.fingerprint)
+
     def _error(self, other: Network) -> float:
         return behaviour.difference(behaviour.respond(other, self.records)[0], self._response[0])
 
@@ -172,7 +205,7 @@ class Job:
     def account(self, parts: Sequence[Proved], network: Network | None = None) -> Mended:
         """The result for these layers, which make up `network` if that is given."""
         network = network or self.assembled(parts)
-        verdict = verdict_on(network, self.box, parts)
+        verdict = verdict_on(network, self.box, parts, self._proof_as_run(network))
         change, size = weights.distance(self.net, network)
         source = "the data" if self.has_data else "noise in the input range"
         warnings = []

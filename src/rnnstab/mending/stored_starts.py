@@ -26,7 +26,7 @@ def refreshed_start(old: Network, new: Network, rest_input: Array) -> Array:
     start: Array = new.reset_state
     if not resting.any():
         return start
-    found = settle(new, u, tol=SETTLED, budget=Budget(SETTLING_SECONDS))
+    found = settle(new.as_run, u, tol=SETTLED, budget=Budget(SETTLING_SECONDS))
     return start if found.state is None else np.where(resting, found.state, start)
 
 

@@ -20,7 +20,7 @@ from rnnstab.encoding import digest
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array, Interval
 from rnnstab.networks.readout import Readout
-from rnnstab.program import differentials, evaluation
+from rnnstab.program import arithmetics, differentials, evaluation
 from rnnstab.program.activations import Activation
 from rnnstab.program.domain import domain
 from rnnstab.program.operations import Builder, Program, Value, trace
@@ -49,6 +49,9 @@ class Network(arrays.Immutable, ABC):
         [-1, 1] is an assumption.
     window
         The number of steps after which the model's file resets its state, if it does.
+    arithmetics
+        Those that the model's file implies: "float16" or "bfloat16" for weights stored so, and
+        "fast-tanh" if its official runtime has that. A `stable` verdict then covers both curves.
     notes, assumptions
         Sentences on what was read from a file and what was left out; and clauses on what the file
         could not show, which every verdict repeats.
@@ -61,6 +64,7 @@ class Network(arrays.Immutable, ABC):
     input_range: Any = None
     range_origin: str = ""
     window: int | None = None
+    arithmetics: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     assumptions: tuple[str, ...] = ()
 
@@ -74,6 +78,8 @@ class Network(arrays.Immutable, ABC):
         arrays.settle(self, reset_state=start)
         assumptions = tuple(dict.fromkeys(arrays.texts(self.assumptions)))
         arrays.settle(self, notes=arrays.texts(self.notes), assumptions=assumptions)
+        implied = map(arithmetics.named, arrays.texts(self.arithmetics))
+        arrays.settle(self, arithmetics=tuple(dict.fromkeys(implied)))
         if self.readout is not None:
             if not isinstance(self.readout, Readout):
                 raise InputError("readout must be a Readout, such as Readout(Dense(W, b)).")
@@ -191,6 +197,21 @@ class Network(arrays.Immutable, ABC):
 
         return Traced.of(self).with_slope(slope)
 
+    @property
+    def as_run(self) -> Network:
+        """The network with the curves of its official runtime. Except for NAM's, it is itself."""
+        return self._fast_copy if arithmetics.FAST_TANH in self.arithmetics else self
+
+    @cached_property
+    def _fast_copy(self) -> Network:
+        others = tuple(name for name in self.arithmetics if name != arithmetics.FAST_TANH)
+        return self._with_fast_tanh(arithmetics=others) if self.state_size else self
+
+    def _with_fast_tanh(self, **changes: Any) -> Network:
+        from rnnstab.networks.traced import Traced
+
+        return Traced.of(self)._with_fast_tanh(**changes)
+
     def output_equations(self, ops: Builder, x: Value, u: Value) -> Value:
         """The output, from (the start of) the state that the input `u` has just led to."""
         hidden = x[: self.hidden_size]
@@ -232,16 +253,19 @@ class Network(arrays.Immutable, ABC):
         """The readout's output, or the hidden output, at the state `x` that `u` has led to."""
         return evaluation.step(self.output_program, *self._arguments(x, u))
 
-    def run(self, inputs: ArrayLike, x0: ArrayLike | None = None) -> Array:
+    def run(
+        self, inputs: ArrayLike, x0: ArrayLike | None = None, *, arithmetic: str = "float64"
+    ) -> Array:
         """The T states that follow `x0` under inputs of shape (T, input_size).
 
         A network with no inputs also takes the number of steps. Batch axes go after T.
+        `arithmetic` may also be "float32", "float16", "bfloat16", "int8-state" or "fast-tanh".
         """
         from rnnstab import running  # here, so that `verify` loads none of it
 
         samples = self.as_signal(inputs)
         start = self.as_states(self.reset_state if x0 is None else x0, "x0")
-        return running.run(self.program, _broadcast(start, samples.shape[1:-1]), samples)
+        return running.run_in(arithmetic, self, _broadcast(start, samples.shape[1:-1]), samples)
 
     def as_signal(self, inputs: ArrayLike) -> Array:
         """Check a sequence of inputs, and give it the shape (T, ..., input_size)."""

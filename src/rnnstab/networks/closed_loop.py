@@ -59,6 +59,7 @@ def feed_back(
         controller,
         saturation,
         sample_rate=net.sample_rate,
+        arithmetics=net.arithmetics,
         notes=net.notes,
         assumptions=assumptions,
     )
@@ -241,6 +242,9 @@ class ClosedLoop(Network):
                 states = plant.step(states, row)
             kept = windows[:0:-1].swapaxes(0, 1).reshape(len(ends), -1)
         return self._state(plant.output(states, last), kept, last[:, self.channels])
+
+    def _with_fast_tanh(self, **changes: Any) -> Network:
+        return self.replace(plant=self.plant._fast_copy, **changes)
 
     def _plant_states(self, samples: Array, ends: list[int]) -> Array:
         x, reached, found = self.plant.reset_state, 0, {}

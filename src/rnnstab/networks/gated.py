@@ -8,7 +8,7 @@ import numpy as np
 from rnnstab import arrays
 from rnnstab.errors import InputError
 from rnnstab.networks.base import Network
-from rnnstab.program.activations import Activation, HardTanh, as_activation
+from rnnstab.program.activations import Activation, HardTanh, as_activation, with_fast_tanh
 from rnnstab.program.operations import Builder, Value
 
 
@@ -43,6 +43,11 @@ class Gated(Network):
     @property
     def input_size(self) -> int:
         return int(self.U.shape[1])
+
+    def _with_fast_tanh(self, **changes: Any) -> Network:
+        held = self.own_fields.items()
+        curves = {name: with_fast_tanh(v) for name, v in held if isinstance(v, Activation)}
+        return self.replace(**curves, **changes)
 
     def _activate(self, ops: Builder, activation: Activation, v: Value) -> Value:
         clipped = v if self.clip is None else ops.activate(HardTanh(self.clip), v)

@@ -36,6 +36,8 @@ class Layered(Network):
         )
         assumptions = (*arrays.texts(self.assumptions), *(a for n in given for a in n.assumptions))
         arrays.settle(self, layers=layers, reset_state=start, assumptions=assumptions)
+        implied = (*arrays.texts(self.arithmetics), *(a for n in given for a in n.arithmetics))
+        arrays.settle(self, arithmetics=implied)
 
     @property
     def state_size(self) -> int:
@@ -58,3 +60,6 @@ class Layered(Network):
 
     def with_slope(self, slope: float) -> Self:
         return self.with_layers([layer.with_slope(slope) for layer in self.layers])
+
+    def _with_fast_tanh(self, **changes: Any) -> Network:
+        return self.replace(layers=[layer._fast_copy for layer in self.layers], **changes)

@@ -11,7 +11,7 @@ import numpy as np
 from rnnstab import arrays
 from rnnstab.errors import InputError
 from rnnstab.networks.base import SHARED_FIELDS, Network, Weights
-from rnnstab.program.activations import Linear
+from rnnstab.program.activations import Linear, with_fast_tanh
 from rnnstab.program.checked import checked
 from rnnstab.program.operations import FIRST_RESULT, STATE, Affine, Blend, Builder, Program, Value
 from rnnstab.program.rewriting import inline, with_activations, with_arrays
@@ -89,6 +89,10 @@ class Traced(Network):
             self.update, lambda old: old if old in (*gates, Linear()) else old.with_slope(slope)
         )
         return self.replace(update=update, origin=None)
+
+    def _with_fast_tanh(self, **changes: Any) -> Network:
+        update = with_activations(self.update, with_fast_tanh)
+        return self.replace(update=update, origin=None, **changes)
 
 
 def _weights(program: Program) -> Iterator[Weights | None]:

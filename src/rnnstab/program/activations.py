@@ -260,6 +260,35 @@ class SiLU(Activation):
         return Shape("silu")
 
 
+@dataclass(frozen=True, eq=False)
+class FastTanh(Activation):
+    """`gain * f(slope * v)`, with the f that NAM's plug-in takes for tanh. It tends to 1.008."""
+
+    slope: Any = 1.0
+    gain: float = 1.0
+
+    def _shape(self) -> Shape:
+        return Shape("fast_tanh", self.slope, gain=self.gain)
+
+
+@dataclass(frozen=True, eq=False)
+class FastSigmoid(Activation):
+    """`(f(slope * v / 2) + 1) / 2`, with the f of `FastTanh`. It runs from -0.004 to 1.004."""
+
+    slope: Any = 1.0
+
+    def _shape(self) -> Shape:
+        return Shape("fast_tanh", self.slope / 2, gain=0.5, offset=0.5)
+
+
+def with_fast_tanh(activation: Activation) -> Activation:
+    """What a runtime with the fast tanh computes in place of `activation`."""
+    shape = activation.shape
+    if activation.is_logistic:
+        return FastSigmoid(shape.slope)
+    return FastTanh(shape.slope, shape.gain) if shape.curve == "tanh" else activation
+
+
 NAMES: dict[str, Activation] = {
     "tanh": Tanh(),
     "logistic": Logistic(),
@@ -278,6 +307,8 @@ NAMES: dict[str, Activation] = {
     "softplus": Softplus(),
     "silu": SiLU(),
     "swish": SiLU(),
+    "fast_tanh": FastTanh(),
+    "fast_sigmoid": FastSigmoid(),
 }
 
 

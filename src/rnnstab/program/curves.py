@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from rnnstab.intervals import Array, Interval, elementary
+from rnnstab.intervals import Array, Interval, elementary, fast_tanh
 from rnnstab.intervals.rounding import down
 
 # The ends, slope and intercept of a part of a curve that is exactly straight. It may be one point.
@@ -88,18 +88,19 @@ def _softsign_slopes(v: Interval, _: float) -> Interval:
 
 
 def _between_turns(
-    f: Callable[[Interval], Interval], v: Interval, turns: tuple[float, ...]
+    f: Callable[[Interval], Interval], v: Interval, turns: tuple[float, ...], reach: float = 1e4
 ) -> Interval:
     """Enclose a function that is monotone between its `turns`, each known to within 1e-9.
 
-    Beyond ±1e4 it is taken at that point, so its enclosure there must hold its limit.
+    Beyond `reach` it is taken at that point, so its enclosure there must hold its limit.
     """
-    low, high = np.clip([v.low, v.high], -1e4, 1e4)
-    result = f(Interval.of(low)).hull(f(Interval.of(high)))
-    for turn in turns:
-        near = Interval(np.clip(turn - 1e-9, low, high), np.clip(turn + 1e-9, low, high))
-        result = result.hull(f(near))
-    return result
+    low, high = np.clip([v.low, v.high], -reach, reach)
+    left, right = (
+        np.array([low, high, *(np.clip(turn + side, low, high) for turn in turns)])
+        for side in (-1e-9, 1e-9)
+    )
+    values = f(Interval(left, right))
+    return Interval(values.low.min(axis=0), values.high.max(axis=0))
 
 
 def _enclose_silu(v: Interval, _: float) -> Interval:
@@ -112,6 +113,16 @@ def _enclose_silu(v: Interval, _: float) -> Interval:
 
 def _silu_slope(x: Interval) -> Interval:
     return elementary.logistic(x) + x * elementary.logistic_slope(x)
+
+
+def _enclose_fast_tanh(v: Interval, _: float) -> Interval:
+    turns = tuple(sign * turn for turn in fast_tanh.TURNS for sign in (-1, 1))
+    return _between_turns(fast_tanh.enclose_narrow, v, turns, fast_tanh.REACH)
+
+
+def _fast_tanh_slopes(v: Interval, _: float) -> Interval:
+    sizes, turns = Interval(v.mignitude, v.magnitude), fast_tanh.SLOPE_TURNS
+    return _between_turns(fast_tanh.enclose_narrow_slope, sizes, turns, fast_tanh.REACH)
 
 
 CURVES = {
@@ -177,6 +188,14 @@ CURVES = {
         _enclose_silu,
         lambda v, _: _between_turns(_silu_slope, v, (-2.3993572805, 2.3993572805)),
         slopes=lambda _: (-0.09984, 1.09984),
+        pieces=lambda _: [(0, 0, 0, 0)],
+    ),
+    "fast_tanh": Curve(
+        lambda v, _: fast_tanh.value(v),
+        lambda v, y, _: fast_tanh.slope(v),
+        _enclose_fast_tanh,
+        _fast_tanh_slopes,
+        slopes=lambda _: (-0.000132, 1.004271),
         pieces=lambda _: [(0, 0, 0, 0)],
     ),
 }

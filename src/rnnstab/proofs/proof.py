@@ -10,6 +10,8 @@ from rnnstab.errors import InputError
 from rnnstab.networks import Network
 from rnnstab.proofs.fields import Sealed, interval_of, require
 
+EXACT_CURVES = "tanh and the sigmoid are exact, which in NAM's plug-in they are not"
+
 
 class Status(StrEnum):
     STABLE = "stable"
@@ -57,6 +59,13 @@ class Proof(Sealed, ABC):
     def check(self, net: Network) -> Claim:
         """The claim, if the evidence establishes it for `net`. Call `verify` instead."""
 
+    def subject(self, net: Network) -> Network:
+        """What the evidence can be about: `net` itself, or `net` with its runtime's curves."""
+        return net
+
+    def is_about(self, net: Network) -> bool:
+        return isinstance(self.network, str) and self.network == self.subject(net).fingerprint
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a versioned file, which `rnnstab.load_proof` opens."""
         from rnnstab.proofs.files import save_proof
@@ -72,7 +81,11 @@ def verify(net: Network, proof: Proof, box: Box | None = None) -> Claim:
     if not isinstance(net, Network):
         raise InputError(f"Expected a network, not a {type(net).__name__}. Use rnnstab.load.")
     require(isinstance(proof, Proof), f"a {type(proof).__name__} is not a proof")
-    same = isinstance(proof.network, str) and proof.network == net.fingerprint
-    require(same, "it is about another network, or other weights")
-    claim = replace(proof.check(net), assumptions=net.assumptions)
+    require(proof.is_about(net), "it is about another network, or other weights")
+    subject = proof.subject(net)
+    claim = proof.check(subject)
+    claim = replace(claim, assumptions=(*net.assumptions, *claim.assumptions))
+    if net.as_run is not net and claim.status == Status.UNSTABLE:
+        curves = "exact tanh" if subject is net else "the fast tanh of NAM's plug-in"
+        claim = replace(claim, text=f"{claim.text}, with {curves}")
     return claim if box is None else claim.on(box.for_channels(net.input_size))

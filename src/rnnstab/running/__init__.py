@@ -12,8 +12,17 @@ import numpy as np
 
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
-from rnnstab.program.evaluation import step
+from rnnstab.networks import Network
+from rnnstab.program.arithmetics import INT8_STATE, named
 from rnnstab.program.operations import Activate, Program
+from rnnstab.running.arithmetics import (
+    ARITHMETICS,
+    FLOAT64,
+    Arithmetic,
+    Grid,
+    int8_state,
+    state_tensors,
+)
 from rnnstab.running.lowering import LANES, Lowered, lower
 from rnnstab.running.perceptron import Perceptron, as_perceptron
 
@@ -23,14 +32,61 @@ _Fill = Callable[[Array, Array, Array], None]
 # Loading Numba and the cached kernel takes 0.4 s, once. A caller who runs once would rather not
 # wait for that, and one who runs in a loop loses at most this many seconds a call by doing without.
 _WORTH_COMPILING = 0.005
+_HELD_NUMBERS = 2**18  # of states, from which outputs are then computed at once
 _lowered: weakref.WeakKeyDictionary[Program, Lowered | Perceptron] = weakref.WeakKeyDictionary()
 
 
-def run(program: Program, x0: Array, inputs: Array) -> Array:
+def run(program: Program, x0: Array, inputs: Array, arithmetic: Arithmetic = FLOAT64) -> Array:
     """The states that follow `x0`, one for each input. After an overflow they are inf or NaN."""
     if seconds_saved(program, len(inputs), math.prod(x0.shape[:-1])) > _WORTH_COMPILING:
-        return run_compiled(program, x0, inputs)
-    return run_in_numpy(program, x0, inputs)
+        return run_compiled(program, x0, inputs, arithmetic)
+    return run_in_numpy(program, x0, inputs, arithmetic)
+
+
+def run_in(name: str, net: Network, x0: Array, inputs: Array) -> Array:
+    """`run`, in the arithmetic of that name. An int8 state's grid spans the run in float64."""
+    if (name := named(name)) != INT8_STATE:
+        return run(net.program, x0, inputs, ARITHMETICS[name])
+    seen = np.concatenate([x0[None], run(net.program, x0, inputs)]).reshape(-1, net.state_size)
+    return run(net.program, x0, inputs, int8_state(Grid.over(seen, state_tensors(net))))
+
+
+class Runner:
+    """Runs of one network in one arithmetic. What they give has that arithmetic's `dtype`."""
+
+    def __init__(
+        self, net: Network, arithmetic: str | Arithmetic = FLOAT64, *, compiled: bool = True
+    ) -> None:
+        self.net, self._run = net, run_compiled if compiled else run_in_numpy
+        self.arithmetic = ARITHMETICS[arithmetic] if isinstance(arithmetic, str) else arithmetic
+
+    def states(self, x: Array, inputs: Array) -> Array:
+        return self._run(self.net.program, x, inputs, self.arithmetic)
+
+    @quiet
+    def output(self, states: Array, inputs: Array) -> Array:
+        """The outputs at the `states` that `inputs` have led to."""
+        arithmetic = self.arithmetic
+        program = arithmetic.adapt(self.net.output_program)
+        return arithmetic.step(program, states, _by_stream(arithmetic.rounded(inputs), states.ndim))
+
+    def outputs(self, x: Array, inputs: Array) -> tuple[Array, Array]:
+        """The last state, and every output. The other states are not kept."""
+        shape = (len(inputs), *x.shape[:-1], self.net.output_size)
+        outputs, size = (
+            np.empty(shape, self.arithmetic.dtype),
+            max(1, _HELD_NUMBERS // max(x.size, 1)),
+        )
+        for start in range(0, len(inputs), size):
+            part = inputs[start : start + size]
+            states = self.states(x, part)
+            x, outputs[start : start + size] = states[-1].copy(), self.output(states, part)
+        return x, outputs
+
+
+def _by_stream(inputs: Array, axes: int) -> Array:
+    """The inputs with as many axes as the states, so that their batch axes broadcast."""
+    return np.expand_dims(inputs, tuple(range(1, 1 + axes - inputs.ndim)))
 
 
 def seconds_saved(program: Program, steps: int, streams: int) -> float:
@@ -48,25 +104,31 @@ def seconds_saved(program: Program, steps: int, streams: int) -> float:
 
 
 @quiet
-def run_in_numpy(program: Program, x0: Array, inputs: Array) -> Array:
-    """`run`, with no compiled code."""
-    states = np.empty((len(inputs), *x0.shape))
-    x = x0
-    for k, u in enumerate(inputs):
-        states[k] = x = step(program, x, u)
+def run_in_numpy(
+    program: Program, x0: Array, inputs: Array, arithmetic: Arithmetic = FLOAT64
+) -> Array:
+    """The states that follow `x0`, with no compiled code."""
+    program, x = arithmetic.adapt(program), arithmetic.held(x0)
+    states = np.empty((len(inputs), *x0.shape), arithmetic.dtype)
+    for k, u in enumerate(arithmetic.rounded(inputs)):
+        states[k] = x = arithmetic.held(arithmetic.step(program, x, u))
     return states
 
 
 @quiet
-def run_compiled(program: Program, x0: Array, inputs: Array) -> Array:
-    """`run`, compiled. It works in short chunks, so Ctrl-C is seen and memory stays small."""
+def run_compiled(
+    program: Program, x0: Array, inputs: Array, arithmetic: Arithmetic = FLOAT64
+) -> Array:
+    """The same, compiled. It works in short chunks, so Ctrl-C is seen and memory stays small."""
+    program, x0, inputs = arithmetic.adapt(program), arithmetic.held(x0), arithmetic.rounded(inputs)
     if program not in _lowered:
-        _lowered[program] = as_perceptron(program) or lower(program)
+        unit = as_perceptron(program) if arithmetic is FLOAT64 else None
+        _lowered[program] = unit or lower(program, arithmetic)
     lowered, batch = _lowered[program], x0.shape[:-1]
     fill = _perceptron_loop(lowered) if isinstance(lowered, Perceptron) else _general_loop(lowered)
-    states = np.empty((len(inputs), *x0.shape))
+    states = np.empty((len(inputs), *x0.shape), arithmetic.dtype)
     if batch:
-        inputs = np.expand_dims(inputs, tuple(range(1, 1 + states.ndim - inputs.ndim)))
+        inputs = _by_stream(inputs, states.ndim)
         inputs = np.broadcast_to(inputs, (len(inputs), *batch, program.input_size))
     for stream in np.ndindex(batch):
         x = x0[stream]

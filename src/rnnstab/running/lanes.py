@@ -1,4 +1,4 @@
-"""Eight doubles as one value in Numba code. LLVM maps them to the processor's vector registers.
+"""Eight doubles, or 16 floats, as one value in Numba code. LLVM maps them to vector registers.
 
 Loops that LLVM vectorises by itself pay for alias checks and remainders, which dominate at the
 sizes of most recurrent layers. Every function here can only be called from compiled code.
@@ -14,42 +14,52 @@ from numba import types
 from numba.core.cgutils import get_or_insert_function
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from rnnstab.running.lowering import LANES
-
-_DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
-_INTEGERS = ir.VectorType(ir.IntType(64), LANES)
+from rnnstab.running.lowering import VECTOR_BYTES
 
 
 class _Lanes(types.Type):  # type: ignore[misc]
-    def __init__(self) -> None:
-        super().__init__(name="Lanes")
+    def __init__(self, element: Any, code: Any) -> None:
+        super().__init__(name=f"Lanes({element})")
+        self.element, self.code = element, ir.VectorType(code, 8 * VECTOR_BYTES // element.bitwidth)
 
 
 class _Model(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, _DOUBLES)
+        super().__init__(manager, kind, kind.code)
 
 
 register_model(_Lanes)(_Model)
-_lanes = _Lanes()
+_LANES = {
+    types.float64: _Lanes(types.float64, ir.DoubleType()),
+    types.float32: _Lanes(types.float32, ir.FloatType()),
+}
 
 
-def _spread(builder: Any, value: Any) -> Any:
-    if value.type == _DOUBLES:
-        return value
-    first = builder.insert_element(_DOUBLES(ir.Undefined), value, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+def _spread(builder: Any, value: Any, vector: Any) -> Any:
+    first = builder.insert_element(vector(ir.Undefined), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), vector.count)(None))
+
+
+def _lanes_among(*kinds: Any) -> Any:
+    return next((kind for kind in kinds if isinstance(kind, _Lanes)), None)
 
 
 def _define(function: Any, emit: Callable[..., Any], typer: Callable[..., Any]) -> None:
-    """Give `function` the code of `emit`. A float argument goes to every lane."""
+    """Give `function` the code of `emit`. A scalar goes to every lane, in the lanes' precision."""
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return emit(builder, *(_spread(builder, argument) for argument in arguments))
+        lanes = signature.return_type
+        vectors = (
+            value
+            if kind == lanes
+            else _spread(builder, context.cast(builder, value, kind, lanes.element), lanes.code)
+            for value, kind in zip(arguments, signature.args, strict=True)
+        )
+        return emit(builder, *vectors)
 
     type_callable(function)(lambda context: typer)
     if isinstance(function, type(operator.add)):
-        for pair in ((_lanes, _lanes), (_lanes, types.float64), (types.float64, _lanes)):
+        for pair in ((_Lanes, _Lanes), (_Lanes, types.Float), (types.Float, _Lanes)):
             lower_builtin(function, *pair)(lower)
     else:
         lower_builtin(function, types.VarArg(types.Any))(lower)
@@ -57,7 +67,7 @@ def _define(function: Any, emit: Callable[..., Any], typer: Callable[..., Any]) 
 
 def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
     def typer(*kinds: Any) -> Any:
-        return _lanes
+        return _lanes_among(*kinds)
 
     _, *parameters = inspect.signature(emit).parameters.values()
     typer.pysig = inspect.Signature(parameters)  # type: ignore[attr-defined]
@@ -71,17 +81,30 @@ for _operator, _emit in (
     (operator.mul, ir.IRBuilder.fmul),
     (operator.truediv, ir.IRBuilder.fdiv),
 ):
-    _define(_operator, _emit, lambda a, b: _lanes if _lanes in (a, b) else None)
+    _define(_operator, _emit, lambda a, b: _lanes_among(a, b))
+
+
+def _bits(vector: Any) -> int:
+    return int(8 * VECTOR_BYTES // vector.count)
 
 
 def _call(builder: Any, name: str, *arguments: Any) -> Any:
-    kind = ir.FunctionType(_DOUBLES, [_DOUBLES] * len(arguments))
-    function = get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f64")
-    return builder.call(function, arguments)
+    vector = arguments[0].type
+    kind = ir.FunctionType(vector, [vector] * len(arguments))
+    name = f"llvm.{name}.v{vector.count}f{_bits(vector)}"
+    return builder.call(get_or_insert_function(builder.module, kind, name), arguments)
+
+
+def _on_bits(builder: Any, operation: Any, value: Any, single: int, double: int) -> Any:
+    """An integer operation with the constant for the value's precision."""
+    vector = value.type
+    integers = ir.VectorType(ir.IntType(_bits(vector)), vector.count)
+    constant = integers([single if _bits(vector) == 32 else double] * vector.count)
+    return builder.bitcast(operation(builder.bitcast(value, integers), constant), vector)
 
 
 @_lanewise
-def spread(builder: Any, value: Any) -> Any:
+def spread_like(builder: Any, value: Any, like: Any) -> Any:
     return value
 
 
@@ -103,13 +126,18 @@ def if_less(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
 
 @_lanewise
 def as_exponent(builder: Any, value: Any) -> Any:
-    """The double whose sign and exponent fields are the lowest twelve bits of `value`."""
-    shifted = builder.shl(builder.bitcast(value, _INTEGERS), _INTEGERS([52] * LANES))
-    return builder.bitcast(shifted, _DOUBLES)
+    """The number whose sign and exponent fields are the lowest bits of `value`."""
+    return _on_bits(builder, builder.shl, value, 23, 52)
 
 
-def _address(builder: Any, pointer: Any, index: Any) -> Any:
-    return builder.bitcast(builder.gep(pointer, [index]), _DOUBLES.as_pointer())
+@_lanewise
+def binade(builder: Any, value: Any) -> Any:
+    """The largest power of two that is at most the size of `value`."""
+    return _on_bits(builder, builder.and_, value, 0xFF << 23, 0x7FF << 52)
+
+
+def _address(builder: Any, lanes: Any, pointer: Any, index: Any) -> Any:
+    return builder.bitcast(builder.gep(pointer, [index]), lanes.code.as_pointer())
 
 
 def _pointer_to(typing: Any, array: Any) -> Any:
@@ -122,24 +150,48 @@ def _pointer_to(typing: Any, array: Any) -> Any:
 
 
 def _load(typing: Any, pointer: Any, index: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(builder, *arguments), align=8)
+    lanes = _LANES[pointer.dtype]
 
-    return _lanes(pointer, types.int64), emit
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(builder, lanes, *arguments), align=4)
+
+    return lanes(pointer, types.int64), emit
 
 
 def _store(typing: Any, pointer: Any, index: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        builder.store(arguments[2], _address(builder, *arguments[:2]), align=8)
+        builder.store(arguments[2], _address(builder, value, *arguments[:2]), align=4)
 
-    return types.void(pointer, types.int64, _lanes), emit
+    return types.void(pointer, types.int64, _LANES[pointer.dtype]), emit
 
 
 def _first_lane(typing: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.extract_element(arguments[0], ir.IntType(32)(0))
 
-    return types.float64(_lanes), emit
+    return value.element(value), emit
 
 
-pointer_to, load, store, first_lane = map(intrinsic, (_pointer_to, _load, _store, _first_lane))
+def _lane_count(typing: Any, pointer: Any) -> Any:
+    """The number of lanes that `pointer` loads, as a constant to LLVM."""
+    return types.int64(pointer), lambda *_: ir.IntType(64)(_LANES[pointer.dtype].code.count)
+
+
+def _is_single(typing: Any, value: Any) -> Any:
+    """1 or 0, as a constant to LLVM."""
+    return types.int64(value), lambda *_: ir.IntType(64)(int(value.element == types.float32))
+
+
+def _doubles(typing: Any, value: Any) -> Any:
+    """A double in every lane."""
+    lanes = _LANES[types.float64]
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _spread(builder, arguments[0], lanes.code)
+
+    return lanes(types.float64), emit
+
+
+pointer_to, load, store = map(intrinsic, (_pointer_to, _load, _store))
+first_lane, spread = map(intrinsic, (_first_lane, _doubles))
+lane_count, is_single = map(intrinsic, (_lane_count, _is_single))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from rnnstab import arguments
@@ -10,7 +11,8 @@ from rnnstab.arguments import input_box
 from rnnstab.budget import Budget
 from rnnstab.networks import Network
 from rnnstab.phrases import at_most
-from rnnstab.proofs import Box, Status
+from rnnstab.proofs import Box, Certificate, Status, Witness, verify
+from rnnstab.proofs.stable.certificate import BOTH_CURVES
 from rnnstab.search.line import refute_on_line
 from rnnstab.search.prove.prover import Attempt, Prover
 from rnnstab.search.refute.constants import refute_at, refute_constant
@@ -55,6 +57,39 @@ def decide(
     net: Network, box: Box, budget: Budget, *, tighten: bool, seed: int, tell: Callable[[str], None]
 ) -> Verdict:
     """`certify`, on checked arguments. The budget's work sets how wide the search is."""
+    one = partial(_decide_one, box=box, tighten=tighten, seed=seed, tell=tell)
+    if net.as_run is net:
+        return one(net, budget)
+    # The plug-in's curves go first, since a witness on them is one that a user can hear.
+    as_run = one(net.as_run, budget.part(0.6, work=0.6))
+    exact = as_run if as_run.status == Status.UNSTABLE else one(net, budget.part(1.0, work=0.4))
+    return _with_both_curves(net, exact, as_run)
+
+
+def _with_both_curves(net: Network, exact: Verdict, as_run: Verdict) -> Verdict:
+    box = exact.box
+    if isinstance(exact.proof, Witness):
+        return refuted(box, Refutation(exact.proof, verify(net, exact.proof)))
+    if isinstance(exact.proof, Certificate) and isinstance(as_run.proof, Certificate):
+        return certified_with_both(net, exact.proof, as_run.proof)
+    if as_run.proof is not None:
+        known = "it is stable with the fast tanh of NAM's plug-in, but with exact tanh"
+        return replace(exact, reason=f"{known} {exact.reason}")
+    known = "it is stable with exact tanh, but " if exact.proof else ""
+    return replace(as_run, reason=f"{known}with the fast tanh of NAM's plug-in {as_run.reason}")
+
+
+def certified_with_both(net: Network, exact: Certificate, as_run: Certificate) -> Verdict:
+    """The verdict on a network from its own certificate and one on `net.as_run`."""
+    both = replace(exact, fast_tanh=as_run)
+    attempt = Attempt(both, max(exact.rate, as_run.rate), both.method, verify(net, both))
+    verdict = certified(both.box, attempt)
+    return replace(verdict, reason=verdict.reason + BOTH_CURVES)
+
+
+def _decide_one(
+    net: Network, budget: Budget, box: Box, tighten: bool, seed: int, tell: Callable[[str], None]
+) -> Verdict:
     prover = Prover(net, box, 1.0, tighten=False)
     tell("Trying the quick stability tests")
     attempt = prover.attempt(budget, thorough=False)

@@ -10,10 +10,11 @@ from rnnstab.box import Box
 from rnnstab.errors import InputError
 from rnnstab.formats.audio.ranges import plugin_range
 from rnnstab.formats.common import files, wiring
-from rnnstab.formats.common.blocks import APPROXIMATE, Block, Layer, Model
+from rnnstab.formats.common.blocks import Block, Layer, Model
 from rnnstab.formats.common.cells import Cell
 from rnnstab.formats.common.json_document import Document, sample_rate, whole_number
 from rnnstab.networks import LSTM, Dense
+from rnnstab.program.arithmetics import FAST_TANH
 
 SETTINGS = {"input_size", "hidden_size", "num_layers", "in_channels", "out_channels", "parametric"}
 FEEDFORWARD = re.compile(r"\w*(WAVENET|CONVNET)|LINEAR")
@@ -151,6 +152,7 @@ def _lstm(config: Entry, flat: files.Tensor, name: str) -> tuple[Block, Dense]:
         width = units if index else inputs
         matrix, bias, start = take(4 * units, width + units), take(4 * units), take(2 * units)
         cell = Cell(LSTM, matrix[:, width:], matrix[:, :width], (bias,), start=start)
+        cell.settings["arithmetics"] = (FAST_TANH,)
         layers.append(Layer.of(f"{name}.l{index}" if depth > 1 else name, cell))
-    block = Block(name, layers, ["Runs start from the file's initial state.", APPROXIMATE])
+    block = Block(name, layers, ["Runs start from the file's initial state."])
     return block, Dense(take(outputs, units), take(outputs))

@@ -10,6 +10,7 @@ from rnnstab import arrays
 from rnnstab.errors import InputError
 from rnnstab.formats.common.files import Tensor
 from rnnstab.networks import GRU, LSTM, Network
+from rnnstab.program.arithmetics import stored_in
 
 OUR_GATES: dict[type, str] = {GRU: "rzn", LSTM: "ifgo"}
 WRITTEN = ("W", "U", "b", "candidate_bias", "projection", "peepholes")  # by `Cell.write`
@@ -78,6 +79,7 @@ class Cell:
     def read(self) -> Network:
         order, apart = self._layout()
         fields = dict(self.settings)
+        fields["arithmetics"] = (*stored_in(self.W, self.U), *fields.get("arithmetics", ()))
         for key, name in (("W", "The recurrent matrix"), ("U", "The input matrix")):
             if getattr(self, key) is not None:
                 matrix = exact(getattr(self, key), name)

@@ -10,7 +10,7 @@ from rnnstab.intervals import Interval
 from rnnstab.networks import Network
 from rnnstab.program.evaluation import enclose
 from rnnstab.proofs.fields import interval_of, number, require
-from rnnstab.proofs.proof import Claim, Proof, Status
+from rnnstab.proofs.proof import EXACT_CURVES, Claim, Proof, Status, verify
 from rnnstab.proofs.small.grid import Grids
 from rnnstab.proofs.small.marginal import Marginal
 from rnnstab.proofs.small.scalar import Cuts
@@ -25,6 +25,7 @@ from rnnstab.proofs.stable.regions import (
 )
 
 METRICS: tuple[type[Metric], ...] = (MaxNorm, Quadratic, Cuts, Grids, Marginal)
+BOTH_CURVES = ", with exact tanh and with the fast tanh of NAM's plug-in"
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,12 +39,17 @@ class Contraction:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Certificate(Proof):
-    """For inputs in `box`, every run enters `region`, and two runs close in as `C * rate**k`."""
+    """For inputs in `box`, every run enters `region`, and two runs close in as `C * rate**k`.
+
+    For a model whose runtime has the fast tanh, `fast_tanh` is the certificate on `net.as_run`.
+    Without it, the claim is about the exact curves only, and says so.
+    """
 
     box: Box
     region: Box
     rate: float
     layers: tuple[Contraction, ...]
+    fast_tanh: "Certificate | None" = None
 
     @property
     def method(self) -> str:
@@ -66,13 +72,18 @@ class Certificate(Proof):
             states.append(region.states)
         named = interval_of(self.region, "region", net.state_size)
         require(Interval.concatenate(states).within(named).all(), "runs may stay out of its region")
+        both = self.fast_tanh is not None and net.as_run is not net
+        if both and self.fast_tanh is not None:
+            require(type(self.fast_tanh) is Certificate, "its second part is no certificate")
+            rate = max(rate, verify(net.as_run, self.fast_tanh, self.box).rate or 0.0)
         meaning = (
             f"any two runs close in as C·{rate!r}^k"
             if rate < 1
             else "any two runs converge, at no geometric rate"
         )
-        text = f"stable for {self.box}: {meaning}"
-        return Claim(Status.STABLE, "contraction", rate, text, self.box)
+        text = f"stable for {self.box}: {meaning}{BOTH_CURVES if both else ''}"
+        assumed = () if both or net.as_run is net else (EXACT_CURVES,)
+        return Claim(Status.STABLE, "contraction", rate, text, self.box, assumed)
 
     def regions(self, net: Network) -> Iterator[Region]:
         """Each layer's last nested box, for what reaches it from those before."""

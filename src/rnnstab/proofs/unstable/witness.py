@@ -60,6 +60,12 @@ class Witness(Proof):
         """The least box that holds the inputs."""
         return Box(self.inputs.min(axis=0), self.inputs.max(axis=0))
 
+    def subject(self, net: Network) -> Network:
+        """A model must be stable with both curves, so a witness on either refutes it."""
+        return (
+            net if isinstance(self.network, str) and self.network == net.fingerprint else net.as_run
+        )
+
     @quiet
     def check(self, net: Network) -> Claim:
         checks = {"two_orbits": _two_orbits, "repelling": _repelling, "escape": _escape}
