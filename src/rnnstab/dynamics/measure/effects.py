@@ -75,7 +75,7 @@ def outcome(
             break
     if ends is None or budget.expired:
         return Outcome([], x[:0], x[:0], 0)
-    # Chaos never repeats its box, but it does turn back, as a run that is still on its way does not.
+    # Chaos never repeats its box, but it turns back, unlike a run that is still on its way.
     turning = np.abs(ends.last - ends.first).max(axis=1) < ends.width * _LASTING
     rows = _distinct(ends, np.isfinite(ends.width) & (steady | turning))
     effects, calm = [], {}

@@ -161,7 +161,7 @@ class Survey:
     ) -> Severity:
         """Whether the data comes to the held input in a state from which the effect follows.
 
-        The `free` channels are set as the effect needs. Data that `pauses` may fall silent anywhere.
+        The `free` channels are set as the effect needs. Data that `pauses` may stop anywhere.
         """
         effect, net = found.effect, self.net
         data = np.where(free, effect.hold[0], data[: affordable_steps(net, budget) // 2])
