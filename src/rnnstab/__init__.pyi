@@ -3,6 +3,7 @@ from . import predict as predict
 from .bounds.local import LocalProof as LocalProof
 from .checking.check import check as check
 from .checking.result import Report as Report
+from .data import frames as frames
 from .dynamics.fixed_points.domains import Domains as Domains
 from .dynamics.fixed_points.finder import fixed_points as fixed_points
 from .dynamics.fixed_points.result import FixedPoints as FixedPoints
@@ -14,6 +15,7 @@ from .errors import InputError as InputError
 from .errors import InvalidProof as InvalidProof
 from .formats import load as load
 from .formats import load_all as load_all
+from .formats.streams import load_stream as load_stream
 from .mending.files import stabilize_file as stabilize_file
 from .mending.reservoir import Scaled as Scaled
 from .mending.reservoir import largest_scale as largest_scale
@@ -64,6 +66,7 @@ from .report.plots.diagram import plot_sweep as plot_sweep
 from .report.plots.portraits import plot_basins as plot_basins
 from .report.plots.portraits import plot_fixed_points as plot_fixed_points
 from .report.records.points import write_csv as write_csv
+from .running.streams import Stream as Stream
 from .search import Verdict as Verdict
 from .search import certify as certify
 from .search import prove_local as prove_local

@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rnnstab import arguments, arrays
-from rnnstab.arguments import input_box
 from rnnstab.bounds.distances import forgetting_steps
 from rnnstab.bounds.local import LocalProof
 from rnnstab.budget import Budget, Stopwatch
 from rnnstab.checking.driving import bounded, drive
 from rnnstab.checking.result import Report
-from rnnstab.data import read_data
+from rnnstab.checking.subjects import flattened, inputs_of, unproved, with_data
+from rnnstab.data import open_data, read_data
 from rnnstab.dynamics.measure.settling import (
     Ending,
     Settling,
@@ -29,6 +29,8 @@ from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
 from rnnstab.proofs import Box, Certificate, Witness
+from rnnstab.running.long_runs import Model
+from rnnstab.running.streams import Stream
 from rnnstab.search import Verdict, prove_local
 from rnnstab.search.certify import decide, refuted
 from rnnstab.search.refute.witnesses import refute_with
@@ -36,6 +38,8 @@ from rnnstab.search.refute.witnesses import refute_with
 if TYPE_CHECKING:
     from rnnstab.dynamics.measure.basins import Basin
     from rnnstab.dynamics.measure.trigger import Trigger
+
+Decider = Callable[[Box, Budget], Verdict]
 
 # Measurements are planned for the time limit, within these bounds; the deadline still ends them.
 _LEAST_PLANNED, _MOST_PLANNED = 10.0, 3600.0
@@ -45,7 +49,7 @@ _KEPT_FOR_VERDICT = 0.15
 
 @quiet
 def check(
-    net: Network,
+    net: Network | Stream,
     *,
     input: ArrayLike | None = None,
     input_range: Any = None,
@@ -58,8 +62,11 @@ def check(
     seed: int = 0,
     progress: Callable[[str], None] | None = None,
     spent: float = 0,
+    decider: Decider | None = None,
 ) -> Report:
     """Decide whether `net` is stable, and measure its rest state, warm-up and memory.
+
+    A `Stream` has no equations to prove anything about, so it is only measured.
 
     input, input_range, tighten, seed, progress
         As for `certify`.
@@ -75,31 +82,37 @@ def check(
         Measurements come first, and the verdict may take most of what they leave.
     sample_rate
         Steps a second. By default it is the network's, else that of a sound file in `data`.
+    decider
+        What gives the verdict, from a box and a budget, where more is known than `net` shows.
     """
     watch = Stopwatch()
-    box = input_box(net, input, input_range)
-    u = box.nearest_zero if rest_input is None else input_box(net, rest_input, None).low
+    data = None if data is None else open_data(data)
+    model = flattened(net, data) if isinstance(net, Stream) else arguments.network(net)
+    box, u = inputs_of(model, input, input_range, rest_input)
     tol, time_limit = arguments.positive(tol, "tol"), arguments.time_limit(time_limit)
-    rate = net.sample_rate
+    rate = model.sample_rate
     if sample_rate is not None:
         rate = arguments.positive(sample_rate, "The sample rate")
-    samples, notes = None, net.notes
+    samples, notes = None, model.notes
     if data is not None:
-        given = read_data(data, net, box)
+        given = read_data(data, model, box)
+        if input is None and input_range is None:
+            box = with_data(model, box, given.samples)
         samples, notes = given.samples, (*notes, *given.notes_at(rate))
         rate = rate or given.sample_rate
     spent = watch.seconds + min(arrays.number(spent, "spent"), time_limit / 2)
     planned = min(max(time_limit, _LEAST_PLANNED), _MOST_PLANNED)
     budget = Budget(planned, time_limit=time_limit).ending_in(time_limit - spent)
-    exam = _Examination(net, u, tol, budget, arguments.seed(seed), progress or (lambda _: None))
+    tell = progress or (lambda _: None)
+    exam = _Examination(model, u, tol, budget, arguments.seed(seed), tell, decider)
 
     # Measurements come first. Their work is planned, whereas a search takes all that it is given.
     exam.tell("Running to the rest state")
-    settling = settle(net, u, tol=tol, budget=budget.part(0.25, work=0.1))
+    settling = settle(model, u, tol=tol, budget=budget.part(0.25, work=0.1))
     span = exam.output_span(settling)
     exam.tell("Measuring the memory and the Lyapunov exponent")
     share = 0.3 if data is None else 0.5
-    driven = drive(net, box, samples, settling, tol, budget.part(share, work=0.02), exam.rng)
+    driven = drive(model, box, samples, settling, tol, budget.part(share, work=0.02), exam.rng)
 
     verdict = exam.decide(box, 0.8, tighten=tighten)
     at_rest = _carried_to(u, verdict)
@@ -107,7 +120,7 @@ def check(
         at_rest = exam.decide(Box(low=u, high=u), 0.25)
     certificate = at_rest.proof if isinstance(at_rest.proof, Certificate) else None
     if certificate is not None:
-        settling = with_only_equilibrium(net, u, settling, budget.part(0.3, work=0.1))
+        settling = with_only_equilibrium(model, u, settling, budget.part(0.3, work=0.1))
     proved_warmup = exam.proved_warmup(settling, certificate)
     eigenvalues, local = exam.near(settling.state)
 
@@ -116,11 +129,11 @@ def check(
     if isinstance(at_rest.proof, Witness) and box.holds(u):
         verdict = at_rest.on(box)  # no witness matters more than this one
     # A constant input leaves no room for a pulse, so the pulse has the range that it replaced.
-    reach = input_box(net, None, input_range) if box.is_point else box
+    reach = inputs_of(model, None, input_range, None)[0] if box.is_point else box
     trigger = exam.trigger(_leads(u, verdict, at_rest, basin), reach)
 
     return Report(
-        network=net,
+        network=model,
         verdict=verdict,
         at_rest=at_rest,
         rest_input=u,
@@ -158,7 +171,7 @@ def _leads(
     if basin is not None and len(basin.others):
         hints.append(basin.others[:2])
     if hints:
-        yield u[None], np.concatenate(hints)
+        yield u[None], np.concatenate([h for h in hints if h.shape[1] == hints[-1].shape[1]])
     if isinstance(verdict.proof, Witness) and not (verdict.proof.inputs == u).all():
         yield verdict.proof.inputs, verdict.proof.states
 
@@ -167,12 +180,13 @@ def _leads(
 class _Examination:
     """The stages of a check. Each takes a share of the time that is left, or is passed over."""
 
-    net: Network
+    net: Model
     u: Array
     tol: float
     budget: Budget
     seed: int
     tell: Callable[[str], None]
+    decider: Decider | None
 
     @cached_property
     def rng(self) -> np.random.Generator:
@@ -185,6 +199,10 @@ class _Examination:
         seconds = share * max(self.budget.remaining, _KEPT_FOR_VERDICT * self.budget.time_limit)
         # The search's width comes from the time limit, so that it does not vary with the clock.
         budget = Budget(share * self.budget.time_limit).ending_in(seconds)
+        if self.decider is not None:
+            return self.decider(box, budget)
+        if not isinstance(self.net, Network):
+            return unproved(box)
         return decide(self.net, box, budget, tighten=tighten, seed=self.seed, tell=self.tell)
 
     def output_span(self, settling: Settling) -> Array | None:
@@ -196,13 +214,15 @@ class _Examination:
         return None
 
     def proved_warmup(self, settling: Settling, certificate: Certificate | None) -> int | None:
-        if certificate is None or settling.warmup_steps is None or not self._affords_algebra():
+        if certificate is None or not isinstance(self.net, Network):
+            return None
+        if settling.warmup_steps is None or not self._affords_algebra():
             return None
         return forgetting_steps(self.net, certificate, self.net.reset_state, self.tol, self.u)
 
     def near(self, rest: Array | None) -> tuple[Any, LocalProof | None]:
         """The eigenvalues at the rest state, and a proof that it attracts."""
-        if rest is None or not self._affords_algebra():
+        if rest is None or not isinstance(self.net, Network) or not self._affords_algebra():
             return None, None
         eigenvalues = np.linalg.eigvals(self.net.jacobian(rest, self.u))
         if np.abs(eigenvalues).max() >= 1 or not self._affords_algebra(2):
@@ -234,7 +254,7 @@ class _Examination:
         """Random starts run for far longer than the refuter's, and may find what it missed."""
         if at_rest.proof is not None or settling.state is None or basin is None:
             return at_rest
-        if not basin.stopped or not self._affords_algebra(4):
+        if not basin.stopped or not isinstance(self.net, Network) or not self._affords_algebra(4):
             return at_rest
         self.tell("Proving that there is a second rest state")
         ends = basin.others[np.isfinite(basin.others).all(axis=1)]
@@ -247,6 +267,8 @@ class _Examination:
         for hold, hints in leads:
             if not self.net.input_size or self.budget.expired:
                 break
+            if hints.shape[1] != self.net.state_size:  # a witness on one block of a stream
+                continue
             from rnnstab.dynamics.measure.trigger import find_trigger
 
             self.tell("Looking for an input that leads to another attractor")

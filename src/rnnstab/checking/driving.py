@@ -10,9 +10,8 @@ from rnnstab.checking.result import Driven
 from rnnstab.dynamics.measure.exponents import driven_drift, lyapunov_exponent, merging
 from rnnstab.dynamics.measure.settling import Ending, Settling
 from rnnstab.intervals import Array
-from rnnstab.networks import Network
 from rnnstab.proofs import Box
-from rnnstab.running.long_runs import affordable_steps, noise, playing, random_starts
+from rnnstab.running.long_runs import Model, affordable_steps, noise, playing, random_starts
 
 _RANDOM_STARTS = 8
 _LONGEST_NOISE = 2**16  # steps to wait for runs that are not closing in
@@ -26,7 +25,7 @@ def bounded(box: Box) -> Box:
 
 
 def drive(
-    net: Network,
+    net: Model,
     box: Box,
     data: Array | None,
     settling: Settling,

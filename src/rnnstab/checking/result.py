@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array
-from rnnstab.networks import Network
 from rnnstab.storage import PathLike
 
 if TYPE_CHECKING:
@@ -17,6 +16,7 @@ if TYPE_CHECKING:
     from rnnstab.dynamics.measure.settling import Drift, Settling
     from rnnstab.dynamics.measure.trigger import Trigger
     from rnnstab.proofs import Box
+    from rnnstab.running.long_runs import Model
     from rnnstab.search import Verdict
 
 
@@ -39,7 +39,7 @@ class Report:
     state attracts a neighbourhood) and `proved_warmup`. Everything else is measured.
     """
 
-    network: Network
+    network: Model
     verdict: Verdict
     at_rest: Verdict
     rest_input: Array

@@ -35,7 +35,7 @@ class Request(NamedTuple):
     input_range: str | None
     rest_input: str | None
     data: Path | None
-    columns: str | None
+    reading: options.Reading
     time_limit: float
     settings: dict[str, Any]
 
@@ -141,7 +141,7 @@ def _check(task: tuple[Network, dict[str, Any]]) -> Report:
 
 
 def _blocks(request: Request, outputs: Outputs) -> Iterator[_Block]:
-    data = options.parse_data(request.data, request.columns)
+    data = options.parse_data(request.data, request.reading)
     for file in request.models:
         try:
             networks = load_all(file, **request.loading)

@@ -16,6 +16,7 @@ def _file(name: str, text: str) -> Any:
 
 
 @model_options
+@options.data_options
 def command(
     models: Annotated[list[Path], typer.Argument(metavar="MODEL", help="Model files.")],
     input: options.Input = None,
@@ -27,7 +28,6 @@ def command(
         ),
     ] = None,
     data: options.Data = None,
-    columns: options.Columns = None,
     sample_rate: Annotated[
         float | None, typer.Option(metavar="HZ", help="Steps a second, to give times in seconds.")
     ] = None,
@@ -53,6 +53,7 @@ def command(
     jobs: options.Jobs = None,
     scheduler: options.Scheduler = None,
     *,
+    reading: options.Reading,
     loading: dict[str, Any],
 ) -> None:
     """Prove a model stable or unstable, and measure its DC offset, warm-up and memory.
@@ -67,6 +68,6 @@ def command(
     outputs = Outputs(as_json, overwrite, report, {key: p for key, p in files.items() if p})
     settings = {"tol": tol, "sample_rate": sample_rate, "tighten": tighten, "seed": seed}
     request = Request(
-        models, loading, input, input_range, rest_input, data, columns, time_limit, settings
+        models, loading, input, input_range, rest_input, data, reading, time_limit, settings
     )
     raise typer.Exit(check_files(request, outputs, clock, jobs, scheduler))

@@ -14,6 +14,7 @@ from rnnstab.phrases import counted
 
 
 @model_options
+@options.data_options
 def command(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")],
     input: options.Input = None,
@@ -26,7 +27,6 @@ def command(
         ),
     ] = None,
     data: options.Data = None,
-    columns: options.Columns = None,
     plot: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Plot points, modes and runs: png, svg, pdf."),
@@ -42,6 +42,7 @@ def command(
     seed: options.Seed = 0,
     as_json: options.Json = False,
     *,
+    reading: options.Reading,
     loading: dict[str, Any],
 ) -> None:
     """List the fixed points under a constant input (zero by default), with their stability."""
@@ -60,7 +61,7 @@ def command(
         u, notes = options.parse_input(input, net.input_size), list(net.notes)
         given = _starts(starts, start_file, net.state_size, notes)
         samples = None
-        if opened := options.parse_data(data, columns):
+        if opened := options.parse_data(data, reading):
             typical = read_data(opened, net, input_box(net, net.as_inputs(u), None))
             samples, notes = typical.samples, [*notes, *typical.notes_at(net.sample_rate)]
         found = fixed_points(

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import math
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, get_type_hints
 
 import typer
 
@@ -30,7 +33,7 @@ InputRange = Annotated[
 ]
 Data = Annotated[
     Path | None,
-    typer.Option("--data", metavar="FILE", help="Typical inputs, as CSV, npy or WAV."),
+    typer.Option("--data", metavar="FILE", help="Typical inputs, as CSV, npy, npz or WAV."),
 ]
 Columns = Annotated[
     str | None,
@@ -52,6 +55,51 @@ Scheduler = Annotated[
     str | None,
     typer.Option("--scheduler", metavar="ADDRESS", help="Work on this Dask scheduler's cluster."),
 ]
+
+
+class Reading(NamedTuple):
+    """How to read `--data`. `data_options` gives a command an option for each field."""
+
+    columns: Columns = None
+    frame: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, help="Cut the sound in --data into frames of N samples."),
+    ] = None
+    hop: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, help="Samples between frames' starts.  [default: frame]"),
+    ] = None
+    taper: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Each frame's window: hann, sqrt-hann, hamming, vorbis."),
+    ] = None
+    spectrum: Annotated[
+        str | None,
+        typer.Option(
+            metavar="KIND",
+            help="Feed each frame's FFT: magnitude, power, complex or complex-planes.",
+        ),
+    ] = None
+
+
+def data_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Replace a command's parameter `reading` with options, which reach it as a `Reading`."""
+
+    @functools.wraps(command)
+    def with_options(**arguments: Any) -> None:
+        reading = Reading(*map(arguments.pop, Reading._fields))
+        command(**arguments, reading=reading)
+
+    own = inspect.signature(command, eval_str=True).parameters.values()
+    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in own if p.name != "reading"]
+    place = [p.name for p in parameters].index("data") + 1
+    parameters[place:place] = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+        for name, kind in get_type_hints(Reading, include_extras=True).items()
+    ]
+    with_options.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    with_options.__annotations__ = {p.name: p.annotation for p in parameters}
+    return with_options
 
 
 def parse_numbers(text: str, option: str) -> list[float]:
@@ -118,15 +166,23 @@ def parse_box(input: str | None, input_range: str | None, channels: int) -> Box:
     return parse_range(input_range, channels) if point is None else Box(low=point, high=point)
 
 
-def parse_data(path: Path | None, columns: str | None) -> data.Data | None:
-    """What `--data` and `--columns` give, for `read_data` to match to a network."""
+def parse_data(path: Path | None, reading: Reading) -> data.Data | None:
+    """What `--data` and the options on reading it give, for `read_data` to match to a model."""
+    columns, *framing = reading
+    framed = any(option is not None for option in framing)
     if path is None:
         if columns is not None:
             raise InputError("--columns chooses from --data, which is not given.")
+        if framed:
+            raise InputError("--frame, --hop, --taper and --spectrum cut --data. Give it too.")
         return None
-    from rnnstab.data import open_data
+    from rnnstab.data import frames, open_data
 
-    return open_data(path, columns)
+    given = open_data(path, columns)
+    if not framed:
+        return given
+    frame: Any = reading.frame  # `frames` says what is wrong if it is missing
+    return frames(given, frame, reading.hop, taper=reading.taper, spectrum=reading.spectrum)
 
 
 def _items(text: str, option: str) -> list[str]:

@@ -16,6 +16,7 @@ from rnnstab.phrases import printable
 
 
 @model_options
+@options.data_options
 def command(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="The model file to mend.")],
     output: Annotated[
@@ -29,7 +30,6 @@ def command(
     ] = 0.99,
     input_range: options.InputRange = None,
     data: options.Data = None,
-    columns: options.Columns = None,
     steps: Annotated[int, typer.Option(metavar="N", min=0, help="Steps of the fit.")] = 400,
     overwrite: Overwrite = False,
     save_proof: Annotated[
@@ -39,6 +39,7 @@ def command(
     seed: options.Seed = 0,
     as_json: options.Json = False,
     *,
+    reading: options.Reading,
     loading: dict[str, Any],
 ) -> None:
     """Write the nearest model that is proved stable, and say how far it moved."""
@@ -62,7 +63,7 @@ def command(
             output,
             rate=rate,
             input_range=(box.low[0], box.high[0]) if alike else box,
-            data=options.parse_data(data, columns),
+            data=options.parse_data(data, reading),
             steps=steps,
             time_limit=time_limit,
             seed=seed,

@@ -1,6 +1,6 @@
 """Long runs in constant memory, within a budget of work.
 
-Only `affordable_steps` and `runner` look at a network's program.
+Networks and streams are run alike, and only this module tells them apart.
 """
 
 import math
@@ -16,8 +16,11 @@ from rnnstab import running
 from rnnstab.budget import UNLIMITED, Budget
 from rnnstab.intervals import Array
 from rnnstab.networks import Network
+from rnnstab.program.evaluation import step
 from rnnstab.program.operations import Program
+from rnnstab.running.streams import FlatStream
 
+Model: TypeAlias = Network | FlatStream
 # The inputs of the steps from `start` up to `stop`.
 Feed: TypeAlias = Callable[[int, int], Array]
 
@@ -26,13 +29,33 @@ _UNCOMPILED_STEPS = 128  # in a chunk, since each takes a hundred times as long
 _LEAST_TIME_LIMIT = 1.0  # that leaves time to load the compiled loop
 # Seconds that compiling must save a run. Checks of networks that settle fast then never load Numba.
 _WORTH_COMPILING = 0.03
+# A stream's own rounding moves its state by so many last places, or at most by this share.
+_ROUNDING_ULPS, _COARSEST = 32, 2.0**-7
 
 
-def affordable_steps(net: Network, budget: Budget, streams: int = 1) -> int:
+def affordable_steps(net: Model, budget: Budget, streams: int = 1) -> int:
     """How many steps of `streams` runs the budget's work pays for."""
-    units = sum(operation.size for operation in net.program.operations)
-    nanoseconds = 150 + 0.2 * net.program.weight_count + 2 * units
+    if isinstance(net, FlatStream):
+        nanoseconds = 1e9 * net.step_seconds
+    else:
+        units = sum(operation.size for operation in net.program.operations)
+        nanoseconds = 150 + 0.2 * net.program.weight_count + 2 * units
     return max(1, int(min(1e9 * budget.seconds / (nanoseconds * streams), sys.maxsize)))
+
+
+def precision(net: Model) -> float:
+    """The machine epsilon of a stream's state. A network's rounding is too fine to count."""
+    return net.precision if isinstance(net, FlatStream) else 0.0
+
+
+def resolution(net: Model, x: Array) -> Array:
+    """For each entry of the states `x`, the least change that is more than a stream's rounding."""
+    if not precision(net):
+        return np.zeros(x.shape[-1])
+    sizes = np.nan_to_num(np.abs(x), posinf=0)
+    floor = np.minimum(sizes.max(axis=-1, keepdims=True, initial=0), 1)  # sums mix the entries
+    least: Array = min(_ROUNDING_ULPS * precision(net), _COARSEST) * np.maximum(sizes, floor)
+    return least
 
 
 def runner(program: Program, steps: int, streams: int, budget: Budget) -> "partial[Array]":
@@ -62,7 +85,7 @@ def mix(low: Array, high: Array, share: Array) -> Array:
     return np.clip((1 - share) * low + share * high, low, high)
 
 
-def random_starts(net: Network, count: int, around: Array, rng: np.random.Generator) -> Array:
+def random_starts(net: Model, count: int, around: Array, rng: np.random.Generator) -> Array:
     """Uniform states in the network's domain, each entry within ±max(1, |around|, |reset|)."""
     reach = np.maximum(1.0, np.maximum(np.abs(around), np.abs(net.reset_state)))
     low, high = np.maximum(-reach, net.domain.low), np.minimum(reach, net.domain.high)
@@ -70,7 +93,7 @@ def random_starts(net: Network, count: int, around: Array, rng: np.random.Genera
 
 
 def chunks(
-    net: Network,
+    net: Model,
     x: Array,
     feed: Feed,
     start: int,
@@ -88,13 +111,56 @@ def chunks(
     streams = math.prod(x.shape[:-1])
     fits = _CHUNK_NUMBERS // (streams * (net.state_size + net.input_size + width))
     size = max(1, min(fits, affordable_steps(net, Budget(_CHUNK_SECONDS), streams)))
-    run = runner(net.program, max(stop, expected), streams, budget)
-    size = size if run.func is running.run_compiled else min(size, _UNCOMPILED_STEPS)
+    run: Callable[[Array, Array], Array]
+    if isinstance(net, FlatStream):
+        run = net.states
+    else:
+        run = chosen = runner(net.program, max(stop, expected), streams, budget)
+        size = size if chosen.func is running.run_compiled else min(size, _UNCOMPILED_STEPS)
     while start < stop:
         inputs = feed(start, min(start + size, stop))
         states = run(x, inputs)
         x, start = states[-1], start + len(states)
         yield inputs, states
+
+
+class Played(NamedTuple):
+    """Part of a run: the outputs from step `start` on, and the state that it ended in."""
+
+    start: int
+    outputs: Array
+    last: Array
+
+    @property
+    def stop(self) -> int:
+        return self.start + len(self.outputs)
+
+
+def play(
+    net: Model,
+    x: Array,
+    feed: Feed,
+    start: int,
+    stop: int,
+    budget: Budget = UNLIMITED,
+    expected: int = 0,
+) -> Iterator[Played]:
+    """The outputs of the run from `x`, a piece at a time. `expected` is as for `chunks`."""
+    if isinstance(net, FlatStream):
+        streams = math.prod(x.shape[:-1])
+        fits = _CHUNK_NUMBERS // (streams * (net.input_size + net.output_size))
+        size = max(1, min(fits, affordable_steps(net, Budget(5 * _CHUNK_SECONDS), streams)))
+        for first in range(start, stop, size):
+            x, outputs = net.outputs(x, feed(first, min(first + size, stop)))
+            yield Played(first, outputs, x)
+        return
+    width = sum(operation.size for operation in net.output_program.operations)
+    for inputs, states in chunks(
+        net, x, feed, start, stop, width, budget=budget, expected=expected
+    ):
+        inputs = np.expand_dims(inputs, tuple(range(1, 1 + states.ndim - inputs.ndim)))
+        yield Played(start, step(net.output_program, states, inputs), states[-1].copy())
+        start += len(states)
 
 
 def stages(limit: int, first: int = 16, growth: float = 1.3) -> Iterator[tuple[int, int]]:
@@ -138,7 +204,7 @@ class Stretch(NamedTuple):
 
 
 def follow(
-    net: Network, x: Array, feed: Feed, start: int, stop: int, budget: Budget, expected: int = 0
+    net: Model, x: Array, feed: Feed, start: int, stop: int, budget: Budget, expected: int = 0
 ) -> Stretch:
     """Run from `x`, the state at step `start`, until step `stop` or the deadline."""
     last = low = high = x
@@ -172,7 +238,7 @@ class Runs:
     @classmethod
     def of(
         cls,
-        net: Network,
+        net: Model,
         x: Array,
         feed: Feed,
         spans: Iterable[tuple[int, int]],

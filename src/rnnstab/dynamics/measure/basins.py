@@ -7,8 +7,15 @@ import numpy as np
 from rnnstab.budget import Budget
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
-from rnnstab.networks import Network
-from rnnstab.running.long_runs import Runs, affordable_steps, random_starts, repeating, stages
+from rnnstab.running.long_runs import (
+    Model,
+    Runs,
+    affordable_steps,
+    random_starts,
+    repeating,
+    resolution,
+    stages,
+)
 
 CONFIDENCE = 0.95
 _BATCH, _MOST_STARTS = 20, 300  # with no failure, 300 starts bound the share above 99%
@@ -43,7 +50,7 @@ class Basin:
 
 @quiet
 def basin(
-    net: Network,
+    net: Model,
     u: Array,
     rest: Array,
     *,
@@ -61,6 +68,8 @@ def basin(
     if fewest * _BATCH > 10 * work:
         return None
     steps = max(fewest, min(1000 + 20 * warmup, 2 * work // _BATCH))
+    rounding = float(resolution(net, rest).max())
+    capture = max(tol, _CAPTURE, 4 * rounding)
     tried = reached = stopped = 0
     others: list[Array] = []
     while tried < _MOST_STARTS and work > 0:
@@ -69,9 +78,9 @@ def basin(
         arrived, resting, ended = 0, 0, []
         for stretch in runs:
             work -= len(runs.x) * (stretch.stop - stretch.start)
-            home = stretch.reach(rest) <= max(tol, _CAPTURE)
-            still = ~home & (stretch.width <= 1e-3 * tol)
-            still &= np.abs(stretch.last - rest).max(axis=1) > 10 * max(tol, _CAPTURE)
+            home = stretch.reach(rest) <= capture
+            still = ~home & (stretch.width <= max(1e-3 * tol, rounding))
+            still &= np.abs(stretch.last - rest).max(axis=1) > 10 * capture
             arrived, resting = arrived + int(home.sum()), resting + int(still.sum())
             lost = still | ~np.isfinite(stretch.width)
             ended.append(stretch.last[lost])

@@ -13,11 +13,21 @@ from rnnstab.dynamics.measure.settling import Drift
 from rnnstab.intervals import Array, Matrix
 from rnnstab.intervals.interval import join
 from rnnstab.intervals.rounding import quiet
-from rnnstab.networks import Network
 from rnnstab.program.differentials import Algebra, differentiate
 from rnnstab.program.evaluation import evaluate
 from rnnstab.program.operations import INPUT, STATE, Builder, Program, Value
-from rnnstab.running.long_runs import Feed, Runs, Stretch, chunks, follow, runner, stages
+from rnnstab.running.long_runs import (
+    Feed,
+    Model,
+    Runs,
+    Stretch,
+    chunks,
+    follow,
+    resolution,
+    runner,
+    stages,
+)
+from rnnstab.running.streams import FlatStream
 
 _LOG_RANGE = 300.0  # a tangent is rescaled before its logarithm leaves ± this
 _SEGMENTS = 8  # of a run; noise moves a mean one way through all of them once in 20,000 times
@@ -67,11 +77,11 @@ class _Tangents:
         self.growth = np.zeros(directions.shape[:-1])
         self.stride = 64
 
-    def advance(self, x: Array, u: Array) -> None:
-        """Through the Jacobians at each of the states `x` and inputs `u`."""
-        linearised = _Linearised(self.program, x, u)
+    def advance(self, path: Array, u: Array) -> None:
+        """Through the Jacobians along the states `path`, under the inputs `u` between them."""
+        linearised = _Linearised(self.program, path[:-1], u)
         # Every call makes the same program, which is compiled once.
-        self.run = self.run or runner(linearised.program, self.steps, len(x[0]), self.budget)
+        self.run = self.run or runner(linearised.program, self.steps, len(path[0]), self.budget)
         gains = join(linearised.gains)
         while len(gains) and np.isfinite(self.growth).all():
             vectors = self.run(self.vectors, gains[: self.stride])
@@ -86,6 +96,26 @@ class _Tangents:
             self.vectors = vectors[taken - 1] / lengths[..., None]
             self.growth = self.growth + np.log(lengths)
             gains = gains[taken:]
+
+
+class _Neighbours:
+    """`_Tangents` for a stream, which has no Jacobian: a second run is kept a small gap away."""
+
+    def __init__(self, stream: FlatStream, directions: Array) -> None:
+        self.stream, self.gap = stream, math.sqrt(stream.precision) or 1.0
+        directions = directions * (stream.domain.low < stream.domain.high)
+        self.vectors = directions / np.linalg.norm(directions, axis=-1, keepdims=True)
+        self.growth = np.zeros(directions.shape[:-1])
+
+    def advance(self, path: Array, u: Array) -> None:
+        for before, after, inputs in zip(path, path[1:], u, strict=False):
+            if not np.isfinite(self.growth).all():
+                return
+            gap = self.gap * np.abs(before).max(axis=-1, keepdims=True, initial=1.0)
+            near = np.maximum(before + gap * self.vectors, self.stream.domain.low)
+            apart = self.stream.step(np.where(self.vectors != 0, near, before), inputs) - after
+            lengths = np.linalg.norm(apart, axis=-1, keepdims=True)
+            self.vectors, self.growth = apart / lengths, self.growth + np.log(lengths / gap)[:, 0]
 
 
 def _in_range(vectors: Array) -> Array:
@@ -108,7 +138,7 @@ class Exponent(NamedTuple):
 
 @quiet
 def lyapunov_exponent(
-    net: Network,
+    net: Model,
     starts: Array,
     feed: Feed,
     steps: int,
@@ -121,8 +151,13 @@ def lyapunov_exponent(
 
     The first `skip` steps only turn the tangents. The value is -inf if a gap vanishes outright.
     """
-    tangents = _Tangents(net.program, rng.standard_normal(starts.shape), steps, budget)
-    width = 2 * sum(operation.size for operation in net.program.operations)
+    directions = rng.standard_normal(starts.shape)
+    tangents: _Tangents | _Neighbours
+    if isinstance(net, FlatStream):
+        tangents, width = _Neighbours(net, directions), 0
+    else:
+        tangents = _Tangents(net.program, directions, steps, budget)
+        width = 2 * sum(operation.size for operation in net.program.operations)
     edges = sorted({0, *np.linspace(skip, steps, _SEGMENTS + 1).astype(int).tolist()})
     x, done, skipped, overflowed, means = starts, 0, 0, False, []
     for start, stop in itertools.pairwise(edges):
@@ -134,9 +169,8 @@ def lyapunov_exponent(
             overflowed = not finite[-1]
             count = int(finite.argmin()) if overflowed else len(states)
             if count:
-                before = np.concatenate([x[None], states[: count - 1]])
                 each = inputs[:count, None] if inputs.ndim == 2 else inputs[:count]
-                tangents.advance(before, each)
+                tangents.advance(np.concatenate([x[None], states[:count]]), each)
                 x, done, total = states[count - 1], done + count, total + states[:, 0].sum(axis=0)
             if overflowed or budget.expired:
                 break
@@ -152,7 +186,7 @@ def lyapunov_exponent(
 
 
 @quiet
-def driven_drift(net: Network, run: Exponent, feed: Feed, budget: Budget) -> Drift | None:
+def driven_drift(net: Model, run: Exponent, feed: Feed, budget: Budget) -> Drift | None:
     """Units whose mean moved one way all through `run`, with the time since the reset as the cause.
 
     A trend in the input moves units too. Those are told apart by a second run, reset near the end.
@@ -190,7 +224,7 @@ class Merging:
 
 @quiet
 def merging(
-    net: Network,
+    net: Model,
     starts: Array,
     feed: Feed,
     steps: int,
@@ -205,7 +239,7 @@ def merging(
     Past `patience` steps they are followed only while they are closing in. `expected` is a guess
     at the memory, which only decides whether to compile.
     """
-    done, latest = 0, _gaps(starts)
+    done, latest = 0, _gaps(net, starts)
     memory, times, trace = int((latest > tol).any()), [np.zeros(1)], [latest[None]]
     widest, closing = [], False
 
@@ -214,7 +248,7 @@ def merging(
         every, first, done = max(1, (stop - start) // _GAPS_KEPT), x, start
         widest.append(0.0)
         for _, states in chunks(net, x, feed, start, stop, budget=budget, expected=expected):
-            gaps, numbers = _gaps(states), np.arange(done + 1, done + len(states) + 1)
+            gaps, numbers = _gaps(net, states), np.arange(done + 1, done + len(states) + 1)
             outside = numbers[~(gaps <= tol).all(axis=1)]
             memory = int(outside[-1]) + 1 if len(outside) else memory
             times.append(numbers[numbers % every == 0])
@@ -225,7 +259,7 @@ def merging(
         return Stretch.between(start, done, first, x)
 
     for last in Runs(advance, starts, stages(steps), budget):
-        done, latest = last.stop, _gaps(last.last)
+        done, latest = last.stop, _gaps(net, last.last)
         closing = len(widest) > 3 and bool(widest[-1] < _CLOSING * widest[-4])
         hopeless = (done >= patience and not closing) or not np.isfinite(last.last).all()
         if hopeless or (latest <= 1e-3 * tol).all():
@@ -235,6 +269,8 @@ def merging(
     return Merging(found, done, apart, closing, np.concatenate(times), np.concatenate(trace))
 
 
-def _gaps(states: Array) -> Array:
-    gaps: Array = np.abs(states[..., 1:, :] - states[..., :1, :]).max(axis=-1)
+def _gaps(net: Model, states: Array) -> Array:
+    """Each run's distance from the first, less what a stream's rounding accounts for."""
+    first = states[..., :1, :]
+    gaps: Array = (np.abs(states[..., 1:, :] - first) - resolution(net, first)).max(-1, initial=0)
     return gaps

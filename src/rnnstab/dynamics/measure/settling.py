@@ -11,14 +11,17 @@ from rnnstab.budget import Budget
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
-from rnnstab.program.evaluation import step
 from rnnstab.running.long_runs import (
     Feed,
+    Model,
     Runs,
     Stretch,
     affordable_steps,
     chunks,
+    play,
+    precision,
     repeating,
+    resolution,
     stages,
 )
 from rnnstab.search.equilibria import solve_periodic
@@ -76,7 +79,7 @@ class Settling:
 
 
 @quiet
-def settle(net: Network, u: Array, *, tol: float, budget: Budget) -> Settling:
+def settle(net: Model, u: Array, *, tol: float, budget: Budget) -> Settling:
     """Follow the run from the reset state until it stops moving."""
     found = _run_from_reset(net, u, tol, budget.part(0.8))
     steps = found.last.stop if found.warmup_steps is None else found.warmup_steps
@@ -85,14 +88,14 @@ def settle(net: Network, u: Array, *, tol: float, budget: Budget) -> Settling:
 
 
 @quiet
-def with_only_equilibrium(net: Network, u: Array, found: Settling, budget: Budget) -> Settling:
+def with_only_equilibrium(net: Model, u: Array, found: Settling, budget: Budget) -> Settling:
     """Where every run is proved to reach one equilibrium, find it before the run does."""
     if found.state is not None or found.ending == Ending.OVERFLOWS:
         return found
     return replace(found, state=_equilibrium_near(net, u, found.last.last, budget))
 
 
-def _run_from_reset(net: Network, u: Array, tol: float, budget: Budget) -> Settling:
+def _run_from_reset(net: Model, u: Array, tol: float, budget: Budget) -> Settling:
     feed, limit = repeating(u[None]), affordable_steps(net, budget)
     patience = max(min(limit // 8, _MOST_PATIENCE), _FEWEST_STEPS)
     history: list[Stretch] = []
@@ -101,7 +104,8 @@ def _run_from_reset(net: Network, u: Array, tol: float, budget: Budget) -> Settl
         if not np.isfinite(last.width):
             return Settling(Ending.OVERFLOWS, last)
         history.append(last)
-        if _is_still(history, tol):
+        if _is_still(history, tol, resolution(net, runs.x)):
+            tol = max(tol, 2 * float(last.width))  # a stream rests only to within its rounding
             return _at_rest(net, feed, history, _polished(net, u, runs.x, tol, budget), tol, budget)
         if last.stop > patience and not _is_slowing(history):
             break
@@ -110,6 +114,7 @@ def _run_from_reset(net: Network, u: Array, tol: float, budget: Budget) -> Settl
     if target is not None and last.reach(target) < _MARGIN * tol:
         return _at_rest(net, feed, history, target, tol, budget)
     noticeable = last.high - last.low > min(tol, float(last.width) / 2)
+    noticeable &= last.high - last.low > resolution(net, runs.x)
     moving = noticeable & _one_way(history[-2:][0], last)
     drift = Drift.of(moving, runs.x, last.velocity, last.stop)
     if drift is None:
@@ -122,41 +127,41 @@ def _run_from_reset(net: Network, u: Array, tol: float, budget: Budget) -> Settl
     return Settling(Ending.DRIFTS if drift else Ending.OSCILLATES, last, drift=drift)
 
 
-def _rounding_decides(net: Network, u: Array, steps: int, tol: float, budget: Budget) -> bool:
+def _rounding_decides(net: Model, u: Array, steps: int, tol: float, budget: Budget) -> bool:
     """Whether two runs from the reset state part, when one gets a rounding error now and then."""
     if steps < _FEWEST_TO_PART:
         return False
     twins = np.tile(net.reset_state, (2, 1))
-    errors = 1 + _NUDGE * np.random.default_rng(0).uniform(-1, 1, net.state_size)
+    nudge, parted = max(_NUDGE, precision(net)), max(tol, _PARTED, 30 * precision(net) ** 0.5)
+    errors = 1 + nudge * np.random.default_rng(0).uniform(-1, 1, net.state_size)
     runs = Runs.of(net, twins, repeating(u[None]), stages(steps), budget, steps)
     for stretch in runs:
         own, other = stretch.last
         gaps = np.abs(own - other) / np.maximum(np.abs(own), 1.0)
-        if max(tol, _PARTED) < gaps.max() < np.inf:
+        if parted < gaps.max() < np.inf:
             return True
         runs.x = np.array([own, other * errors])
     return False
 
 
 @quiet
-def output_span(net: Network, x: Array, u: Array, steps: int, budget: Budget) -> Array | None:
+def output_span(net: Model, x: Array, u: Array, steps: int, budget: Budget) -> Array | None:
     """The least and the greatest value of each output over a run from `x`; None if time ran out."""
     span = np.array([[np.inf], [-np.inf]])
-    width = sum(operation.size for operation in net.output_program.operations)
-    for inputs, states in chunks(net, x, repeating(u[None]), 0, steps, width, budget=budget):
+    for _, seen, _ in play(net, x, repeating(u[None]), 0, steps, budget):
         if budget.expired:
             return None
-        seen = step(net.output_program, states, inputs)
         span = np.array([np.minimum(span[0], seen.min(0)), np.maximum(span[1], seen.max(0))])
     return span
 
 
-def _is_still(history: list[Stretch], tol: float) -> bool:
+def _is_still(history: list[Stretch], tol: float, resolved: Array) -> bool:
     last = history[-1]
     if last.width == 0:
         return True
     rounding = _ROUNDING * np.abs(last.last).max()
-    if len(history) < 2 or last.width > max(min(rounding, 1e-3 * tol), 1e-6 * tol):
+    unseen = np.maximum(resolved, max(min(rounding, 1e-3 * tol), 1e-6 * tol))
+    if len(history) < 2 or (last.high - last.low > unseen).any():
         return False
     # A run that leaves a saddle also moves very little, and so does a unit with a tiny leak.
     before = history[-2]
@@ -198,7 +203,7 @@ def _is_closing_in(history: list[Stretch], *, cut_short: bool) -> bool:
     return bool(later > -np.log(_BRAKING) and (later > 1.25 * earlier or power > 1.1))
 
 
-def _polished(net: Network, u: Array, x: Array, tol: float, budget: Budget) -> Array:
+def _polished(net: Model, u: Array, x: Array, tol: float, budget: Budget) -> Array:
     """The equilibrium that the run has all but reached, so that a rest state of 0 reads as 0."""
     origin = np.zeros_like(x)
     if np.abs(x).max() < 1e-3 * tol and not net.step(origin, u).any():
@@ -207,8 +212,8 @@ def _polished(net: Network, u: Array, x: Array, tol: float, budget: Budget) -> A
     return x if target is None or np.abs(target - x).max() > 1e-3 * tol else target
 
 
-def _equilibrium_near(net: Network, u: Array, x: Array, budget: Budget) -> Array | None:
-    if not budget.affords_eigenvalues(net.state_size):
+def _equilibrium_near(net: Model, u: Array, x: Array, budget: Budget) -> Array | None:
+    if not isinstance(net, Network) or not budget.affords_eigenvalues(net.state_size):
         return None
     tol = np.finfo(float).eps * np.abs(x).max()
     roots = solve_periodic(net.program, x[None], u[None], tol=tol, max_steps=50, budget=budget)
@@ -217,7 +222,7 @@ def _equilibrium_near(net: Network, u: Array, x: Array, budget: Budget) -> Array
 
 
 def _at_rest(
-    net: Network, feed: Feed, history: list[Stretch], state: Array, tol: float, budget: Budget
+    net: Model, feed: Feed, history: list[Stretch], state: Array, tol: float, budget: Budget
 ) -> Settling:
     """Replay the last stretch that strayed from `state`, to find the step at which it last did."""
     strayed = [stretch for stretch in history if stretch.reach(state) > _MARGIN * tol]

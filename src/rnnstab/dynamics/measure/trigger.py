@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from rnnstab.budget import Budget
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
-from rnnstab.networks import Network
 from rnnstab.running.long_runs import (
     Feed,
+    Model,
     Runs,
     Stretch,
     affordable_steps,
@@ -62,7 +62,7 @@ class Trigger:
 
 @quiet
 def find_trigger(
-    net: Network,
+    net: Model,
     hold: Array,
     hints: Array,
     low: Array,
@@ -101,7 +101,7 @@ def find_trigger(
 
 
 def held(
-    net: Network, x: Array, hold: Array, steps: int, budget: Budget, expected: int = 0
+    net: Model, x: Array, hold: Array, steps: int, budget: Budget, expected: int = 0
 ) -> Iterator[tuple[Stretch, NDArray[np.bool_]]]:
     """Stretches of runs under the periodic `hold`, and whether each repeated its last stretch."""
     period, before = len(hold), None
@@ -129,7 +129,7 @@ def nudged(hints: Array, rng: np.random.Generator) -> Array:
 
 
 class _Search:
-    def __init__(self, net: Network, hold: Array, budget: Budget, to_hints: bool) -> None:
+    def __init__(self, net: Model, hold: Array, budget: Budget, to_hints: bool) -> None:
         self.net, self.hold, self.budget, self.to_hints = net, hold, budget, to_hints
         self.work = affordable_steps(net, budget)
         self.settling_steps = 0

@@ -79,15 +79,16 @@ class Signature:
     starts: tuple[Port, ...] = ()
     notes: tuple[str, ...] = ()
 
-    def data_shapes(self, width: int | None = None) -> dict[str, tuple[int, ...]]:
-        """The data's shapes in one call. Free axes are 1, but for a frame that fills `width`.
-
-        The frame is the last axis of the one input whose last axis is free.
-        """
-        shapes = {port.name: port.least_shape for port in self.data}
+    @property
+    def frame(self) -> Port | None:
+        """The one data input whose last axis has any length, if there is one."""
         framed = [port for port in self.data if port.shape[-1:] == (None,)]
-        if width is not None and len(framed) == 1:
-            (port,) = framed
+        return framed[0] if len(framed) == 1 else None
+
+    def data_shapes(self, width: int | None = None) -> dict[str, tuple[int, ...]]:
+        """The data's shapes in one call. Free axes are 1, but for a frame that fills `width`."""
+        shapes = {port.name: port.least_shape for port in self.data}
+        if width is not None and (port := self.frame) is not None:
             others = sum(other.least_size for other in self.data if other is not port)
             length, left = divmod(width - others, port.least_size)
             if length > 0 and not left:

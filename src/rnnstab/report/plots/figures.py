@@ -12,11 +12,18 @@ from rnnstab.budget import Budget
 from rnnstab.checking.result import Report
 from rnnstab.intervals import Array
 from rnnstab.networks import Network
-from rnnstab.program.evaluation import step
 from rnnstab.proofs import Witness
 from rnnstab.report.plots.style import BLUE, GREY, ORANGE, PALE, styled
 from rnnstab.report.text.wording import under, unit_name
-from rnnstab.running.long_runs import Feed, affordable_steps, chunks, playing, repeating
+from rnnstab.running.long_runs import (
+    Feed,
+    Model,
+    affordable_steps,
+    chunks,
+    play,
+    playing,
+    repeating,
+)
 
 _POINTS, _MOST_STEPS, _LARGEST = 1200, 2**18, 1e100
 
@@ -64,15 +71,14 @@ def _plot(axes: Axes, series: Array, color: str, label: str | None = None) -> No
 class _Probe(NamedTuple):
     """The one number to plot: the model's output if it has just one, else an entry of the state."""
 
-    net: Network
+    net: Model
     entry: int | None
 
     @classmethod
-    def telling_apart(cls, net: Network, a: Array, b: Array, u: Array) -> "_Probe":
-        if net.has_readout and net.output_size == 1:
-            gap = step(net.output_program, a, u) - step(net.output_program, b, u)
-            if abs(gap[0]) > 1e-9:
-                return cls(net, None)
+    def telling_apart(cls, net: Model, a: Array, b: Array, u: Array) -> "_Probe":
+        plain = net.has_readout and net.output_size == 1 and np.isfinite([a, b]).all()
+        if plain and abs(net.output(a, u) - net.output(b, u))[0] > 1e-9:
+            return cls(net, None)
         return cls(net, int(np.nan_to_num(np.abs(a - b)).argmax()))
 
     @property
@@ -80,24 +86,25 @@ class _Probe(NamedTuple):
         return "output" if self.entry is None else unit_name(self.net, self.entry)
 
     def along(self, x: Array, feed: Feed, steps: int) -> Array:
-        return np.concatenate(
-            [
-                step(self.net.output_program, states, inputs)[:, 0]
-                if self.entry is None
-                else states[:, self.entry].copy()
-                for inputs, states in _run(self.net, x, feed, steps)
-            ]
-        )
+        if self.entry is None:
+            pieces = play(self.net, x, feed, 0, _affordable(self.net, steps))
+            return np.concatenate([piece.outputs[:, 0] for piece in pieces])
+        runs = _run(self.net, x, feed, steps)
+        return np.concatenate([states[:, self.entry].copy() for _, states in runs])
 
 
-def _run(net: Network, x: Array, feed: Feed, steps: int) -> Iterator[tuple[Array, Array]]:
+def _affordable(net: Model, steps: int) -> int:
     """As many of the steps as a figure can afford."""
-    return chunks(net, x, feed, 0, min(steps, _MOST_STEPS, affordable_steps(net, Budget(0.5))))
+    return min(steps, _MOST_STEPS, affordable_steps(net, Budget(0.5)))
+
+
+def _run(net: Model, x: Array, feed: Feed, steps: int) -> Iterator[tuple[Array, Array]]:
+    return chunks(net, x, feed, 0, _affordable(net, steps))
 
 
 def _witness(report: Report) -> Iterator[Picture]:
     net, proof = report.network, report.verdict.proof
-    if not isinstance(proof, Witness):
+    if not isinstance(proof, Witness) or not isinstance(net, Network):
         return
     feed, first, held = repeating(proof.inputs), proof.states[0], under(proof.inputs)
     if proof.kind == "two_orbits":
@@ -137,7 +144,7 @@ def _witness(report: Report) -> Iterator[Picture]:
         )
 
 
-def _departure(net: Network, proof: Witness) -> Array:
+def _departure(net: Model, proof: Witness) -> Array:
     """The distance from the orbit of a run that starts 1e-9 from it, until well after it leaves."""
     orbit, gaps = proof.orbits[0], np.zeros(0)
     x = orbit[0] + 1e-9 * np.random.default_rng(0).standard_normal(net.state_size)
@@ -208,7 +215,8 @@ def _eigenvalues(report: Report) -> Iterator[Picture]:
     net, proof = report.network, report.at_rest.proof
     eigenvalues, where = report.eigenvalues, "the rest state"
     wanted = eigenvalues is None and Budget(0.5).affords_eigenvalues(net.state_size)
-    if wanted and isinstance(proof, Witness) and proof.kind != "escape" and proof.period == 1:
+    still = isinstance(proof, Witness) and proof.kind != "escape" and proof.period == 1
+    if wanted and still and isinstance(proof, Witness) and isinstance(net, Network):
         eigenvalues = np.linalg.eigvals(net.jacobian(proof.states[0], proof.inputs[0]))
         where = "the witness's equilibrium"
     if eigenvalues is None:

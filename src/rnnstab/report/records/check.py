@@ -5,11 +5,11 @@ import numpy as np
 from rnnstab.checking.result import Report
 from rnnstab.dynamics.measure.basins import CONFIDENCE
 from rnnstab.dynamics.measure.settling import Drift
-from rnnstab.networks import Network
 from rnnstab.report.records.plain import Record, record
 from rnnstab.report.records.verdicts import verdict_record
 from rnnstab.report.text.advice import next_steps, warnings
 from rnnstab.report.text.wording import unit_name
+from rnnstab.running.long_runs import Model
 
 RECORD_VERSION = 1
 
@@ -44,14 +44,14 @@ def check_record(report: Report) -> Record:
         network=record(
             net,
             *("state_size", "input_size", "fingerprint"),
-            layers=[type(layer).__name__ for layer in net.layers],
+            layers=[type(getattr(layer, "stream", layer)).__name__ for layer in net.layers],
         ),
         notes=report.notes,
         seconds=round(report.seconds, 3),
     )
 
 
-def _drift(net: Network, drift: Drift | None) -> list[Record]:
+def _drift(net: Model, drift: Drift | None) -> list[Record]:
     moving = [] if drift is None else zip(drift.units, drift.values, drift.per_step, strict=True)
     return [
         {"index": index, "name": unit_name(net, int(index)), "value": value, "per_step": speed}

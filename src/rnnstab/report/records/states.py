@@ -9,20 +9,24 @@ import numpy as np
 from rnnstab.atomic import atomic_write
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array
-from rnnstab.networks import Network
 from rnnstab.report.text.wording import state_spans
+from rnnstab.running.long_runs import Model
+from rnnstab.running.streams import FlatStream
 from rnnstab.storage import PathLike
 
 STATE_FORMAT_VERSION = 1
 
 
-def save_state(path: PathLike, net: Network, state: Array, u: Array) -> None:
+def save_state(path: PathLike, net: Model, state: Array, u: Array) -> None:
     """An `.npy` is the whole vector. The others also hold `h_l0`, `c_l0`, ... and the input."""
     suffix = Path(path).suffix.lower()
     if suffix not in (".npy", ".npz", ".json"):
         raise InputError(f"Cannot write {path}: save a state as .json, .npz or .npy.")
     named: dict[str, Any] = {"version": np.array(STATE_FORMAT_VERSION), "input": u, "state": state}
-    named |= {f"{letter}_l{number}": state[span] for number, letter, span in state_spans(net)}
+    if isinstance(net, FlatStream):  # one array that is called "state" keeps its own shape
+        named |= {leaf.name: leaf.array(state[None])[0] for leaf in net.state_nest.leaves}
+    else:
+        named |= {f"{part}_l{number}": state[span] for number, part, span in state_spans(net)}
     with atomic_write(path) as stream:
         if suffix == ".npy":
             np.save(stream, state)

@@ -21,6 +21,7 @@ from rnnstab.report.text.wording import (
     unit_name,
     values,
 )
+from rnnstab.running.streams import FlatStream
 from rnnstab.search import Verdict
 
 if TYPE_CHECKING:
@@ -56,7 +57,8 @@ def findings(report: Report, saved: Collection[str] = ()) -> Findings:
 
 def _scope(report: Report) -> str:
     box = report.verdict.box
-    inputs = f"for {box} to the recurrent block" if report.network.input_size else "with no inputs"
+    block = "" if isinstance(report.network, FlatStream) else " to the recurrent block"
+    inputs = f"for {box}{block}" if report.network.input_size else "with no inputs"
     return inputs + report.verdict.proviso
 
 
@@ -97,7 +99,7 @@ def _two_outputs(report: Report, states: Array, u: Array) -> list[str] | None:
     """The outputs at two states, if the model has one output and it tells them apart."""
     if not report.network.has_readout or report.network.output_size > 1:
         return None
-    pair = [values(output) for output in report.network.output(states, u)]
+    pair = [values(report.network.output(state, u)) for state in states]
     return None if pair[0] == pair[1] else pair
 
 

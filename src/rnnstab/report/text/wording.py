@@ -8,6 +8,7 @@ from rnnstab.checking.result import Report
 from rnnstab.intervals import Array
 from rnnstab.networks import Network
 from rnnstab.phrases import counted
+from rnnstab.running.long_runs import Model
 
 _LISTED = 4
 
@@ -45,8 +46,11 @@ def under(inputs: Array) -> str:
     return f" under an input of period {len(inputs)} and peak {np.abs(inputs).max():.3g}"
 
 
-def architecture(net: Network) -> str:
+def architecture(net: Model) -> str:
     """Such as `1 input, then GRU (8 units), then LSTM (4 units, 8 states)`."""
+    if not isinstance(net, Network):
+        sizes = counted(net.input_size, "input"), counted(net.state_size, "state")
+        return f"A stream with {', '.join(sizes)} and {counted(net.output_size, 'output')}"
     layers = ", then ".join(f"{type(layer).__name__} ({_size(layer)})" for layer in net.layers)
     outputs = f", then {counted(net.output_size, 'output')}" if net.has_readout else ""
     return f"{counted(net.input_size, 'input')}, then {layers}{outputs}"
@@ -59,14 +63,14 @@ def _size(layer: Network) -> str:
     return counted(layer.state_size, "unit") if layer.state_size == layer.hidden_size else states
 
 
-def state_spans(net: Network) -> Iterator[tuple[int, str, range]]:
+def state_spans(net: Model) -> Iterator[tuple[int, str, range]]:
     """Each layer's number with each of its parts, and where that lies in the whole state."""
     for number, (layer, span) in enumerate(zip(net.layers, net.spans, strict=True)):
         for name, part in layer.state_parts.items():
             yield number, name, range(span.start, span.stop)[part]
 
 
-def unit_name(net: Network, entry: int) -> str:
+def unit_name(net: Model, entry: int) -> str:
     """Such as `c[3]`, or `c_l1[3]` in a stack. Layers and units count from 0, as in torch."""
     number, letter, span = next(part for part in state_spans(net) if entry in part[2])
     return f"{letter}{f'_l{number}' if len(net.layers) > 1 else ''}[{entry - span.start}]"
