@@ -4,6 +4,9 @@ from .bounds.local import LocalProof as LocalProof
 from .checking.check import check as check
 from .checking.result import Report as Report
 from .data import frames as frames
+from .dynamics.attractors.finder import attractors as attractors
+from .dynamics.attractors.result import Attractor as Attractor
+from .dynamics.attractors.result import Attractors as Attractors
 from .dynamics.fixed_points.domains import Domains as Domains
 from .dynamics.fixed_points.finder import fixed_points as fixed_points
 from .dynamics.fixed_points.result import FixedPoints as FixedPoints
@@ -62,8 +65,9 @@ from .proofs import Status as Status
 from .proofs import Witness as Witness
 from .proofs import verify as verify
 from .proofs.files import load_proof as load_proof
+from .report.plots.attractors import plot_attractors as plot_attractors
+from .report.plots.basins import plot_basins as plot_basins
 from .report.plots.diagram import plot_sweep as plot_sweep
-from .report.plots.portraits import plot_basins as plot_basins
 from .report.plots.portraits import plot_fixed_points as plot_fixed_points
 from .report.records.points import write_csv as write_csv
 from .running.streams import Stream as Stream

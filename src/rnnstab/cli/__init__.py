@@ -21,6 +21,7 @@ COMMANDS: list[str] = [
     "check",
     "verify",
     "fixed-points",
+    "attractors",
     "sweep",
     "stabilize",
     "predict",

@@ -80,7 +80,8 @@ def command(
         write_csv(found, csv)
     if plot or basins:
         with progress("Drawing"):
-            from rnnstab.report.plots.portraits import plot_basins, plot_fixed_points
+            from rnnstab.report.plots.basins import plot_basins
+            from rnnstab.report.plots.portraits import plot_fixed_points
 
             if plot:
                 plot_fixed_points(found, plot, data=samples)

@@ -63,7 +63,7 @@ def command(
     *,
     loading: dict[str, Any],
 ) -> None:
-    """Follow the fixed points and the verdict along the weight scale, the slope or an input."""
+    """Follow fixed points, attractors and the verdict along the weight scale, slope or an input."""
     from rnnstab.dynamics.sweep import sweep
     from rnnstab.formats import load
     from rnnstab.report.records.points import station_record, write_csv

@@ -1,9 +1,10 @@
-"""`sweep`: equilibria and verdicts along a parameter."""
+"""`sweep`: equilibria, attractors and verdicts along a parameter."""
 
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,9 @@ from numpy.typing import ArrayLike, NDArray
 from rnnstab import arguments, arrays
 from rnnstab.arguments import input_box, start_count, state_rows, whole
 from rnnstab.budget import MAX_SWEEP_VALUES, Budget
+from rnnstab.dynamics.attractors.branches import Branch, branches
+from rnnstab.dynamics.attractors.finder import attractors
+from rnnstab.dynamics.attractors.result import Attractor, Attractors
 from rnnstab.dynamics.fixed_points.finder import check_size, default_count, extended, fixed_points
 from rnnstab.dynamics.fixed_points.result import FixedPoints, Kind
 from rnnstab.dynamics.fixed_points.velocity import Velocity
@@ -26,6 +30,7 @@ from rnnstab.solvers.parallel import parallel_map
 
 PARAMETERS = ("slope", "scale", "input")
 _MOST_STARTS = 256  # by default; fewer than for one search, since neighbours help each other
+_RUNS, _RUN_STEPS = 64, 4096  # to look for attractors with, at each value
 
 
 class Station(NamedTuple):
@@ -35,10 +40,16 @@ class Station(NamedTuple):
     points: FixedPoints | None
     verdict: Verdict | None
     error: Exception | None = None
+    attractors: Attractors | None = None
 
     @property
     def status(self) -> str:
         return "failed" if self.verdict is None else str(self.verdict.status)
+
+    @property
+    def moving(self) -> list[Attractor]:
+        """The attractors that are not fixed points."""
+        return [attractor for attractor in self.attractors or () if attractor.moves]
 
     @property
     def census(self) -> Counter[Kind]:
@@ -86,6 +97,12 @@ class Sweep:
         pairs = itertools.pairwise(station for station in self if station.error is None)
         return [(a.value, b.value) for a, b in pairs if a.census != b.census]
 
+    @cached_property
+    def branches(self) -> list[Branch]:
+        """Each attractor, followed through rising values for as long as it lasts."""
+        ordered = sorted(self, key=lambda station: station.value)
+        return branches([(station.value, station.attractors or ()) for station in ordered])
+
     def __repr__(self) -> str:
         return f"Sweep({self.name}, {len(self)} values, {len(self.bifurcations)} bifurcations)"
 
@@ -118,7 +135,7 @@ def sweep(
     scheduler: str | None = None,
     progress: Callable[[str], None] | None = None,
 ) -> Sweep:
-    """Find the fixed points, and decide stability, at each of the `values` of a parameter.
+    """Find fixed points and attractors, and decide stability, at each of a parameter's `values`.
 
     "slope" sets the activation's slope, "scale" multiplies the recurrent weights, and "input" holds
     the input `channel` at the value. Fixed points are under the constant `input`, and so are the
@@ -229,4 +246,14 @@ def _decide(work: tuple[_Task, FixedPoints, Array]) -> Station:
         else certify(net, input_range=task.box, time_limit=task.seconds, seed=task.seed)
     )
     found.kinds  # noqa: B018  (worked out here, on the worker, and kept)
-    return Station(task.value, found, verdict)
+    # Where the network is proved stable, one run from its one point shows all that there is.
+    starts = found.states if verdict.status == "stable" and len(found) == 1 else _RUNS
+    ends = attractors(
+        net,
+        task.u[None],
+        starts=starts,
+        max_steps=_RUN_STEPS,
+        seed=task.seed,
+        time_limit=task.seconds,
+    )
+    return Station(task.value, found, verdict, attractors=ends)

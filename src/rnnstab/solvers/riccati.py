@@ -77,9 +77,9 @@ def _power_steps(loop: Floats, H: Floats, probe: Floats) -> tuple[Floats, float]
     return probe, float(weighted @ (loop @ probe) / (weighted @ probe + 1e-300))
 
 
-def stein(A: Floats) -> Floats | None:
-    """The solution of `P = Aᵀ P A + I`, or None if A is not stable."""
-    P = np.eye(len(A))
+def stein(A: Floats, Q: Floats | None = None) -> Floats | None:
+    """The solution of `P = Aᵀ P A + Q`, where Q is I by default. None if A is not stable."""
+    P = np.eye(len(A)) if Q is None else Q
     for _ in range(_ROUNDS):
         P, A = P + A.T @ P @ A, A @ A
         size = np.vdot(A, A)

@@ -67,13 +67,13 @@ class FixedPoints:
         values = np.empty(self.states.shape, dtype=np.complex128)
         for row, state in zip(values, self.states, strict=True):
             row[:] = np.linalg.eigvals(self.network.jacobian(state, self.input))
-            row[:] = row[_by_modulus(row)]
+            row[:] = row[by_modulus(row)]
         return values
 
     def modes(self, index: int) -> NDArray[np.complex128]:
         """One point's eigenvectors, as columns in the order of its eigenvalues."""
         values, vectors = np.linalg.eig(self.network.jacobian(self.states[index], self.input))
-        return vectors[:, _by_modulus(values)].astype(np.complex128)
+        return vectors[:, by_modulus(values)].astype(np.complex128)
 
     @cached_property
     @quiet
@@ -103,7 +103,7 @@ class FixedPoints:
         for row in np.flatnonzero(radii < 1.0 - np.where(self.verified, 0.0, self._margins)):
             isolated = self.continua[row] is None
             attracting[row] = isolated and attracts(
-                self.network, boxes[row], self.input, radii[row]
+                self.network, boxes[row, None], self.input[None], radii[row]
             )
         return attracting
 
@@ -158,5 +158,5 @@ class FixedPoints:
         return f"FixedPoints({len(self)} found, {self.verified.sum()} verified, {ending})"
 
 
-def _by_modulus(values: NDArray[np.inexact]) -> NDArray[np.intp]:
+def by_modulus(values: NDArray[np.inexact]) -> NDArray[np.intp]:
     return np.lexsort((-values.imag, -values.real, -np.round(np.abs(values), 13)))

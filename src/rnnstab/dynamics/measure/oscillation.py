@@ -1,5 +1,6 @@
 """The period, frequency and swing of a run that has settled but does not rest. All measured."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -73,10 +74,11 @@ def oscillation_of(outputs: Array, repeats: bool) -> Oscillation:
     return Oscillation(period, frequency, swing, low, high, repeats)
 
 
+@lru_cache(maxsize=8)
 def taper(length: int) -> Array:
     """Weights whose mean over a few turns of an oscillation is all but exact."""
-    weights = np.kaiser(length, _TAPER)
-    return weights / weights.sum()
+    weights: Array = np.kaiser(length, _TAPER)
+    return weights / float(weights.sum())
 
 
 @quiet

@@ -10,6 +10,7 @@ from rnnstab.dynamics.fixed_points.domains import Domains
 from rnnstab.dynamics.fixed_points.result import FixedPoints
 from rnnstab.dynamics.sweep import Station, Sweep
 from rnnstab.errors import InputError
+from rnnstab.report.records.attractors import summary_record
 from rnnstab.report.records.plain import Record, record
 from rnnstab.report.records.verdicts import verdict_record
 from rnnstab.report.text.wording import unit_name
@@ -53,7 +54,11 @@ def station_record(result: Sweep, station: Station) -> Record:
     place = record(result, "parameter", "channel", value=station.value, status=station.status)
     if station.points is None or station.verdict is None:
         return place | {"error": repr(station.error)}
-    return place | verdict_record(station.verdict) | points_record(station.points)
+    listed = place | verdict_record(station.verdict) | points_record(station.points)
+    if (found := station.attractors) is None:
+        return listed
+    runs = record(found, "escaped", "unsettled", count=len(found.ends))
+    return listed | {"attractors": list(map(summary_record, found)), "runs": runs}
 
 
 def write_csv(result: FixedPoints | Sweep, path: PathLike) -> None:

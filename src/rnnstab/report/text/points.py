@@ -2,23 +2,21 @@
 
 import itertools
 import math
-import textwrap
 from collections import Counter
-from collections.abc import Sequence
 
 import numpy as np
 
 from rnnstab.dynamics.fixed_points.domains import Domains
 from rnnstab.dynamics.fixed_points.result import FixedPoints, Kind
 from rnnstab.dynamics.sweep import Station, Sweep
-from rnnstab.intervals import Array
-from rnnstab.networks import Network
 from rnnstab.phrases import counted, printable
 from rnnstab.proofs import Box
 from rnnstab.proofs.proof import proviso
-from rnnstab.report.text.wording import under, values
+from rnnstab.report.text.attractors import kinds_phrase
+from rnnstab.report.text.layout import MOST_ROWS, located, place_name, table, wrap
+from rnnstab.report.text.wording import under
 
-_WIDTH, _MOST_ROWS, _MOST_SLOW = 100, 40, 5
+_MOST_SLOW = 5
 _PLURALS = {Kind.MARGINAL: "marginal", Kind.CONTINUUM: "continua", Kind.KINK: "on kinks"}
 _SINGULARS = {Kind.KINK: "on a kink"}
 _PROOFS = {"certificate": "a stability certificate", "subdivision": "subdivision"}
@@ -38,7 +36,7 @@ def points_text(name: str, found: FixedPoints, domains: Domains) -> str:
     net, kinds = found.network, found.kinds
     title = "fixed points" if Kind.CONTINUUM in kinds else counted(len(found), "fixed point")
     title += under(found.input[None]) + (f": {census(Counter(kinds))}" if len(found) else "")
-    lines = [printable(f"{name}: {title}{proviso(net.assumptions)}"), *_wrap(_proved(found))]
+    lines = [printable(f"{name}: {title}{proviso(net.assumptions)}"), *wrap(_proved(found))]
     order = sorted(
         range(len(found)), key=lambda k: (list(Kind).index(kinds[k]), -domains.shares[k])
     )
@@ -50,15 +48,15 @@ def points_text(name: str, found: FixedPoints, domains: Domains) -> str:
         "time constant",
         "period",
         "runs",
-        _place(net),
+        place_name(net),
     ]
-    rows = [_row(found, k, domains.shares[k]) for k in order[:_MOST_ROWS]]
+    rows = [_row(found, k, domains.shares[k]) for k in order[:MOST_ROWS]]
     if rows:
-        lines += ["", *_table([header, *rows])]
+        lines += ["", *table([header, *rows])]
     if len(found) > len(rows):
         lines.append(f"  … and {len(found) - len(rows):,} more; --csv and --json list them all.")
     notes = [_legend(found, domains), *_cautions(found, domains), _slow(found)]
-    return "\n".join([*lines, "", *(line for note in notes for line in _wrap(note))])
+    return "\n".join([*lines, "", *(line for note in notes for line in wrap(note))])
 
 
 def _proved(found: FixedPoints) -> str:
@@ -77,20 +75,8 @@ def _proved(found: FixedPoints) -> str:
     return f"{first} There may be others: the list is not proved complete."
 
 
-def _place(net: Network) -> str:
-    return "output" if net.has_readout else "state" if net.state_size <= 4 else "norm of the state"
-
-
-def _located(found: FixedPoints, state: Array) -> str:
-    net = found.network
-    if net.has_readout:
-        state = net.output(state, found.input)
-    elif net.state_size > 4:
-        state = np.array([np.linalg.norm(state)])
-    return values(np.round(state, 10), 3)
-
-
 def _row(found: FixedPoints, k: int, share: float) -> list[str]:
+    net, state = found.network, found.states[k]
     kind, leading = found.kinds[k], found.eigenvalues[k, 0]
     constant, angle = float(found.time_constants[k, 0]), abs(float(np.angle(leading)))
     constant = constant if abs(constant) < 1e11 else math.inf
@@ -105,7 +91,7 @@ def _row(found: FixedPoints, k: int, share: float) -> list[str]:
         kind + ("" if found.verified[k] else " (unverified)"),
         *([""] * 4 if found.on_kink[k] else figures),
         f"{share:.1%}" if share or found.attracting[k] else "",
-        _located(found, found.states[k]),
+        located(net, net.output(state, found.input) if net.has_readout else state),
     ]
 
 
@@ -124,7 +110,7 @@ def _cautions(found: FixedPoints, domains: Domains) -> list[str]:
     if domains.moving:
         notes.append(
             f"{domains.moving:.1%} of the runs had not settled after {domains.steps:,} steps: they "
-            "may oscillate, be chaotic, grow or be slow."
+            "may oscillate, be chaotic, grow or be slow. 'rnnstab attractors' tells which."
         )
     if domains.forwarded:
         notes.append(f"{counted(domains.forwarded, 'slow run')} had to be finished by long steps.")
@@ -153,18 +139,31 @@ def _slow(found: FixedPoints) -> str:
 
 
 def sweep_text(name: str, result: Sweep) -> str:
-    def summary(station: Station) -> tuple[str, str, str]:
+    def summary(station: Station) -> tuple[str, ...]:
         if station.points is None:
-            return station.status, printable(repr(station.error))[:60], ""
-        return station.status, census(station.census), "yes" if station.points.complete else "no"
+            return station.status, printable(repr(station.error))[:60], "", ""
+        complete = "yes" if station.points.complete else "no"
+        return station.status, census(station.census), complete, _motion(station)
 
-    rows = [[result.name, "verdict", "fixed points", "proved complete"]]
-    for cells, group in itertools.groupby(result, summary):
+    rows = [[result.name, "verdict", "fixed points", "proved complete", "other ends", "period"]]
+    for cells, grouped in itertools.groupby(result, summary):
+        group = list(grouped)
         first, *rest = (f"{station.value:.12g}" for station in group)
-        rows.append([f"{first} to {rest[-1]}" if rest else first, *cells])
+        periods = {f"{a.period:.4g}": a.period for s in group for a in s.moving if a.period}
+        low, high = (end(periods, key=periods.__getitem__, default="") for end in (min, max))
+        span = low if low == high else f"{low} to {high}"
+        rows.append([f"{first} to {rest[-1]}" if rest else first, *cells, span])
     title = f"{printable(name)}: {result.name} at {counted(len(result), 'value')}"
     note = f"Each row holds for the values tried, not for those between them. {_scope(result)}"
-    return "\n".join([title, "", *_table(rows), "", *_wrap(note)])
+    return "\n".join([title, "", *table(rows), "", *wrap(note)])
+
+
+def _motion(station: Station) -> str:
+    """Where runs end, apart from fixed points."""
+    found, parts = station.attractors, [kinds_phrase(station.moving)]
+    if found is not None:
+        parts += ["runs escape" * bool(found.escaped), "runs unsettled" * bool(found.unsettled)]
+    return ", ".join(filter(None, parts))
 
 
 def _scope(result: Sweep) -> str:
@@ -179,13 +178,3 @@ def _scope(result: Sweep) -> str:
     others = Box(*(np.delete(side, result.channel) for side in (box.low, box.high)))
     rest = f", and {others} on the rest" if len(others.low) else ""
     return f"Verdicts are for {result.name} held at the value{rest}{assumed}."
-
-
-def _table(rows: Sequence[Sequence[str]]) -> list[str]:
-    columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
-    padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
-    return [("  " + "  ".join(row)).rstrip() for row in zip(*padded, strict=True)]
-
-
-def _wrap(sentences: str) -> list[str]:
-    return textwrap.wrap(printable(sentences), _WIDTH)

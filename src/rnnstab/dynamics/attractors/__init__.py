@@ -1,0 +1,1 @@
+"""Where runs end up: points, cycles, invariant circles, tori and chaos."""

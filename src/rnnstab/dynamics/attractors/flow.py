@@ -1,0 +1,81 @@
+"""A network under a periodic input, run a whole number of periods at a time."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from rnnstab import running
+from rnnstab.budget import Budget
+from rnnstab.dynamics.plans import Precision, step_plan
+from rnnstab.intervals import Array
+from rnnstab.networks import Network
+from rnnstab.program.evaluation import step
+from rnnstab.program.rewriting import in_single_precision
+from rnnstab.running.long_runs import follow, repeating, runner
+
+_BLOCK = 64  # steps between looks at the clock
+_PATHS = 12  # one path is a sign of about so many more steps to come, which may repay compiling
+_ESCAPED = 1e12  # times the size of the starts and inputs
+
+
+class Flow:
+    """`inputs` is one period, (period, inputs). States given and returned are at its start.
+
+    `size` is that of the largest start. Callers silence NumPy's warnings of overflow.
+    """
+
+    def __init__(self, net: Network, inputs: Array, size: float, budget: Budget) -> None:
+        self.net, self.inputs, self.budget = net, inputs, budget
+        self.period, self.feed = len(inputs), repeating(inputs)
+        self.size = float(np.abs(inputs).max(initial=max(size, 1.0)))
+        self._steps = {dtype: self._stepper(dtype) for dtype in (np.float32, np.float64)}
+
+    def whole(self, steps: int) -> int:
+        """At least so many steps, in whole periods."""
+        return -(-steps // self.period) * self.period
+
+    def has_escaped(self, x: Array) -> Any:
+        return ~(np.abs(x).max(axis=-1) < _ESCAPED * self.size)
+
+    def advance(self, x: Array, steps: int, *, rough: bool = False) -> tuple[Array, int]:
+        """The runs after `steps` steps, or as many as there was time for, and that number.
+
+        Single precision, for `rough` runs, is several times faster and ends near the same places.
+        """
+        dtype = np.float32 if rough else np.float64
+        compiled = not rough and self._compiles(steps, len(x))
+        block = self.whole(_BLOCK**2 if compiled else _BLOCK)
+        y: Any = x.astype(dtype)
+        take, done = self._steps[dtype], 0
+        while done < steps and not (done and self.budget.expired):
+            count = min(block, steps - done)
+            if compiled:
+                y = follow(self.net, y, self.feed, done, done + count, Budget()).last
+            else:
+                for k in range(count):
+                    y = take(y, k)
+            done += count
+        return y.astype(np.float64), done
+
+    def path(self, x: Array, steps: int) -> Array:
+        """One state and the `steps` that follow it."""
+        if self._compiles(_PATHS * steps, 1):
+            return np.vstack([x, running.run_compiled(self.net.program, x, self.feed(0, steps))])
+        states, take = np.empty((steps + 1, len(x))), self._steps[np.float64]
+        states[0] = x
+        for k in range(steps):
+            states[k + 1] = x = take(x, k)
+        return states
+
+    def _compiles(self, steps: int, streams: int) -> bool:
+        return runner(self.net.program, steps, streams, self.budget).func is running.run_compiled
+
+    def _stepper(self, dtype: Any) -> Callable[[Any, int], Any]:
+        program, period = self.net.program, self.period
+        if period == 1:
+            plan = step_plan(program, self.inputs[0], Precision(dtype))
+            return lambda x, _: plan(x)
+        program = program if dtype is np.float64 else in_single_precision(program)
+        inputs = self.inputs.astype(dtype)
+        return lambda x, k: step(program, x, inputs[k % period])
