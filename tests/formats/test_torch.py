@@ -1,7 +1,6 @@
 import argparse
 import errno
 import os
-import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -199,8 +198,6 @@ class Payload:
     ("content", "reason"),
     [
         (lambda: nn.RNN(2, 3).state_dict(), "--activation"),
-        (lambda: nn.GRU(2, 3), "pickled.*state_dict"),
-        (lambda: {"model": nn.GRU(2, 3)}, "pickled.*state_dict"),
         (lambda: gru_with(extra=Payload()), "mkdir.*Nothing was run"),
         (lambda: nn.Linear(2, 3).state_dict(), r"no recurrent layer.*weight \(3, 2\)"),
         (lambda: gru_with(bias_hh_l0=None), "bias_hh is missing"),
@@ -211,7 +208,7 @@ class Payload:
         (lambda: gru_with(weight_hh_l0=torch.full((9, 3), torch.inf)), "infinite"),
         (lambda: gru_with(weight_hh_l0=torch.ones(1).expand(3 * 10**6, 10**6)), "limit"),
         (lambda: nn.GRU(2, 3, bias=False).state_dict() | {"bias_ih_l0": np.ones(9)}, "not a plain"),
-        (lambda: {"W": np.eye(3)}, "numpy.savez"),
+        (lambda: {"W": np.eye(3)}, "--activation"),
         (lambda: gru_with(weight_peephole=torch.ones(3)), "not a stock"),
         (lambda: nn.GRUCell(2, 3).state_dict() | {"ln.weight": torch.ones(3)}, "not a stock"),
     ],
@@ -236,19 +233,6 @@ def test_a_sum_of_biases_that_rounds_is_noted():
     for second, rounds in [(2.0**-40, False), (2.0**-60, True)]:
         state = gru_with(bias_ih_l0=torch.ones(9), bias_hh_l0=torch.full((9,), second))
         assert any("rounded sum" in note for note in rs.load(state).notes) == rounds
-
-
-def test_pickles_and_torchscript_are_refused(tmp_path):
-    for protocol in (0, 2, 5):
-        (tmp_path / "a.pkl").write_bytes(pickle.dumps({"W": np.eye(2)}, protocol))
-        with pytest.raises(rs.InputError, match="is a pickle"):
-            rs.load(tmp_path / "a.pkl")
-    SAVERS["legacy"](nn.GRU(2, 3), tmp_path / "a.pt")
-    with pytest.raises(rs.InputError, match=r"pickled.*GRU.*state_dict"):
-        rs.load(tmp_path / "a.pt")
-    torch.jit.trace(nn.GRU(2, 3), torch.ones(1, 2)).save(tmp_path / "a.pt")
-    with pytest.raises(rs.InputError, match=r"TorchScript.*state_dict"):
-        rs.load(tmp_path / "a.pt")
 
 
 @pytest.mark.parametrize("options", [{"activation": "relu"}, {"leak": 0.5}, {"form": "rate"}])

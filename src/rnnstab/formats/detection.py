@@ -4,11 +4,16 @@ import re
 from pathlib import Path
 
 from rnnstab.errors import InputError
-from rnnstab.formats.common import files
+from rnnstab.formats.common import compression, files
 
 HEAD_BYTES = 4096  # enough to tell text from binary, also after blank lines
 HDF5 = b"\x89HDF\r\n\x1a\n"
 PICKLE_SUFFIXES = (".pkl", ".pickle", ".joblib")
+# A pickle of protocol 2 or later, or the usual starts of one in text.
+PICKLE = rb"\x80[\x02-\x05]|\([dl]p|ccopy_reg|cnumpy"
+# A msgpack map, and then its first key, which is text.
+FLAX = rb"(?s)([\x81-\x8f]|\xde..)([\xa1-\xbf]|\xd9.)"
+TORCH_MAGIC = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"
 JSON_SUFFIXES = (".json", ".nam", ".aidax")
 EXPORT = "Give the Keras, PyTorch or ONNX model that it was made from."
 # Files that people take for a model, by their first bytes.
@@ -17,8 +22,7 @@ MISTAKES = {
     rb"(?i)\s*<(!doctype )?html": "this is a web page, not the model. Download the raw file.",
     rb"(?s)....TFL3": f"TensorFlow Lite files are not read. {EXPORT}",
     rb"(?s)....ORTM": f"onnxruntime's own format is not read. {EXPORT}",
-    rb"\x1f\x8b|\xfd7zXZ|7z\xbc\xaf|BZh\d": "this file is compressed. Unpack it first.",
-    rb"\([dl]p|ccopy_reg|cnumpy": files.PICKLE,
+    rb"7z\xbc\xaf|\x04\x22\x4d\x18|\x28\xb5\x2f\xfd": compression.UNPACK,
 }
 
 
@@ -37,8 +41,14 @@ def reader_of(path: Path) -> str:
         return "arrays.matlab"
     if head.startswith(HDF5):
         return "keras.files"
-    if head.startswith(b"\x80"):
+    if head.startswith(b"\x80") and TORCH_MAGIC in head[:32]:
         return "torch.checkpoint"
+    if re.match(PICKLE, head) or compression.method(head):
+        return "arrays.pickle_files"
+    if re.match(FLAX, head):
+        return "arrays.flax_msgpack"
+    if text.startswith(b"rnnoise-nu model file"):
+        return "audio.rnnoise"
     if path.suffix == ".pb":
         raise InputError(f"TensorFlow graphs and SavedModels are not read. {EXPORT}")
     if head.startswith(b"\x08") or (path.suffix.lower() == ".onnx" and b"\0" in head):
@@ -47,7 +57,7 @@ def reader_of(path: Path) -> str:
         if re.match(start, head):
             raise InputError(message)
     if path.suffix in PICKLE_SUFFIXES:
-        raise InputError(files.PICKLE)
+        return "arrays.pickle_files"
     if text.startswith((b"{", b"[")) or path.suffix.lower() in JSON_SUFFIXES:
         return "audio.json_models"
     if b"\0" not in head or head.startswith((b"\xff\xfe", b"\xfe\xff")):
@@ -58,6 +68,12 @@ def reader_of(path: Path) -> str:
 def _zip_reader(path: Path) -> str:
     with files.open_zip(path) as archive:
         names = archive.namelist()
+    if any(re.fullmatch(r"[^/]*/constants\.pkl", name) for name in names):
+        return "torch.script"
+    if any(re.fullmatch(r"([^/]*/)?(archive_format|serialized_exported_.*)", n) for n in names):
+        return "torch.exported"
+    if any(re.fullmatch(r"([^/]*/)?policy\.pth", name) for name in names):
+        return "torch.stable_baselines"
     if any(name.endswith("/data.pkl") for name in names):
         return "torch.checkpoint"
     if "config.json" in names:

@@ -24,7 +24,7 @@ LIVE_READERS = {
     "keras": "keras.live",
     "tf_keras": "keras.live",
     "torch": "torch.live",
-    "reservoirpy": "arrays.reservoir",
+    "reservoirpy": "reservoirs.live",
 }
 
 

@@ -56,17 +56,17 @@ def block(tensors: Mapping[str, Any], options: Options) -> Block:
     return Block(given["W"] or "W", [Layer.of("", cell)], notes, readout)
 
 
+def _is_hand_made(tensors: Mapping[str, Any]) -> bool:
+    return "W" in tensors and tensors.keys() <= HAND_MADE
+
+
 def _names(tensors: Mapping[str, Any], options: Options) -> dict[str, str | None]:
     """The formulas for W, U and b. A hand-made file gives those that the user does not."""
     given = {"W": options.weights, "U": options.input_weights, "b": options.bias}
-    if "W" in tensors and tensors.keys() <= HAND_MADE:
+    if _is_hand_made(tensors):
         return {key: text or (key if key in tensors else None) for key, text in given.items()}
     if options.weights is None:
         raise InputError(_what_to_add(tensors))
-    if options.form is None:
-        raise InputError(
-            f"add --form elman for {EQUATIONS[Elman]}, or --form rate for {EQUATIONS[RateRNN]}."
-        )
     return given
 
 
@@ -84,14 +84,25 @@ def _settings(formulas: Formulas, options: Options) -> dict[str, Any]:
             settings[key] = stored
     if options.gate_activation is not None:
         raise contradiction("gate_activation", None)
+    # Everything that is missing goes into one message.
+    missing = []
+    formless = options.form is None and not _is_hand_made(tensors)
+    if formless:
+        missing.append(
+            f"add --form elman for {EQUATIONS[Elman]}, or --form rate for {EQUATIONS[RateRNN]}."
+        )
     if settings["activation"] is None:
-        options.required_activation("bare weights do not record the activation")
+        missing.append("add --activation, such as tanh or relu (activation= in Python).")
     if settings["leak"] is None:
         likely = [name for name in tensors if LEAK_LIKE.fullmatch(name)]
         if likely or options.form == "rate":
             hint = f" It may name arrays, such as {listing(likely, 4)}." if likely else ""
-            raise InputError(f"add --leak, which is dt/tau, or --leak 1 if there is none.{hint}")
+            missing.append(f"add --leak, which is dt/tau, or --leak 1 if there is none.{hint}")
+        elif formless:
+            missing.append("for the rate form, add --leak, which is dt/tau.")
         settings["leak"] = 1.0
+    if missing:
+        raise InputError(f"bare weights do not record their equations, so {' Also '.join(missing)}")
     return settings
 
 
@@ -146,10 +157,15 @@ def _oriented(matrix: Any, axis: int, units: int, transposed: bool) -> Any:
 def _what_to_add(tensors: Mapping[str, Any]) -> str:
     if not any(array.ndim == 2 for array in tensors.values()):
         return f"there is no recurrent layer and no matrix in it. {found(tensors)}"
+    square = any(a.ndim == 2 and a.shape[0] == a.shape[1] > 1 for a in tensors.values())
+    doubt = " None is square, so this may be an architecture that rnnstab does not read." * (
+        not square
+    )
     # Names and shapes do not tell a recurrent matrix from a projection, so none is suggested.
     return (
-        f"no recurrent layer is known by its names. {found(tensors)} Only if the model's code "
-        "shows an Elman or rate network, name its arrays: --weights NAME --form elman|rate, with "
-        "--activation, --input-weights, --bias, --leak and --transposed as needed. For any other "
+        f"no recurrent layer is known by its names. {found(tensors)}{doubt} Only if the "
+        "model's code shows an Elman or rate network, name its arrays: --weights NAME --form "
+        "elman|rate --activation NAME --leak dt/tau (or 1), with --input-weights and --bias if it "
+        "has them, and --transposed if it computes x @ W, as Flax and Keras do. For any other "
         "architecture, the verdict would be about another network."
     )

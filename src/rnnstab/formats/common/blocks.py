@@ -35,6 +35,8 @@ SIGMOID_GATES = (
 )
 OWN_CODE = "The module runs code of its own, which agreed with the stock equations in random tests."
 NAMED_FORM = "The arrays do not show their equations, which are taken to be of the form given."
+EVAL_MODE = "It was saved in training mode, with dropout. It is taken as after model.eval()."
+NO_NOISE = "The model adds noise as it runs, which is left out."
 # The notes that a verdict depends on, as clauses for its own sentence.
 ASSUMPTIONS = {
     STOCK_TORCH: "the layers follow torch's stock equations",
@@ -42,6 +44,8 @@ ASSUMPTIONS = {
     SIGMOID_GATES: "the gates are sigmoids",
     OWN_CODE: "the module's own code always computes torch's stock equations",
     NAMED_FORM: "the named arrays and form are the model's equations",
+    EVAL_MODE: "it runs in eval mode",
+    NO_NOISE: "its noise is switched off",
     UNKNOWN_WIRING: "no code around the block feeds back into it",
 }
 

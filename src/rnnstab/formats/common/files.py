@@ -1,5 +1,6 @@
 """The limits on files, and what every reader does with them."""
 
+import io
 import math
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
@@ -21,14 +22,12 @@ MAX_ELEMENTS = 2**28
 MAX_DEPTH = 32
 ZIP_ALIGNMENT = 64
 KNOWN_FORMATS = (
-    "It reads PyTorch, safetensors, ONNX, Keras, GuitarML, RTNeural, NAM and pyrenn models, and "
-    "matrices in .npz, .npy, .mat and CSV files."
+    "It reads PyTorch, TorchScript, safetensors, Stable-Baselines3, ONNX, Keras, GuitarML, "
+    "RTNeural, NAM, RNNoise, reservoirpy and pyrenn models, and matrices in .npz, .npy, .mat, "
+    "Flax, pickle and CSV files."
 )
 NOT_UTF8 = "this is not UTF-8 text. If it is a table or JSON, save it as UTF-8."
-PICKLE = (
-    "this is a pickle, which can run any code when it is opened. If you trust it, open it yourself "
-    "and pass the object to rnnstab.load, or save its weights with torch.save or numpy.savez."
-)
+PICKLE = "it holds pickled objects, not numbers. Save a plain array of numbers with numpy.save."
 
 
 @contextmanager
@@ -79,6 +78,11 @@ def check_bytes(size: int, limit: int = MAX_BYTES) -> None:
             f"{size / 2**20:,.0f} MiB is past the limit of {limit // 2**20:,} MiB. "
             "Save the part that is needed to a file of its own."
         )
+
+
+def check_depth(depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise InputError(f"it is nested past the limit of {MAX_DEPTH} levels.")
 
 
 def check_shape(shape: Iterable[Any]) -> tuple[int, ...]:
@@ -140,17 +144,19 @@ class Cutter:
         return taken.reshape(shape)
 
 
-def open_zip(path: Path) -> zipfile.ZipFile:
-    archive = zipfile.ZipFile(path)
+def open_zip(source: Path | bytes) -> zipfile.ZipFile:
+    archive = zipfile.ZipFile(source if isinstance(source, Path) else io.BytesIO(source))
     if len(archive.infolist()) > MAX_MEMBERS:
         raise InputError(f"the archive is past the limit of {MAX_MEMBERS:,} members.")
     check_bytes(sum(member.file_size for member in archive.infolist()))
     return archive
 
 
-def copy_zip(path: Path, replaced: Mapping[str, bytes | bytearray], stream: IO[bytes]) -> None:
+def copy_zip(
+    source: Path | bytes, replaced: Mapping[str, bytes | bytearray], stream: IO[bytes]
+) -> None:
     """Copy an archive with some members replaced, each aligned as torch's `mmap=True` expects."""
-    with open_zip(path) as archive, zipfile.ZipFile(stream, "w") as copy:
+    with open_zip(source) as archive, zipfile.ZipFile(stream, "w") as copy:
         for member in archive.infolist():
             entry = zipfile.ZipInfo(member.filename, max(member.date_time, (1980, 1, 1, 0, 0, 0)))
             entry.compress_type, entry.external_attr = member.compress_type, member.external_attr

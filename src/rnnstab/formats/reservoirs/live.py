@@ -7,53 +7,40 @@ from typing import Any
 import numpy as np
 
 from rnnstab.errors import InputError
-from rnnstab.formats.common import runtime, wiring
-from rnnstab.formats.common.blocks import OUTER_LOOP, Block, Layer, Model
+from rnnstab.formats.common import runtime
+from rnnstab.formats.common.blocks import Model
 from rnnstab.formats.common.options import Options
+from rnnstab.formats.reservoirs.nodes import (
+    BUILD_IT,
+    FUNCTIONS,
+    NO_WEIGHTS,
+    Node,
+    blocks_of,
+    linked,
+    new_name,
+    plain_steps,
+)
 from rnnstab.intervals import Array
 from rnnstab.networks import Elman, Network
 from rnnstab.program.activations import as_activation
 
-FUNCTIONS = {"tanh", "sigmoid", "relu", "identity", "softplus"}
-BUILD_IT = "Build it from its matrices with rnnstab.Lure, RateRNN or Elman."
-
 
 def read(source: Any, options: Options) -> Model:
-    nodes = getattr(source, "nodes", [source])
-    edges = getattr(source, "edges", [])
-    names: dict[int, str] = {}
-    for index, node in enumerate(getattr(source, "execution_order", nodes)):
-        name = node.name or type(node).__name__.lower()
-        names[id(node)] = f"{name}_{index}" if name in names.values() else name
-    parts = []
-    for node in getattr(source, "execution_order", nodes):
-        feeding = [(names[id(first)], delay) for first, delay, second in edges if second is node]
-        # A delayed source is under a name of its own, so that it is never taken for a chain.
-        part = wiring.Part(names[id(node)], [name + "'" * bool(delay) for name, delay in feeding])
-        kind = type(node).__name__
-        if hasattr(node, "W") and hasattr(node, "Win"):
-            notes = [OUTER_LOOP] * _in_loop(node, edges)
-            layer = Layer(part.name, partial(_reservoir, node, options))
-            part.blocks = [Block(part.name, [layer], notes)]
-        elif kind in ("Input", "Output", "Identity"):
-            part.steps = []
-        elif kind in ("Ridge", "RLS", "LMS") and isinstance(node.Wout, np.ndarray):
-            bias = np.broadcast_to(np.ravel(node.bias), node.Wout.shape[1:])
-            part.steps = [wiring.dense_layer(node.Wout, bias)]
-        parts.append(part)
-    outputs = (names[id(node)] for node in getattr(source, "outputs", nodes))
-    blocks = wiring.blocks_of(parts, outputs)
-    if not blocks:
+    nodes: dict[int, Node] = {}
+    order = getattr(source, "execution_order", [source])
+    for live in order:
+        kind, size = type(live).__name__, getattr(live, "output_dim", None)
+        name = new_name(live.name or kind.lower(), list(nodes.values()))
+        if hasattr(live, "W") and hasattr(live, "Win"):
+            nodes[id(live)] = Node(name, size, partial(_reservoir, live, options))
+        else:
+            steps = plain_steps(kind, getattr(live, "Wout", None), getattr(live, "bias", None))
+            nodes[id(live)] = Node(name, size, steps=steps)
+    edges = [(nodes[id(a)], delay, nodes[id(b)]) for a, delay, b in getattr(source, "edges", [])]
+    graph = linked(list(nodes.values()), edges, getattr(order[0], "input_dim", None))
+    if not (blocks := blocks_of(graph, options, open_loops=True)):
         raise InputError(f"This {type(source).__name__} has no reservoir. Pass a Reservoir or ESN.")
     return Model(f"a live reservoirpy {type(source).__name__}", blocks)
-
-
-def _in_loop(node: Any, edges: list[tuple[Any, int, Any]]) -> bool:
-    reached: set[int] = set()
-    front = {id(node)}
-    while front := {id(second) for first, _, second in edges if id(first) in front} - reached:
-        reached |= front
-    return id(node) in reached
 
 
 def _reservoir(node: Any, options: Options) -> Network:
@@ -64,7 +51,7 @@ def _reservoir(node: Any, options: Options) -> Network:
             f"{BUILD_IT}"
         )
     if callable(node.W) or callable(node.Win) or callable(node.bias):
-        raise InputError("the reservoir has no weights yet. Run it once, or call initialize(x).")
+        raise InputError(NO_WEIGHTS)
     bias = node.bias.toarray() if hasattr(node.bias, "toarray") else node.bias
     name = getattr(node.activation, "__name__", "")
     package = (getattr(node.activation, "__module__", None) or "").partition(".")[0]

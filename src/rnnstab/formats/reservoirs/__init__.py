@@ -1,0 +1,1 @@
+"""reservoirpy's models, live or pickled."""
