@@ -85,15 +85,15 @@ def test_data_that_may_stop_anywhere_can_leave_a_latch_set(peak, pauses, reached
 
 def test_ringing_that_dies_away_slowly_is_no_oscillation():
     net = rs.Elman(rotation(0.9998, 0.1), activation="linear", reset_state=[1.0, 0])
-    assert not outcome(net, np.zeros((1, 0)), np.zeros((0, 2)), 5000, WORK).effects
+    assert not outcome(net, np.zeros((1, 0)), net.reset_state[None], 5000, WORK).effects
 
 
 def test_under_a_periodic_input_only_what_it_does_not_explain_counts():
-    hold, starts = np.array([[0.1], [-0.1], [0.0]]), np.array([[-1.0]])
+    hold, starts = np.array([[0.1], [-0.1], [0.0]]), np.array([[1.0], [-1.0]])
     assert not outcome(rs.Elman([[0.5]], [[1.0]]), hold, starts, 2000, WORK).effects
     net = rs.Elman([[2.0]], [[1.0]], reset_state=[1.0])
     (latch,) = outcome(net, hold, starts, 2000, WORK).effects
-    apart = net.run(np.tile(hold, (50, 1))) - net.run(np.tile(hold, (50, 1)), starts[0])
+    apart = net.run(np.tile(hold, (50, 1))) - net.run(np.tile(hold, (50, 1)), starts[1])
     assert (latch.kind, latch.size) == ("latch", pytest.approx(apart[-3:].max()))
     (swing,) = outcome(net.replace(W=[[-2.0]]), hold, starts, 2000, WORK).effects
     assert (swing.kind, swing.frequency) == ("oscillation", pytest.approx(0.5, abs=1e-3))

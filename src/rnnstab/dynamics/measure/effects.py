@@ -1,6 +1,5 @@
 """What runs under one held input go on doing to the output: a shift, or a swing. All measured."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -12,9 +11,15 @@ from rnnstab.dynamics.measure.oscillation import oscillation_of
 from rnnstab.dynamics.measure.trigger import held, is_elsewhere, one_run
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
-from rnnstab.networks import Network
-from rnnstab.program.evaluation import step
-from rnnstab.running.long_runs import Feed, Stretch, chunks, follow, repeating
+from rnnstab.running.long_runs import (
+    Model,
+    Stretch,
+    affordable_steps,
+    follow,
+    play,
+    repeating,
+    resolution,
+)
 
 _STILL = 1e-4  # a state that moves less than this is at rest, as for `is_elsewhere`
 _LASTING = 0.9  # a swing that keeps less of itself than this over a window is dying away
@@ -55,21 +60,12 @@ class Outcome(NamedTuple):
         return next((effect for effect in self.effects if effect.kind == kind), None)
 
 
-def outputs_along(
-    net: Network, x: Array, feed: Feed, steps: int, budget: Budget
-) -> Iterator[tuple[Array, Array]]:
-    """The outputs and states of the run from one state, a chunk at a time."""
-    width = sum(operation.size for operation in net.output_program.operations)
-    for inputs, states in chunks(net, x, feed, 0, steps, width, budget=budget):
-        yield step(net.output_program, states, inputs), states
-
-
 @quiet
 def outcome(
-    net: Network, hold: Array, starts: Array, steps: int, budget: Budget, expected: int = 0
+    net: Model, hold: Array, x: Array, steps: int, budget: Budget, expected: int = 0
 ) -> Outcome:
-    """Follow the reset state and `starts` for up to `steps` steps each, and see what lasts."""
-    x, ends = np.vstack([net.reset_state, starts]), None
+    """Follow the states `x` for up to `steps` steps each. The first stands for the reset state."""
+    ends = None
     for ends, steady in held(net, x, hold, steps, budget, expected):
         if (steady | ~np.isfinite(ends.width)).all():
             break
@@ -100,29 +96,32 @@ def _distinct(ends: Stretch, settled: NDArray[np.bool_]) -> list[int]:
     return rows
 
 
-def _repeats(net: Network, hold: Array, x: Array, budget: Budget) -> bool:
+def _repeats(net: Model, hold: Array, x: Array, budget: Budget) -> bool:
     """Whether the state comes back after a period, or as good as."""
-    return bool(np.abs(_after(net, hold, x, len(hold), budget) - x).max() < _STILL)
+    moved = np.abs(_after(net, hold, x, len(hold), budget) - x)
+    return bool((moved < _STILL + resolution(net, x)).all())
 
 
-def _after(net: Network, hold: Array, x: Array, steps: int, budget: Budget) -> Array:
+def _after(net: Model, hold: Array, x: Array, steps: int, budget: Budget) -> Array:
     return follow(net, x, repeating(hold), 0, steps, budget).last
 
 
-def _periods(net: Network, hold: Array, x: Array, count: int, budget: Budget) -> Array:
+def _periods(net: Model, hold: Array, x: Array, count: int, budget: Budget) -> Array:
     """Outputs, as (count, period, outputs)."""
-    runs = outputs_along(net, x, repeating(hold), count * len(hold), budget)
-    return np.concatenate([outputs for outputs, _ in runs]).reshape(count, len(hold), -1)
+    pieces = play(net, x, repeating(hold), 0, count * len(hold), budget)
+    return np.concatenate([piece.outputs for piece in pieces]).reshape(count, len(hold), -1)
 
 
 def _swing(
-    net: Network, hold: Array, run: Stretch, from_reset: bool, budget: Budget
+    net: Model, hold: Array, run: Stretch, from_reset: bool, budget: Budget
 ) -> Effect | None:
     period = len(hold)
-    if run.width < _STILL or (period > 1 and _repeats(net, hold, run.last, budget)):
+    still = (run.high - run.low < _STILL + resolution(net, run.last)).all()
+    if still or (period > 1 and _repeats(net, hold, run.last, budget)):
         return None
     # A steady stretch holds a turn, so a few of them hold enough for a spectrum.
     steps = min(max(_WINDOW, 4 * (run.stop - run.start)), _KEPT_NUMBERS // net.output_size)
+    steps = min(steps, affordable_steps(net, budget))
     count = max(steps // period, _FEWEST_TURNS) // 2 * 2
     outputs = _periods(net, hold, run.last, count, budget)
     early, late = (float(np.ptp(half, axis=0).max()) for half in np.split(outputs, 2))
@@ -139,7 +138,7 @@ def _swing(
     return Effect("oscillation", hold, run.last, late, power, ends, frequency, from_reset, steps)
 
 
-def _latch(net: Network, hold: Array, calm: Array, steps: int, budget: Budget) -> Effect:
+def _latch(net: Model, hold: Array, calm: Array, steps: int, budget: Budget) -> Effect:
     """Between the first of the calm runs, and the one whose output is farthest from it."""
     outputs = np.array([_periods(net, hold, x, 1, budget)[0] for x in calm])
     gaps = np.abs(outputs - outputs[0])
@@ -150,7 +149,7 @@ def _latch(net: Network, hold: Array, calm: Array, steps: int, budget: Budget) -
 
 
 @quiet
-def runaway(net: Network, hold: Array, start: Array, steps: int, budget: Budget) -> Effect:
+def runaway(net: Model, hold: Array, start: Array, steps: int, budget: Budget) -> Effect:
     """The effect of a run from `start` that is proved to grow without bound."""
     steps = max(steps // 2 // len(hold), 1) * len(hold)
     x = np.array([net.reset_state, start])
@@ -158,6 +157,6 @@ def runaway(net: Network, hold: Array, start: Array, steps: int, budget: Budget)
     last = _after(net, hold, half, steps, budget)
     # What grows by a constant a step, the slowest that is proved, doubles as the run does.
     grows = ~(np.abs(last - x).max(axis=1) <= 1.5 * np.abs(half - x).max(axis=1))
-    outputs = [step(net.output_program, states[1], hold[-1]) for states in (half, last)]
+    outputs = [_periods(net, hold, states[1], 1, budget)[-1, -1] for states in (half, last)]
     size = 0.0 if np.allclose(*outputs) and np.isfinite(outputs).all() else np.inf
     return Effect("drift", hold, start, size, size, np.array(outputs), None, grows[0], 2 * steps)

@@ -14,8 +14,8 @@ from rnnstab.dynamics.measure.effects import Effect, Outcome, outcome
 from rnnstab.dynamics.measure.trigger import Trigger, find_trigger, nudged
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
-from rnnstab.networks import Network
 from rnnstab.running.long_runs import (
+    Model,
     Stretch,
     affordable_steps,
     follow,
@@ -74,7 +74,7 @@ class Survey:
 
     def __init__(
         self,
-        net: Network,
+        net: Model,
         box: Box,
         rest: Array,
         knobs: NDArray[np.bool_],
@@ -84,7 +84,7 @@ class Survey:
 
     def effects(self, hold: Array, hints: Array, budget: Budget) -> list[Severity]:
         """What lasts under `hold`, from reset or from beside the `hints`, over all the knobs."""
-        starts = nudged(hints, self.rng)
+        starts = np.vstack([self.net.reset_state, nudged(hints, self.rng)])
         own = self._outcome(hold, starts, budget.part(0.5, work=0.3))
         settings = self._settings(hold) if len(hold) == 1 else hold[:0]
         seeds = np.vstack([own.ends[1:], hints])[:_CARRIED]
@@ -199,7 +199,7 @@ class Survey:
         return min(affordable_steps(self.net, budget, runs), _MOST_STEPS)
 
     def _outcome(self, hold: Array, starts: Array, budget: Budget) -> Outcome:
-        return outcome(self.net, hold, starts, self._steps(budget, len(starts) + 1), budget)
+        return outcome(self.net, hold, starts, self._steps(budget, len(starts)), budget)
 
     def _settings(self, hold: Array) -> Array:
         """The input with each knob turned through its range, the rest midway; then others."""
@@ -240,7 +240,11 @@ class Survey:
             downward.append(x)
         outcomes: list[Outcome] = []
         for number, u in enumerate(inputs):
-            starts = [seeds, outcomes[-1].ends[-_CARRIED:] if outcomes else seeds[:0]]
+            starts = [
+                net.reset_state,
+                seeds,
+                outcomes[-1].ends[-_CARRIED:] if outcomes else seeds[:0],
+            ]
             if thorough:
                 fresh = random_starts(net, _RANDOM_STARTS, net.reset_state, self.rng)
                 starts += [fresh, downward.pop()]
@@ -266,13 +270,9 @@ def _scan(kind: str, inputs: Array, outcomes: Iterable[Outcome]) -> Scan:
     return Scan(inputs, np.array([0.0 if effect is None else effect.size for effect in effects]))
 
 
-def _follows(
-    effect: Effect, net: Network, hold: Array, x: Array, steps: int, budget: Budget
-) -> bool:
+def _follows(effect: Effect, net: Model, hold: Array, x: Array, steps: int, budget: Budget) -> bool:
     """Whether the run from `x` under `hold` has an effect of this kind."""
     if effect.kind == "drift":
         return effect.from_reset
-    if effect.kind == "oscillation":
-        own = outcome(net.replace(reset_state=x), hold, x[None][:0], steps, budget)
-        return own.of_kind("oscillation") is not None
-    return outcome(net, hold, x[None], steps, budget).of_kind("latch") is not None
+    starts = np.array([net.reset_state, x] if effect.kind == "latch" else [x])
+    return outcome(net, hold, starts, steps, budget).of_kind(effect.kind) is not None

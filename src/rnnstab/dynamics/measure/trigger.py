@@ -20,6 +20,7 @@ from rnnstab.running.long_runs import (
     mix,
     playing,
     repeating,
+    resolution,
     stages,
 )
 
@@ -113,6 +114,7 @@ def held(
     for last in runs:
         if before is not None and not runs.out_of_time:
             slack = _SAME_BOX * last.width + 1e-6 * np.abs(last.first).max(axis=1, initial=1.0)
+            slack = slack + resolution(net, last.last).max(axis=-1)
             yield last, _distance(before, last) <= slack
         before = last
 
