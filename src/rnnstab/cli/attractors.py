@@ -15,6 +15,7 @@ _LONGEST_SINE = 2**20
 
 
 @model_options
+@options.data_options
 def command(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")],
     input: options.Input = None,
@@ -33,7 +34,6 @@ def command(
         Path | None,
         typer.Option(metavar="FILE", help="One period of the input, as CSV, npy or WAV."),
     ] = None,
-    columns: options.Columns = None,
     starts: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Runs to follow.  [default: up to 512]")
     ] = None,
@@ -51,6 +51,7 @@ def command(
     seed: options.Seed = 0,
     as_json: options.Json = False,
     *,
+    reading: options.Reading,
     loading: dict[str, Any],
 ) -> None:
     """List where runs end up under a constant or periodic input: points, cycles, chaos."""
@@ -70,7 +71,7 @@ def command(
         net = load(model, **loading)
         held, notes = net.as_inputs(options.parse_input(input, net.input_size)), list(net.notes)
         inputs = held[None] if sine is None else _with_sine(held, sine, channel or 0)
-        if opened := options.parse_data(data, columns):
+        if opened := options.parse_data(data, reading):
             if input is not None and opened.samples.shape[-1] == net.input_size:
                 raise InputError("--data gives every input, so leave out --input.")
             period = read_data(opened, net, input_box(net, held))

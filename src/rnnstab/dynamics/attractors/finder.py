@@ -1,5 +1,6 @@
 """`attractors`: check the arguments, draw the starts, and list where they end."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,7 @@ def attractors(
     budget = Budget.lasting(arguments.time_limit(time_limit))
     if starts is None or np.isscalar(starts):
         count = default_count(net) if starts is None else arguments.start_count(net, starts)
-        rows = drawn_starts(net, inputs, count, rng)
+        rows = drawn_starts(net.as_run, inputs, count, rng)
     else:
         rows = arguments.state_rows(net, starts, "starts")
     if max_steps is None:
@@ -49,7 +50,8 @@ def attractors(
         limit = min(max(_STEPS, _PERIODS * len(inputs)), affordable)
     else:
         limit = arguments.whole(max_steps, "max_steps", 1)
-    return take_census(net, inputs, rows, limit, budget, rng)
+    found = take_census(net.as_run, inputs, rows, limit, budget, rng)
+    return replace(found, fast_tanh=net.as_run is not net)
 
 
 def default_count(net: Network) -> int:

@@ -128,7 +128,8 @@ class Attractors(Sequence[Attractor]):
     """The attractors that the runs from `starts` showed, the most reached first.
 
     `input` is one period, (period, inputs). `ends` has for each start the index of its attractor,
-    -1 if the run had not settled after `steps` steps, or -2 if it escaped.
+    -1 if the run had not settled after `steps` steps, or -2 if it escaped. With `fast_tanh`, the
+    `network` is a NAM model with its plug-in's curves.
     """
 
     network: Network
@@ -141,6 +142,7 @@ class Attractors(Sequence[Attractor]):
     _traps: tuple[Trap, ...]  # those of the items, then any that no run reached
     _limit: int
     _seconds: float
+    fast_tanh: bool = False
 
     def __len__(self) -> int:
         return len(self._items)

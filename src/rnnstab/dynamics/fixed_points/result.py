@@ -15,6 +15,7 @@ from rnnstab.dynamics.fixed_points.velocity import Velocity
 from rnnstab.intervals import Array, Interval
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
+from rnnstab.proofs.proof import EXACT_CURVES
 
 _BLUR = 1e-8  # how far off a point that is not verified is taken to be
 
@@ -60,6 +61,12 @@ class FixedPoints:
     def complete(self) -> bool:
         """Whether it is proved that the network's domain holds no other fixed point."""
         return self.proof is not None
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        """The network's own, and exact curves where its runtime has others."""
+        net = self.network
+        return net.assumptions if net.as_run is net else (*net.assumptions, EXACT_CURVES)
 
     @cached_property
     def eigenvalues(self) -> NDArray[np.complex128]:

@@ -13,6 +13,7 @@ def attractors_record(found: Attractors) -> Record:
     return record(
         found,
         "input",
+        "fast_tanh",
         attractors=[_whole(attractor) for attractor in found],
         unreached=[_whole(attractor) for attractor in found.unreached],
         runs=record(found, "escaped", "unsettled", "steps", "out_of_time", count=len(found.ends)),

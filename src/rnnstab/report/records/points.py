@@ -46,7 +46,7 @@ def landscape_record(found: FixedPoints, domains: Domains) -> Record:
     for point, share in zip(listed["points"], domains.shares.tolist(), strict=True):
         point["share"] = share
     runs = record(domains, "moving", "elsewhere", count=len(domains.ends))
-    assumed = found.network.assumptions
+    assumed = found.assumptions
     return listed | record(found, "slow_points", "slow_residuals", runs=runs, assumptions=assumed)
 
 

@@ -49,6 +49,7 @@ def attractors_text(name: str, found: Attractors) -> str:
     net, listed = found.network, [*found, *found.unreached]
     title = f"{counted(len(listed), 'attractor')} found{under(found.input)}"
     title += f": {kinds_phrase(listed)}" if listed else ""
+    title += ", with the fast tanh of NAM's plug-in" * found.fast_tanh
     lines = [printable(f"{name}: {title}{proviso(net.assumptions)}")]
     header = ["#", "kind", "period", "frequency", "swing", "runs", "max |multiplier|", "exponent"]
     header += ["standing", place_name(net)]

@@ -36,7 +36,7 @@ def points_text(name: str, found: FixedPoints, domains: Domains) -> str:
     net, kinds = found.network, found.kinds
     title = "fixed points" if Kind.CONTINUUM in kinds else counted(len(found), "fixed point")
     title += under(found.input[None]) + (f": {census(Counter(kinds))}" if len(found) else "")
-    lines = [printable(f"{name}: {title}{proviso(net.assumptions)}"), *wrap(_proved(found))]
+    lines = [printable(f"{name}: {title}{proviso(found.assumptions)}"), *wrap(_proved(found))]
     order = sorted(
         range(len(found)), key=lambda k: (list(Kind).index(kinds[k]), -domains.shares[k])
     )
