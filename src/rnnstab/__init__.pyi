@@ -1,5 +1,6 @@
 from . import chapter as chapter
 from . import predict as predict
+from .bounds.gains import GainBound as GainBound
 from .bounds.local import LocalProof as LocalProof
 from .checking.check import check as check
 from .checking.result import Report as Report
@@ -10,6 +11,10 @@ from .dynamics.attractors.result import Attractors as Attractors
 from .dynamics.fixed_points.domains import Domains as Domains
 from .dynamics.fixed_points.finder import fixed_points as fixed_points
 from .dynamics.fixed_points.result import FixedPoints as FixedPoints
+from .dynamics.measure.gain import Gain as Gain
+from .dynamics.measure.gain import gain as gain
+from .dynamics.measure.rollouts import Rollouts as Rollouts
+from .dynamics.measure.rollouts import rollouts as rollouts
 from .dynamics.relax.relaxation import Relaxation as Relaxation
 from .dynamics.relax.relaxation import relax as relax
 from .dynamics.sweep import Sweep as Sweep

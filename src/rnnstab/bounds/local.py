@@ -9,7 +9,7 @@ from rnnstab.intervals import Array, Ball, Interval
 from rnnstab.intervals.definite import dominates
 from rnnstab.intervals.rounding import above, down, quiet
 from rnnstab.networks import Network
-from rnnstab.program.differentials import enclose_jacobian
+from rnnstab.program.tight import enclose_jacobian
 from rnnstab.proofs.stable.quadratic import Quadratic
 from rnnstab.proofs.unstable.orbits import enclose_equilibria
 

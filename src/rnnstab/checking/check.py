@@ -18,6 +18,7 @@ from rnnstab.checking.driving import bounded, drive
 from rnnstab.checking.result import Report
 from rnnstab.checking.subjects import flattened, inputs_of, unproved, with_data
 from rnnstab.data import open_data, read_data
+from rnnstab.dynamics.measure.rollouts import split_data
 from rnnstab.dynamics.measure.settling import (
     Ending,
     Settling,
@@ -45,6 +46,7 @@ Decider = Callable[[Box, Budget], Verdict]
 _LEAST_PLANNED, _MOST_PLANNED = 10.0, 3600.0
 # Of the time limit. Compiling cannot be interrupted, and must not cost a network its verdict.
 _KEPT_FOR_VERDICT = 0.15
+_FOR_ROLLOUTS = 0.25
 
 
 @quiet
@@ -94,6 +96,7 @@ def check(
     if sample_rate is not None:
         rate = arguments.positive(sample_rate, "The sample rate")
     samples, notes = None, model.notes
+    rollouts, data = split_data(model, data, box, u, Budget.lasting(_FOR_ROLLOUTS * time_limit))
     if data is not None:
         given = read_data(data, model, box)
         if input is None and input_range is None:
@@ -149,6 +152,7 @@ def check(
         sample_rate=rate,
         notes=notes,
         seconds=watch.seconds,
+        rollouts=rollouts,
     )
 
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from rnnstab.bounds.local import LocalProof
     from rnnstab.dynamics.measure.basins import Basin
     from rnnstab.dynamics.measure.exponents import Exponent, Merging
+    from rnnstab.dynamics.measure.rollouts import Rollouts
     from rnnstab.dynamics.measure.settling import Drift, Settling
     from rnnstab.dynamics.measure.trigger import Trigger
     from rnnstab.proofs import Box
@@ -55,6 +56,7 @@ class Report:
     sample_rate: float | None
     notes: tuple[str, ...]
     seconds: float
+    rollouts: Rollouts | None = None  # of a loop, from the data
 
     @property
     def rest_state(self) -> Array | None:

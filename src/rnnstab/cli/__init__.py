@@ -23,6 +23,7 @@ COMMANDS: list[str] = [
     "fixed-points",
     "attractors",
     "sweep",
+    "gain",
     "stabilize",
     "predict",
 ]

@@ -7,6 +7,7 @@ import typer
 
 from rnnstab.cli import options
 from rnnstab.cli.console import progress, say, say_json, say_notes
+from rnnstab.cli.feedback import Feedback, loop_options
 from rnnstab.cli.loading import model_options
 from rnnstab.cli.outputs import PLOT, Output, Overwrite, guard
 from rnnstab.errors import InputError
@@ -14,6 +15,7 @@ from rnnstab.errors import InputError
 _LONGEST_SINE = 2**20
 
 
+@loop_options
 @model_options
 @options.data_options
 def command(
@@ -53,6 +55,7 @@ def command(
     *,
     reading: options.Reading,
     loading: dict[str, Any],
+    loop: Feedback,
 ) -> None:
     """List where runs end up under a constant or periodic input: points, cycles, chaos."""
     from rnnstab.arguments import input_box
@@ -68,7 +71,7 @@ def command(
         raise InputError("--channel says which input gets --sine, which is not given.")
     guard([Output(plot, PLOT), Output(basins, PLOT)], [model, data], overwrite)
     with progress("Reading") as tell:
-        net = load(model, **loading)
+        net = loop(load(model, **loading))
         held, notes = net.as_inputs(options.parse_input(input, net.input_size)), list(net.notes)
         inputs = held[None] if sine is None else _with_sine(held, sine, channel or 0)
         if opened := options.parse_data(data, reading):

@@ -38,6 +38,7 @@ class Request(NamedTuple):
     reading: options.Reading
     time_limit: float
     settings: dict[str, Any]
+    loop: Callable[[Network], Network]
 
 
 class Outputs(NamedTuple):
@@ -151,6 +152,7 @@ def _blocks(request: Request, outputs: Outputs) -> Iterator[_Block]:
         for name, net in networks.items():
             label = f"{file} [{name}]" if len(networks) > 1 else str(file)
             try:
+                net = request.loop(net)
                 yield _Block(file, name, label, (net, _keywords(request, outputs, net, data)))
             except InputError as error:
                 yield _Block(file, name, label, error)

@@ -7,6 +7,7 @@ import typer
 
 from rnnstab.budget import Stopwatch
 from rnnstab.cli import options
+from rnnstab.cli.feedback import Feedback, loop_options
 from rnnstab.cli.loading import model_options
 from rnnstab.cli.outputs import Overwrite
 
@@ -15,6 +16,7 @@ def _file(name: str, text: str) -> Any:
     return typer.Option(name, metavar="FILE", help=text)
 
 
+@loop_options
 @model_options
 @options.data_options
 def command(
@@ -55,6 +57,7 @@ def command(
     *,
     reading: options.Reading,
     loading: dict[str, Any],
+    loop: Feedback,
 ) -> None:
     """Prove a model stable or unstable, and measure its DC offset, warm-up and memory.
 
@@ -68,6 +71,6 @@ def command(
     outputs = Outputs(as_json, overwrite, report, {key: p for key, p in files.items() if p})
     settings = {"tol": tol, "sample_rate": sample_rate, "tighten": tighten, "seed": seed}
     request = Request(
-        models, loading, input, input_range, rest_input, data, reading, time_limit, settings
+        models, loading, input, input_range, rest_input, data, reading, time_limit, settings, loop
     )
     raise typer.Exit(check_files(request, outputs, clock, jobs, scheduler))

@@ -7,12 +7,14 @@ import typer
 
 from rnnstab.cli import options
 from rnnstab.cli.console import progress, say, say_json, say_notes
+from rnnstab.cli.feedback import Feedback, loop_options
 from rnnstab.cli.loading import model_options
 from rnnstab.cli.outputs import PLOT, POINTS, Output, Overwrite, guard
 from rnnstab.errors import InputError
 from rnnstab.phrases import counted
 
 
+@loop_options
 @model_options
 @options.data_options
 def command(
@@ -44,6 +46,7 @@ def command(
     *,
     reading: options.Reading,
     loading: dict[str, Any],
+    loop: Feedback,
 ) -> None:
     """List the fixed points under a constant input (zero by default), with their stability."""
     from rnnstab.arguments import input_box
@@ -57,7 +60,7 @@ def command(
     outputs = [Output(plot, PLOT), Output(basins, PLOT), Output(csv, POINTS)]
     guard(outputs, [model, data, start_file], overwrite)
     with progress("Reading") as tell:
-        net = load(model, **loading)
+        net = loop(load(model, **loading))
         u, notes = options.parse_input(input, net.input_size), list(net.notes)
         given = _starts(starts, start_file, net.state_size, notes)
         samples = None

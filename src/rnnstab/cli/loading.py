@@ -47,21 +47,26 @@ def model_options(command: Callable[..., None]) -> Callable[..., None]:
             loading["leak"] = leaks[0] if len(leaks) == 1 else leaks
         command(**arguments, loading=loading)
 
-    own = inspect.signature(command, eval_str=True).parameters.values()
-    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in own if p.name != "loading"]
+    added = {}
     for name, (placeholder, text) in OPTIONS.items():
         option = typer.Option(f"--{name.replace('_', '-')}", metavar=placeholder, help=text)
         kind, default = (str | None, None) if placeholder else (bool, False)
         if name in REPEATABLE:
             kind = list[str] | None
-        parameters.append(
-            inspect.Parameter(
-                name,
-                inspect.Parameter.KEYWORD_ONLY,
-                default=default,
-                annotation=Annotated[kind, option],
-            )
-        )
-    with_options.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    with_options.__annotations__ = {p.name: p.annotation for p in parameters}
-    return with_options
+        added[name] = Annotated[kind, option], default
+    return with_parameters(with_options, "loading", added)
+
+
+def with_parameters(
+    wrapper: Callable[..., None], replaced: str, added: dict[str, tuple[Any, Any]]
+) -> Callable[..., None]:
+    """Show Typer the `added` annotations and defaults, in place of one of a command's own."""
+    own = inspect.signature(wrapper, eval_str=True).parameters.values()
+    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in own if p.name != replaced]
+    parameters += (
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=kind)
+        for name, (kind, default) in added.items()
+    )
+    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {p.name: p.annotation for p in parameters}
+    return wrapper

@@ -150,6 +150,12 @@ def _is_state(path: Path) -> bool:
     return keys > _STATE_KEYS and all(re.search(r"_l\d+$", key) for key in keys - _STATE_KEYS)
 
 
+def _is_input_pair(path: Path) -> bool:
+    from rnnstab.storage import read_arrays
+
+    return set(read_arrays(path)) == {"start", "inputs", "lower"}
+
+
 def _stored(kind: str) -> Kind:
     def wrote(path: Path) -> bool:
         from rnnstab.storage import HEADER, read_arrays
@@ -181,6 +187,7 @@ PLOT = Kind("plot", plots.SUFFIXES, _is_plot)
 PROOF = _stored("proof")
 PREDICTOR = _stored("predictor")
 REST_STATE = Kind("rest state", (".json", ".npz", ".npy"), _is_state)
+INPUT_PAIR = Kind("pair of inputs", (".npz",), _is_input_pair)
 POINTS = _table("table of fixed points", 0)
 SWEEP = _table("table of a sweep", 4)
 MODEL = Kind("mended model")  # a model's own format has no room for a mark

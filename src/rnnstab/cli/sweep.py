@@ -8,6 +8,7 @@ import typer
 
 from rnnstab.cli import options
 from rnnstab.cli.console import progress, say, say_json, say_notes
+from rnnstab.cli.feedback import Feedback, loop_options
 from rnnstab.cli.loading import model_options
 from rnnstab.cli.outputs import PLOT, SWEEP, Output, Overwrite, guard
 from rnnstab.errors import InputError
@@ -15,6 +16,7 @@ from rnnstab.errors import InputError
 _DEFAULT_VALUES = {"slope": "0.1:4.1", "scale": "0:2", "input": "-1:1"}
 
 
+@loop_options
 @model_options
 def command(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")],
@@ -62,6 +64,7 @@ def command(
     scheduler: options.Scheduler = None,
     *,
     loading: dict[str, Any],
+    loop: Feedback,
 ) -> None:
     """Follow fixed points, attractors and the verdict along the weight scale, slope or an input."""
     from rnnstab.dynamics.sweep import sweep
@@ -73,7 +76,7 @@ def command(
     grid = _grid(_DEFAULT_VALUES.get(over, "0:1") if values is None else values, count)
     guard([Output(plot, PLOT), Output(csv, SWEEP)], [model], overwrite)
     with progress("Reading") as tell:
-        net = load(model, **loading)
+        net = loop(load(model, **loading))
         box = None if input_range is None else options.parse_range(input_range, net.input_size)
         result = sweep(
             net,

@@ -7,19 +7,22 @@ import typer
 
 from rnnstab.cli import options
 from rnnstab.cli.console import progress, say, say_json
+from rnnstab.cli.feedback import Feedback, loop_options
 from rnnstab.cli.loading import model_options
 from rnnstab.errors import InputError, InvalidProof
 from rnnstab.phrases import printable
 from rnnstab.report.records.plain import record
 
 
+@loop_options
 @model_options
 def command(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")],
-    proof: Annotated[Path, typer.Argument(metavar="PROOF", help="From 'check --save-proof'.")],
+    proof: Annotated[Path, typer.Argument(metavar="PROOF", help="From --save-proof.")],
     as_json: options.Json = False,
     *,
     loading: dict[str, Any],
+    loop: Feedback,
 ) -> None:
     """Check a saved proof against a model, with no search.
 
@@ -32,6 +35,7 @@ def command(
     try:
         with progress("Verifying"):
             evidence, blocks = load_proof(proof), load_all(model, **loading)
+            blocks = {name: loop(net) for name, net in blocks.items()}
             # A proof names its network, so it finds its own block in a file of several.
             own = [name for name, net in blocks.items() if evidence.is_about(net)]
             name = next(iter(own or blocks))

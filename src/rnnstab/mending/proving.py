@@ -1,6 +1,5 @@
 """Prove mended layers one at a time, with what their construction knows, and join the proofs."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -82,7 +81,7 @@ class Goal:
             proofs = (Contraction(ROUNDS, rate, metric),)
             found = Certificate(
                 layer.fingerprint, self.box, named_region(region.states), rate, proofs
-            )
+            ).with_constant(layer, [region])
             return Proved(layer, found, verify(layer, found), scales)
         except InvalidProof:
             return None
@@ -127,9 +126,11 @@ def verdict_on(
         network=net.fingerprint,
         box=box,
         region=Box(states.low, states.high),
-        rate=math.nextafter(rate, 1.0) if len(parts) > 1 else rate,
+        rate=rate * (1 + 2.0**-31) if len(parts) > 1 else rate,  # half of the room that was left
         layers=tuple(proof.layers[0] for proof in proofs),
     )
+    if len(parts) > 1:
+        whole = whole.with_constant(net, whole.regions(net))
     if as_run is not None:
         return certified_with_both(net, whole, as_run)
     claim = parts[0].claim if net is parts[0].layer else verify(net, whole)

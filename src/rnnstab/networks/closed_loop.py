@@ -35,6 +35,7 @@ def feed_back(
     *,
     saturation: Any = None,
     outputs: int | Sequence[int] | None = None,
+    increments: bool = False,
 ) -> "ClosedLoop":
     """The network that results when the outputs of `net` go back to its inputs.
 
@@ -42,7 +43,8 @@ def feed_back(
     `outputs` go to the inputs numbered in `channels`, by default all to all, and other inputs stay
     free. A `controller` comes between: (A, B, C, D), a discrete python-control system, or a gain.
     It acts on the reference less the outputs, and the reference is the loop's first input.
-    `saturation` clips what is fed back to (low, high), or to plus or minus one number.
+    `saturation` clips what is fed back to (low, high), or to plus or minus one number. With
+    `increments`, the model puts out changes: each is added to the input that it feeds.
     """
     if not isinstance(net, Network):
         raise InputError(f"Expected a network, not a {type(net).__name__}. Use rnnstab.load.")
@@ -58,6 +60,7 @@ def feed_back(
         outputs,
         controller,
         saturation,
+        increments,
         sample_rate=net.sample_rate,
         arithmetics=net.arithmetics,
         notes=net.notes,
@@ -79,6 +82,7 @@ class ClosedLoop(Network):
     outputs: Any = None
     controller: Controller | None = None
     saturation: Any = None
+    increments: bool = False
 
     def _check_weights(self) -> None:
         plant = self.plant
@@ -88,7 +92,12 @@ class ClosedLoop(Network):
             raise InputError("The network has no input for its output to go back to.")
         outputs = _numbers(self.outputs, "outputs", plant.output_size, "output")
         channels = _numbers(self.channels, "channels", plant.input_size, "input")
-        arrays.settle(self, outputs=outputs, channels=channels)
+        arrays.settle(self, outputs=outputs, channels=channels, increments=bool(self.increments))
+        if self.increments and self.controller is not None:
+            raise InputError(
+                "increments are added to an input that a controller would set. Close that loop "
+                "first, and then put the controller around it."
+            )
         self._check_fit()
         if self.lookback is not None:
             most = MAX_OPERATIONS // (len(plant.program.operations) + 1)
@@ -178,11 +187,20 @@ class ClosedLoop(Network):
                 state = inline(ops, plant.program, state, row)
             kept = [now, past[: len(past) - len(now)]] if past else []
         y = inline(ops, plant.output_program, state, now)
+        if self.increments:
+            y = [ops.affine((np.ones(self.hidden_size), joined(ops, y)), (self._carried, now))]
         if self.controller is None:
             return [*y, *kept]
         measured, ones = _picked(ops, joined(ops, y), self.outputs), np.ones(self._references)
         error = ops.affine((ones, u[: self._references]), (-ones, measured))
         return [*y, *kept, *self.controller.equations(ops, parts.get("controller", x[:0]), error)]
+
+    @property
+    def _carried(self) -> Array:
+        """From the plant's inputs to the outputs that are their increments."""
+        matrix = np.zeros((self.hidden_size, self.plant.input_size))
+        matrix[self.outputs, self.channels] = self.increments
+        return matrix
 
     def _clipped(self, ops: Builder, v: Value) -> Value:
         if self.saturation is None:
@@ -241,7 +259,8 @@ class ClosedLoop(Network):
             for row in windows:
                 states = plant.step(states, row)
             kept = windows[:0:-1].swapaxes(0, 1).reshape(len(ends), -1)
-        return self._state(plant.output(states, last), kept, last[:, self.channels])
+        y = plant.output(states, last) + last @ self._carried.T
+        return self._state(y, kept, last[:, self.channels])
 
     def _with_fast_tanh(self, **changes: Any) -> Network:
         return self.replace(plant=self.plant._fast_copy, **changes)

@@ -40,7 +40,7 @@ class Algebra(ABC, Generic[D]):
         return self.add([self.scale(gate, a), self.scale(1.0 - gate, b)])
 
 
-class _ChainRule(Rules[D | None]):
+class ChainRule(Rules[D | None]):
     """Differentials at the `values` of a step's registers. None stands for zero."""
 
     def __init__(self, algebra: Algebra[D], values: Sequence[Any]) -> None:
@@ -83,7 +83,7 @@ def differentiate(
     program: Program, registers: Sequence[Any], algebra: Algebra[D], dx: D | None, du: D | None
 ) -> list[D | None]:
     """The differential of each output. None stands for zero."""
-    rules = _ChainRule(algebra, registers)
+    rules = ChainRule(algebra, registers)
     differentials = interpret_outputs(program, rules, dx, du)
     return [rules.read(output, differentials) for output in program.outputs]
 

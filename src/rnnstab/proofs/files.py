@@ -3,6 +3,7 @@
 import os
 
 from rnnstab import storage
+from rnnstab.bounds.gains import GainBound
 from rnnstab.box import Box
 from rnnstab.errors import InputError, InvalidProof
 from rnnstab.proofs.proof import Proof
@@ -10,14 +11,15 @@ from rnnstab.proofs.stable.certificate import METRICS, Certificate, Contraction
 from rnnstab.proofs.unstable.witness import Witness
 
 FORMAT_KIND, FORMAT_VERSION = "proof", 2
-_CLASSES = {cls.__name__: cls for cls in (Box, Certificate, Contraction, Witness, *METRICS)}
+_PROOFS = (Certificate, Witness, GainBound)
+_CLASSES = {cls.__name__: cls for cls in (Box, Contraction, *_PROOFS, *METRICS)}
 
 
 def save_proof(path: storage.PathLike, proof: Proof) -> None:
     storage.write(path, FORMAT_KIND, FORMAT_VERSION, proof)
 
 
-def load_proof(path: storage.PathLike) -> Certificate | Witness:
+def load_proof(path: storage.PathLike) -> Proof:
     """Open what `proof.save` wrote. It proves nothing until `verify` accepts it."""
     try:
         proof = storage.read(path, FORMAT_KIND, FORMAT_VERSION, _CLASSES)
@@ -25,6 +27,6 @@ def load_proof(path: storage.PathLike) -> Certificate | Witness:
         if not os.path.isfile(path):
             raise
         raise InvalidProof(str(error)) from error
-    if not isinstance(proof, Certificate | Witness):
-        raise InvalidProof(f"{path} holds neither a certificate nor a witness.")
+    if not isinstance(proof, _PROOFS):
+        raise InvalidProof(f"{path} holds no proof.")
     return proof

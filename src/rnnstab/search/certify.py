@@ -81,7 +81,8 @@ def _with_both_curves(net: Network, exact: Verdict, as_run: Verdict) -> Verdict:
 
 def certified_with_both(net: Network, exact: Certificate, as_run: Certificate) -> Verdict:
     """The verdict on a network from its own certificate and one on `net.as_run`."""
-    both = replace(exact, fast_tanh=as_run)
+    constant = exact.constant and as_run.constant and max(exact.constant, as_run.constant)
+    both = replace(exact, fast_tanh=as_run, constant=constant)
     attempt = Attempt(both, max(exact.rate, as_run.rate), both.method, verify(net, both))
     verdict = certified(both.box, attempt)
     return replace(verdict, reason=verdict.reason + BOTH_CURVES)

@@ -32,7 +32,7 @@ class BoundedReal:
         self._possible = True
         if D.any():
             try:
-                whiten = np.linalg.inv(np.linalg.cholesky(np.eye(len(D)) - D.T @ D))
+                whiten = np.linalg.inv(np.linalg.cholesky(np.eye(len(D.T)) - D.T @ D))
             except np.linalg.LinAlgError:
                 self._possible = False
                 return

@@ -23,6 +23,16 @@ class _OutOfTime(Exception):
     pass
 
 
+def frequency_points(A: Floats, rate: float, poles: NDArray[Any], count: int) -> NDArray[Any]:
+    """So many points of the upper half circle of radius `rate`, then some beside sharp poles."""
+    # The grid is even after a Möbius map that moves the typical pole to the origin.
+    centre = float(np.clip(np.diagonal(A).mean() / rate, 0.0, 0.999))
+    even = np.exp(1j * np.linspace(0.0, np.pi, count))
+    sharp = poles[(np.abs(poles) > 0.9 * rate) & (poles.imag > 0)]
+    sharp = sharp[np.argsort(-np.abs(sharp))[: max(_RESONANCES, count // 2)]]
+    return rate * np.concatenate([(even + centre) / (1 + centre * even), sharp / abs(sharp)])
+
+
 class FrequencyResponse:
     """The transfer matrix on a grid of the circle of radius `rate`, in single precision.
 
@@ -33,12 +43,7 @@ class FrequencyResponse:
         self, system: System, rate: float, poles: NDArray[Any], budget: Budget, ceiling: float
     ) -> None:
         A, B, C, D = system
-        # The grid is even after a Möbius map that moves the typical pole to the origin.
-        centre = float(np.clip(np.diagonal(A).mean() / rate, 0.0, 0.999))
-        even = np.exp(1j * np.linspace(0.0, np.pi, _FREQUENCIES))
-        sharp = poles[(np.abs(poles) > 0.9 * rate) & (poles.imag > 0)]
-        sharp = sharp[np.argsort(-np.abs(sharp))[:_RESONANCES]]
-        points = rate * np.concatenate([(even + centre) / (1 + centre * even), sharp / abs(sharp)])
+        points = frequency_points(A, rate, poles, _FREQUENCIES)
         self._budget = budget
         self._responses: Responses = np.empty((len(points), *D.shape), np.complex64)
         for count, (z, response) in enumerate(zip(points, self._responses, strict=True), 1):

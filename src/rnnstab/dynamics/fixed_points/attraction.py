@@ -8,9 +8,8 @@ from rnnstab.intervals import Array, Interval
 from rnnstab.intervals.definite import dominates, is_definite
 from rnnstab.intervals.rounding import above, quiet
 from rnnstab.networks import Network
-from rnnstab.program.differentials import enclose_jacobian
-from rnnstab.program.evaluation import enclose
 from rnnstab.program.operations import Activate
+from rnnstab.program.tight import enclose, enclose_jacobian
 from rnnstab.search.equilibria import monodromy
 from rnnstab.solvers.newton import solve_each
 from rnnstab.solvers.riccati import stein

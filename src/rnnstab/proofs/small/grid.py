@@ -52,7 +52,10 @@ def axes_of(region: Region) -> NDArray[np.intp]:
 
 @quiet
 def narrowed(region: Region, size: int) -> Region:
-    """A box within the region that every run ends up in, though a run may first pass through it."""
+    """A box within the region that every run ends up in, though a run may first pass through it.
+
+    Its `rounds` go up by the steps within which runs from the region are in it for good.
+    """
     axes, box = axes_of(region), region.states
     fits = 0 < len(axes) <= MAX_AXES and size ** len(axes) <= MAX_CELLS
     require(fits and np.isfinite(box.high - box.low).all(), "its grid does not fit the region")
@@ -81,14 +84,16 @@ def narrowed(region: Region, size: int) -> Region:
     cells = np.indices((size,) * len(axes)).reshape(len(axes), -1)
     batches = np.array_split(cells, 1 + cells.shape[1] * len(box.low) // _BATCH_ENTRIES, axis=1)
     targets = np.concatenate([touched(batch) for batch in batches], axis=2)
+    rounds = region.rounds
     for _ in range(_MAX_PRUNINGS):
         keep = _covered(targets, size)[tuple(cells)]
         if keep.all():
             break
-        cells, targets = cells[:, keep], targets[..., keep]
+        cells, targets, rounds = cells[:, keep], targets[..., keep], rounds + 1
         require(keep.any(), "no run stays in its region")
     states = spanning(cells.min(axis=1, keepdims=True), cells.max(axis=1, keepdims=True))[0]
-    return replace(region, states=states, registers=enclose(region.program, states, region.inputs))
+    registers = enclose(region.program, states, region.inputs)
+    return replace(region, rounds=rounds, states=states, registers=registers)
 
 
 def _covered(ranges: NDArray[np.intp], size: int) -> NDArray[np.bool_]:

@@ -1,28 +1,26 @@
 """Proofs of stability."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import math
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rnnstab.box import Box
 from rnnstab.intervals import Interval
 from rnnstab.networks import Network
-from rnnstab.program.evaluation import enclose
+from rnnstab.phrases import at_most
 from rnnstab.proofs.fields import interval_of, number, require
 from rnnstab.proofs.proof import EXACT_CURVES, Claim, Proof, Status, verify
 from rnnstab.proofs.small.grid import Grids
 from rnnstab.proofs.small.marginal import Marginal
 from rnnstab.proofs.small.scalar import Cuts
+from rnnstab.proofs.stable.constants import Layer, least_constant, received
 from rnnstab.proofs.stable.gain import Gains, MaxNorm
 from rnnstab.proofs.stable.metric import Metric
 from rnnstab.proofs.stable.quadratic import Quadratic
-from rnnstab.proofs.stable.regions import (
-    MAX_ROUNDS,
-    Region,
-    layer_regions,
-    side_by_side,
-)
+from rnnstab.proofs.stable.regions import MAX_ROUNDS, Region, layer_regions
 
 METRICS: tuple[type[Metric], ...] = (MaxNorm, Quadratic, Cuts, Grids, Marginal)
 BOTH_CURVES = ", with exact tanh and with the fast tanh of NAM's plug-in"
@@ -41,6 +39,8 @@ class Contraction:
 class Certificate(Proof):
     """For inputs in `box`, every run enters `region`, and two runs close in as `C * rate**k`.
 
+    `constant` is that C, in the max norm, for runs that have entered. None claims no value for it.
+
     For a model whose runtime has the fast tanh, `fast_tanh` is the certificate on `net.as_run`.
     Without it, the claim is about the exact curves only, and says so.
     """
@@ -50,16 +50,22 @@ class Certificate(Proof):
     rate: float
     layers: tuple[Contraction, ...]
     fast_tanh: "Certificate | None" = None
+    constant: float | None = None
 
     @property
     def method(self) -> str:
         return ", ".join(dict.fromkeys(layer.metric.method for layer in self.layers))
 
     def check(self, net: Network) -> Claim:
+        return self.checked(net)[0]
+
+    def checked(self, net: Network) -> tuple[Claim, list[Layer]]:
+        """The claim, and the layers that it rests on, for proofs that build on this one."""
         require(isinstance(self.layers, tuple | list), "it has no list of layers")
         require(len(self.layers) == len(net.layers), "it has the wrong number of layers")
         rate, stacked = number(self.rate, "rate", 0.0, 1.0), len(net.layers) > 1
         states: list[Interval] = []
+        layers: list[Layer] = []
         for proof, region in zip(self.layers, self.regions(net), strict=True):
             own = number(proof.rate, "layer's rate", 0.0, rate)
             require(type(proof.metric) in METRICS, "its metric is of no known kind")
@@ -70,6 +76,7 @@ class Certificate(Proof):
             linked = not states or _has_bounded_link(net, states, self.box.interval, region)
             require(linked, "a link's gain has no bound")
             states.append(region.states)
+            layers.append(Layer(region, proof.metric, own))
         named = interval_of(self.region, "region", net.state_size)
         require(Interval.concatenate(states).within(named).all(), "runs may stay out of its region")
         both = self.fast_tanh is not None and net.as_run is not net
@@ -81,9 +88,24 @@ class Certificate(Proof):
             if rate < 1
             else "any two runs converge, at no geometric rate"
         )
+        if self.constant is not None:
+            constant = number(self.constant, "constant", 1.0, sys.float_info.max)
+            least = least_constant(net, self.box.interval, layers, float(self.rate))
+            if both and self.fast_tanh is not None:
+                least = max(least, self.fast_tanh.constant or math.inf)
+            require(least <= constant, f"its constant is {least:.9g}, not {constant:.9g}")
+            meaning += f", with C at most {at_most(constant)} in its region"
         text = f"stable for {self.box}: {meaning}{BOTH_CURVES if both else ''}"
         assumed = () if both or net.as_run is net else (EXACT_CURVES,)
-        return Claim(Status.STABLE, "contraction", rate, text, self.box, assumed)
+        return Claim(Status.STABLE, "contraction", rate, text, self.box, assumed), layers
+
+    def with_constant(self, net: Network, regions: Iterable[Region]) -> "Certificate":
+        """A candidate with its constant, from its layers' `regions`."""
+        layers = [Layer(r, p.metric, p.rate) for r, p in zip(regions, self.layers, strict=True)]
+        least = least_constant(net, self.box.interval, layers, self.rate)
+        # Room for another machine's rounding, which grows with the metric's condition.
+        constant = least * (1.0 + 1e-9) * least**1e-4
+        return replace(self, constant=constant if constant < math.inf else None)
 
     def regions(self, net: Network) -> Iterator[Region]:
         """Each layer's last nested box, for what reaches it from those before."""
@@ -101,9 +123,6 @@ def _has_bounded_link(
     net: Network, earlier: list[Interval], inputs: Interval, region: Region
 ) -> bool:
     """Whether a step of this layer is Lipschitz in the states of the layers before it."""
-    feed, states = net.feed(len(earlier)), side_by_side(earlier)
-    if feed is None:
-        return True
-    gaps = Gains(feed, enclose(feed, states, inputs))(np.ones((1, feed.state_size)))
+    gaps = received(net, earlier, inputs, np.ones((1, net.spans[len(earlier)].start)), None)
     still = np.zeros((1, region.program.state_size))
-    return bool(np.isfinite(Gains.on(region)(still, gaps)).all())
+    return gaps is None or bool(np.isfinite(Gains.on(region)(still, gaps)).all())

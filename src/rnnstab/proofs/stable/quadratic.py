@@ -20,7 +20,7 @@ from rnnstab.intervals import Array, Ball, Interval, Matrix
 from rnnstab.intervals.definite import dominates, is_definite
 from rnnstab.intervals.rounding import TINY, above, quiet
 from rnnstab.program.differentials import Algebra, Block, Blocks, Gain, differentiate
-from rnnstab.program.operations import Value
+from rnnstab.program.operations import Program, Value
 from rnnstab.proofs.fields import finite, require, symmetric
 from rnnstab.proofs.stable.metric import Norm
 from rnnstab.proofs.stable.regions import Region
@@ -99,12 +99,17 @@ def _rescaled(ball: Ball, powers: NDArray[Any]) -> Ball:
     return Ball(np.ldexp(ball.middle, powers), np.ldexp(ball.radius, powers) + TINY)
 
 
-@quiet
 def open_loop(region: Region) -> Loop:
     """The linear system that holds every Jacobian of a step from the region."""
-    program, algebra = region.program, _Channels(region.program.state_size)
+    return linear_system(region.program, region.registers)
+
+
+@quiet
+def linear_system(program: Program, registers: list[Interval]) -> Loop:
+    """The same for any program, whose registers stay within these enclosures."""
+    algebra = _Channels(program.state_size)
     start = _Signal([Block(program.state_size, 0)])
-    results = differentiate(program, region.registers, algebra, start, None)
+    results = differentiate(program, registers, algebra, start, None)
     states = [None if signal is None else algebra.settled(signal) for signal in results]
     heights = [blocks[0].rows for blocks in algebra.channels]
     return Loop(

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from rnnstab.intervals import Array, Ball, Interval
 from rnnstab.intervals.rounding import TINY, above, gamma, quiet
 from rnnstab.networks import Network
-from rnnstab.program.differentials import enclose_jacobian, jacobian
-from rnnstab.program.evaluation import enclose_step
+from rnnstab.program.differentials import jacobian
 from rnnstab.program.operations import Program
+from rnnstab.program.tight import enclose_jacobian, enclose_step
 
 # Relative to the state's size, so that "verified" also means that the points are accurate.
 _FARTHEST = 1e-6

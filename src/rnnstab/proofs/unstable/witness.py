@@ -9,8 +9,8 @@ from rnnstab.intervals import Array, Ball, Interval
 from rnnstab.intervals.definite import dominates
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
-from rnnstab.program.differentials import enclose_jacobian
 from rnnstab.program.domain import allowed_starts, domain
+from rnnstab.program.tight import enclose_jacobian
 from rnnstab.proofs.fields import finite, floats, number, require, symmetric
 from rnnstab.proofs.proof import Claim, Proof, Status
 from rnnstab.proofs.small.neutral import drifts, enclose_neutral_orbit

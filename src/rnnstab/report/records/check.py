@@ -6,6 +6,7 @@ from rnnstab.checking.result import Report
 from rnnstab.dynamics.measure.basins import CONFIDENCE
 from rnnstab.dynamics.measure.settling import Drift
 from rnnstab.report.records.plain import Record, record
+from rnnstab.report.records.rollouts import rollouts_record
 from rnnstab.report.records.verdicts import verdict_record
 from rnnstab.report.text.advice import next_steps, warnings
 from rnnstab.report.text.wording import unit_name
@@ -39,6 +40,7 @@ def check_record(report: Report) -> Record:
         and record(basin, "reached", "lower_bound", tried=basin.starts, confidence=CONFIDENCE),
         trigger=trigger
         and record(trigger, "hold_steps", "channels", pulse_steps=len(trigger.pulse)),
+        rollouts=report.rollouts and rollouts_record(report.rollouts),
         warnings=list(warnings(report)),
         next=list(next_steps(report)),
         network=record(

@@ -16,9 +16,8 @@ def verdict_record(verdict: Verdict, box_key: str = "input_range") -> Record:
     proof = verdict.proof
     witness = record(proof, "kind", "inputs", "states") if isinstance(proof, Witness) else None
     box = {box_key: record(verdict.box, "low", "high")}
-    return record(
-        verdict, "status", "rate", "method", "reason", "assumptions", **box, witness=witness
-    )
+    own = record(verdict, "status", "rate", "method", "reason", "assumptions", **box)
+    return own | record(constant=getattr(proof, "constant", None), witness=witness)
 
 
 def mended_record(result: Mended) -> Record:

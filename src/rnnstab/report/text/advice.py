@@ -7,6 +7,7 @@ import numpy as np
 from rnnstab.checking.result import Report
 from rnnstab.dynamics.measure.settling import Drift, Ending
 from rnnstab.phrases import counted
+from rnnstab.report.text.rollouts import loop_advice
 from rnnstab.report.text.wording import duration, measured_under, unit_name
 
 _NAMED_UNITS = 4
@@ -70,6 +71,7 @@ def next_steps(report: Report, saved: Collection[str] = ()) -> Iterator[str]:
     if report.trigger is not None:
         how = "" if "trigger" in saved else " (--save-trigger FILE)"
         yield f"To see the other attractor in your own runtime, reset it and play the trigger{how}."
+    yield from loop_advice(report.network, report.rollouts is not None)
     yield from verdict.advice
     if verdict.proof is not None and "proof" not in saved:
         yield "To keep the proof, add --save-proof FILE; `rnnstab verify` checks it again."

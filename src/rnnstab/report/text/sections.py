@@ -13,6 +13,7 @@ from rnnstab.intervals import Array
 from rnnstab.phrases import at_least, at_most, counted
 from rnnstab.proofs import Certificate, Witness
 from rnnstab.report.text.advice import next_steps, warnings
+from rnnstab.report.text.rollouts import rollout_sentences
 from rnnstab.report.text.wording import (
     architecture,
     duration,
@@ -104,6 +105,8 @@ def _two_outputs(report: Report, states: Array, u: Array) -> list[str] | None:
 
 
 def _answers(report: Report) -> Iterator[Row]:
+    if report.rollouts is not None:
+        yield "Forecasts", " ".join(rollout_sentences(report.rollouts, report.sample_rate))
     yield "DC offset", _offset(report)
     yield "Warm-up", _warmup(report)
     yield "Memory", _memory(report)
@@ -186,7 +189,10 @@ def _proof(verdict: Verdict) -> str:
     if proof is None:
         return f"{reason}."
     if not isinstance(proof, Witness):
-        return f"{reason} ({verdict.method}, verified with rounding included)."
+        sentence = f"{reason} ({verdict.method}, verified with rounding included)."
+        if proof.constant is None:
+            return sentence
+        return f"{sentence} The constant C of C·rate^k is at most {at_most(proof.constant, 3)}."
     if proof.kind == "two_orbits":
         things = "equilibria" if proof.period == 1 else "orbits"
         reason = f"Two {things}, about {np.abs(proof.orbits[0] - proof.orbits[1]).max():.3g} apart"

@@ -10,6 +10,7 @@ from rnnstab.proofs.stable.regions import Region
 
 _LARGEST_DENSE = 2_000  # states, up to which inverse iteration follows the cheap power steps
 _DENSE_STEPS = 40
+_FLOORS, _LONGEST_LINE = (1e-2, 1e-4, 1e-7), 256
 
 
 def max_norm_metric(
@@ -57,9 +58,19 @@ def best_weights(
         return float(upper), best
     # Even weights turn a small residual into a small error bound.
     allowed = min(upper + _tolerance(upper, target, tighten), 0.5 * (upper + target))
-    for floor in (1e-2, 1e-4, 1e-7):
+    for floor in _FLOORS:
         if best.min() < floor and (rate := gains.rate(np.maximum(best, floor))) <= allowed:
             return rate, np.maximum(best, floor)
+    # Along a delay line that nothing feeds back to, each weight must be above the one before.
+    for floor in _FLOORS if best.min() < _FLOORS[-1] else ():
+        weights = np.maximum(best, floor)
+        for _ in range(min(size, _LONGEST_LINE)):
+            after = gains(weights[None])[0]
+            if (after <= allowed * weights).all():
+                return gains.rate(weights), weights
+            weights = np.maximum(weights, after / (0.5 * (upper + allowed)))
+            if weights.max() > 1 / floor or budget.expired:
+                break
     return gains.rate(best), best
 
 

@@ -10,12 +10,12 @@ from rnnstab.errors import InvalidProof
 from rnnstab.intervals import Interval
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
-from rnnstab.program.operations import Activate
+from rnnstab.program.operations import Activate, Program
 from rnnstab.proofs import Box, Certificate, Claim, verify
 from rnnstab.proofs.stable.certificate import Contraction
 from rnnstab.proofs.stable.gain import MaxNorm
 from rnnstab.proofs.stable.quadratic import Quadratic, open_loop
-from rnnstab.proofs.stable.regions import Region, layer_inputs, nested_regions
+from rnnstab.proofs.stable.regions import layer_inputs, nested_regions
 from rnnstab.search.line import line_metric
 from rnnstab.search.prove.circle import CircleSearch
 from rnnstab.search.prove.grid import grid_metric
@@ -23,6 +23,8 @@ from rnnstab.search.prove.marginal import marginal_metric
 from rnnstab.search.prove.max_norm import max_norm_metric
 
 MAX_VARIABLES = 8_000  # states and channels of a quadratic certificate: about 4 GB
+# A window's steps each have their own channels, and memory must not grow with its square.
+_UNROLLED, _MAX_UNROLLED_VARIABLES = 48, 600  # operations, and the limit from that many on
 _FIRST_ROUNDS = 6
 _SMALL = 48  # states, up to which a better rate than the first costs next to nothing
 _FLOPS = 2e10  # a low estimate, used only to skip work that cannot end in time
@@ -79,7 +81,7 @@ class Prover:
         states = Interval.concatenate([search.region.states for search in self._searches])
         certificate = Certificate(
             self._net.fingerprint, self._box, named_region(states), rate, proofs
-        )
+        ).with_constant(self._net, (search.region for search in self._searches))
         try:
             return Attempt(certificate, rate, certificate.method, verify(self._net, certificate))
         except InvalidProof:
@@ -152,9 +154,7 @@ class _LayerSearch:
         self._keep(rate, metric, target)
 
     def _try_circle(self, target: float, budget: Budget, thorough: bool, tighten: bool) -> None:
-        size, variables = self.region.program.state_size, _variables(self.region)
-        work = 60.0 * size**3 + 2.0 * variables**3
-        if variables > MAX_VARIABLES or work > _FLOPS * budget.remaining:
+        if not affords_quadratic(self.region.program, budget):
             return
         try:
             circle = self._circle = self._circle or CircleSearch(open_loop(self.region), budget)
@@ -172,7 +172,7 @@ class _LayerSearch:
         if tighten:
             self._check_candidates = True
             self._keep(*circle.tightened(*found), target)
-        elif size <= _SMALL:
+        elif self.region.program.state_size <= _SMALL:
             self._keep(*circle.lowered(*found, 0.1), target)
 
 
@@ -184,8 +184,9 @@ def _shrank(old: Interval, new: Interval) -> bool:
     return bool((moved > 5e-4 * scale + 1e-10 * new.mignitude + 1e-100).any())
 
 
-def _variables(region: Region) -> int:
-    """At least as many as the quadratic certificate would have states and channels."""
-    program = region.program
-    activations = sum(op.size for op in program.all(Activate))
-    return program.state_size + activations + sum(op.size for op in program.gated)
+def affords_quadratic(program: Program, budget: Budget) -> bool:
+    """Whether the quadratic certificate's states and channels fit in memory and in the time."""
+    size, activations = program.state_size, sum(op.size for op in program.all(Activate))
+    variables = size + activations + sum(op.size for op in program.gated)
+    most = MAX_VARIABLES if len(program.operations) < _UNROLLED else _MAX_UNROLLED_VARIABLES
+    return variables <= most and 60.0 * size**3 + 2.0 * variables**3 <= _FLOPS * budget.remaining
