@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _FOREVER = 1e9  # seconds; unlike infinity, it can be turned into a count of steps
+_MOST_STEPS = 1e15  # of a duration: centuries of sound, and still counted exactly
 _LEAST_START_COST = 64  # entries that one start counts as, however small the state
 
 
@@ -88,6 +89,38 @@ def time_limit(value: Any) -> float:
     if seconds.ndim or not seconds > 0:
         raise InputError(f"time_limit must be a positive number of seconds, not {value!r:.40}.")
     return min(float(seconds), _FOREVER)
+
+
+def duration(value: Any, sample_rate: float | None) -> int:
+    """A number of steps, or a time such as "90s", "10min" or "1h" at so many steps a second."""
+    try:
+        steps = float(value)
+    except (TypeError, ValueError):
+        seconds = _seconds(value)
+        if sample_rate is None:
+            raise InputError(
+                f"The duration {value!s:.40} needs a sample rate. Give --sample-rate, or a number "
+                "of steps."
+            ) from None
+        steps = round(seconds * sample_rate)
+    if isinstance(value, bool) or not 1 <= steps <= _MOST_STEPS:
+        raise InputError(f"duration must be from 1 to {_MOST_STEPS:g} steps, not {value!r:.40}.")
+    return round(steps)
+
+
+def _seconds(value: Any) -> float:
+    import pandas
+
+    try:
+        seconds: float = pandas.Timedelta(value).total_seconds()
+    except (AttributeError, TypeError, ValueError, OverflowError):
+        seconds = math.nan
+    if math.isnan(seconds) or (isinstance(value, str) and "," in value):  # pandas drops commas
+        raise InputError(
+            f"duration must be steps, as in 100000, or a time such as 90s, 10min or 1.5h, not "
+            f"{value!r:.40}."
+        )
+    return seconds
 
 
 def network(net: Any) -> Network:

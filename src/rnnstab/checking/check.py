@@ -17,7 +17,7 @@ from rnnstab.budget import Budget, Stopwatch
 from rnnstab.checking.driving import bounded, drive
 from rnnstab.checking.result import Report
 from rnnstab.checking.subjects import flattened, inputs_of, unproved, with_data
-from rnnstab.data import open_data, read_data
+from rnnstab.data import knobs, open_data, read_data
 from rnnstab.dynamics.measure.rollouts import split_data
 from rnnstab.dynamics.measure.settling import (
     Ending,
@@ -26,6 +26,7 @@ from rnnstab.dynamics.measure.settling import (
     settle,
     with_only_equilibrium,
 )
+from rnnstab.dynamics.measure.use import Questions, Use, measure_use, probe_for
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
@@ -57,6 +58,9 @@ def check(
     input_range: Any = None,
     rest_input: ArrayLike | None = None,
     data: Any = None,
+    duration: int | str | None = None,
+    within_db: float = -40,
+    window: int | None = None,
     tol: float = 1e-6,
     time_limit: float = 30,
     sample_rate: float | None = None,
@@ -77,6 +81,13 @@ def check(
     data
         Typical inputs, (steps, input_size), or a CSV, `.npy` or sound file of them. Without it,
         memory and the Lyapunov exponent are measured under uniform noise in the box.
+    duration
+        How long to loop the data for aging: steps, or a time such as "1h". It is run to its end,
+        outside the time limit. By default it is a count of steps that the model's size sets.
+    within_db
+        The level of error that matters, for the reset interval and the context.
+    window
+        The steps after which the model is reset in use, if its file does not say.
     tol
         How near two states must be, in the max norm, to count as the same.
     time_limit, spent
@@ -103,6 +114,7 @@ def check(
             box = with_data(model, box, given.samples)
         samples, notes = given.samples, (*notes, *given.notes_at(rate))
         rate = rate or given.sample_rate
+    asked = Questions.of(model, duration, within_db, window, rate)
     spent = watch.seconds + min(arrays.number(spent, "spent"), time_limit / 2)
     planned = min(max(time_limit, _LEAST_PLANNED), _MOST_PLANNED)
     budget = Budget(planned, time_limit=time_limit).ending_in(time_limit - spent)
@@ -116,6 +128,7 @@ def check(
     exam.tell("Measuring the memory and the Lyapunov exponent")
     share = 0.3 if data is None else 0.5
     driven = drive(model, box, samples, settling, tol, budget.part(share, work=0.02), exam.rng)
+    use = exam.use(box, samples, asked, driven.merging.memory_steps)
 
     verdict = exam.decide(box, 0.8, tighten=tighten)
     at_rest = _carried_to(u, verdict)
@@ -123,7 +136,7 @@ def check(
         at_rest = exam.decide(Box(low=u, high=u), 0.25)
     certificate = at_rest.proof if isinstance(at_rest.proof, Certificate) else None
     if certificate is not None:
-        settling = with_only_equilibrium(model, u, settling, budget.part(0.3, work=0.1))
+        settling = with_only_equilibrium(model, u, settling, exam.budget.part(0.3, work=0.1))
     proved_warmup = exam.proved_warmup(settling, certificate)
     eigenvalues, local = exam.near(settling.state)
 
@@ -148,6 +161,7 @@ def check(
         eigenvalues=eigenvalues,
         basin=basin,
         driven=driven,
+        use=use,
         trigger=trigger,
         sample_rate=rate,
         notes=notes,
@@ -216,6 +230,19 @@ class _Examination:
         if net.has_readout and settling.ending == Ending.OSCILLATES:
             return output_span(net, last.first, self.u, last.stop - last.start, budget)
         return None
+
+    def use(self, box: Box, samples: Array | None, asked: Questions, memory: int | None) -> Use:
+        net, left, probed = self.net, self.budget.remaining, samples is None
+        if samples is None:
+            span, held = bounded(box), knobs(net, box)
+            midway = span.low / 2 + span.high / 2
+            span = Box(np.where(held, midway, span.low), np.where(held, midway, span.high))
+            samples = probe_for(net, span, asked, memory, self.seed)
+        budget = self.budget.part(0.5, work=0.15)
+        use = measure_use(net, samples, self.u, asked, budget, probed=probed, tell=self.tell)
+        if asked.duration is not None:
+            self.budget = self.budget.ending_in(left)
+        return use
 
     def proved_warmup(self, settling: Settling, certificate: Certificate | None) -> int | None:
         if certificate is None or not isinstance(self.net, Network):

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from rnnstab.dynamics.measure.rollouts import Rollouts
     from rnnstab.dynamics.measure.settling import Drift, Settling
     from rnnstab.dynamics.measure.trigger import Trigger
+    from rnnstab.dynamics.measure.use import Use
     from rnnstab.proofs import Box
     from rnnstab.running.long_runs import Model
     from rnnstab.search import Verdict
@@ -52,6 +53,7 @@ class Report:
     eigenvalues: Any
     basin: Basin | None
     driven: Driven
+    use: Use
     trigger: Trigger | None
     sample_rate: float | None
     notes: tuple[str, ...]
@@ -107,6 +109,26 @@ class Report:
     def drift(self) -> Drift | None:
         """The entries of the state that were still moving one way, at rest or else when driven."""
         return self.settling.drift or self.driven.drift
+
+    @property
+    def aging_db(self) -> float | None:
+        """The level of the last pass over the looped data minus the first; -inf if they agree."""
+        return self.use.aging and self.use.aging.db
+
+    @property
+    def levels_off_after(self) -> int | None:
+        """The age in steps from which that level stays within 1 dB; None if it is still rising."""
+        return self.use.aging and self.use.aging.levels_off_after
+
+    @property
+    def reset_interval(self) -> int | None:
+        """The age at which that level first passes `within_db`; None if no reset is needed."""
+        return self.use.aging and self.use.aging.reset_interval
+
+    @property
+    def context_steps(self) -> int | None:
+        """How many steps after a reset the output is the unbroken run's, to `within_db`."""
+        return self.use.context and self.use.context.steps
 
     def as_dict(self) -> dict[str, Any]:
         """The findings as plain values, as `--json` prints them."""

@@ -33,6 +33,16 @@ def command(
     sample_rate: Annotated[
         float | None, typer.Option(metavar="HZ", help="Steps a second, to give times in seconds.")
     ] = None,
+    duration: Annotated[
+        str | None,
+        typer.Option(
+            metavar="STEPS|TIME",
+            help="How long to loop the data for aging, as in 100000 or 1h.  [default: by size]",
+        ),
+    ] = None,
+    within_db: Annotated[
+        float, typer.Option(metavar="DB", help="The level of error that matters.")
+    ] = -40,
     tol: Annotated[
         float, typer.Option(metavar="X", help="How near two states must be to count as one.")
     ] = 1e-6,
@@ -69,7 +79,13 @@ def command(
 
     files = {"proof": save_proof, "rest_state": save_rest_state, "trigger": save_trigger}
     outputs = Outputs(as_json, overwrite, report, {key: p for key, p in files.items() if p})
-    settings = {"tol": tol, "sample_rate": sample_rate, "tighten": tighten, "seed": seed}
+    settings: dict[str, Any] = {
+        "tol": tol,
+        "sample_rate": sample_rate,
+        "tighten": tighten,
+        "seed": seed,
+    }
+    settings |= {"duration": duration, "within_db": within_db}
     request = Request(
         models, loading, input, input_range, rest_input, data, reading, time_limit, settings, loop
     )
