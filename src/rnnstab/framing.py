@@ -54,11 +54,15 @@ class Framing:
         )
 
     def cut(self, sound: Array) -> Array:
-        """A row for each whole frame of (samples, channels), channel after channel in it."""
-        if len(sound) < self.frame:
+        """A row for each whole frame of (samples, channels), channel after channel in it.
+
+        As in a host's buffer, each frame ends with a hop of new samples, and silence came before.
+        """
+        if len(sound) < min(self.frame, self.hop):
             raise InputError(
                 f"The data has {len(sound):,} samples, too few for one frame of {self.frame:,}."
             )
+        sound = np.pad(sound, ((max(self.frame - self.hop, 0), 0), (0, 0)))
         frames = np.lib.stride_tricks.sliding_window_view(sound, self.frame, axis=0)[:: self.hop]
         if frames.size > MAX_NUMBERS:
             raise InputError(

@@ -1,5 +1,6 @@
 """`rnnstab check`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,7 +17,7 @@ def _file(name: str, text: str) -> Any:
     return typer.Option(name, metavar="FILE", help=text)
 
 
-@loop_options
+@partial(loop_options, alone=["window"])
 @model_options
 @options.data_options
 def command(
@@ -84,8 +85,10 @@ def command(
         "sample_rate": sample_rate,
         "tighten": tighten,
         "seed": seed,
+        "duration": duration,
+        "within_db": within_db,
+        "window": None if loop.feedback else loop.window,
     }
-    settings |= {"duration": duration, "within_db": within_db}
     request = Request(
         models, loading, input, input_range, rest_input, data, reading, time_limit, settings, loop
     )

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, get_type_hints
 
 import typer
 
-from rnnstab.cli.loading import with_parameters
-from rnnstab.cli.options import parse_numbers, parse_range
+from rnnstab.cli.options import parse_numbers, parse_range, with_parameters
 from rnnstab.errors import InputError
 
 if TYPE_CHECKING:
@@ -29,7 +28,7 @@ class Feedback(NamedTuple):
     ] = False
     window: Annotated[
         int | None,
-        _option("window", "N", "--feedback: rerun the last N inputs from reset at each step."),
+        _option("window", "N", "The model is rerun from reset on the last N inputs at each step."),
     ] = None
     channels: Annotated[
         str | None,
@@ -70,14 +69,19 @@ class Feedback(NamedTuple):
         )
 
 
-def loop_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Replace a command's parameter `loop` with the options, which reach it as a `Feedback`."""
+def loop_options(command: Callable[..., None], alone: Collection[str] = ()) -> Callable[..., None]:
+    """Replace a command's parameter `loop` with the options, which reach it as a `Feedback`.
+
+    `alone` names those that the command also has a use for without --feedback.
+    """
     unset = Feedback()._asdict()
 
     @functools.wraps(command)
     def with_options(**arguments: Any) -> None:
         loop = Feedback(*(arguments.pop(name) for name in Feedback._fields))
-        given = [n for n, value in loop._asdict().items() if value is not unset[n]]
+        given = [
+            n for n, value in loop._asdict().items() if value is not unset[n] and n not in alone
+        ]
         if given and not loop.feedback:
             raise InputError(f"--{given[0].replace('_', '-')} describes a loop. Add --feedback.")
         command(**arguments, loop=loop)

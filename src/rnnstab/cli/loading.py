@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import re
 from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 
-from rnnstab.cli.options import parse_numbers
+from rnnstab.cli.options import parse_numbers, with_parameters
 
 # The keywords of `rnnstab.load`, with the placeholder and help of each one's option.
 OPTIONS = {
@@ -55,18 +54,3 @@ def model_options(command: Callable[..., None]) -> Callable[..., None]:
             kind = list[str] | None
         added[name] = Annotated[kind, option], default
     return with_parameters(with_options, "loading", added)
-
-
-def with_parameters(
-    wrapper: Callable[..., None], replaced: str, added: dict[str, tuple[Any, Any]]
-) -> Callable[..., None]:
-    """Show Typer the `added` annotations and defaults, in place of one of a command's own."""
-    own = inspect.signature(wrapper, eval_str=True).parameters.values()
-    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in own if p.name != replaced]
-    parameters += (
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=kind)
-        for name, (kind, default) in added.items()
-    )
-    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    wrapper.__annotations__ = {p.name: p.annotation for p in parameters}
-    return wrapper

@@ -90,16 +90,23 @@ def data_options(command: Callable[..., None]) -> Callable[..., None]:
         reading = Reading(*map(arguments.pop, Reading._fields))
         command(**arguments, reading=reading)
 
-    own = inspect.signature(command, eval_str=True).parameters.values()
-    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in own if p.name != "reading"]
-    place = [p.name for p in parameters].index("data") + 1
-    parameters[place:place] = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
-        for name, kind in get_type_hints(Reading, include_extras=True).items()
-    ]
-    with_options.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    with_options.__annotations__ = {p.name: p.annotation for p in parameters}
-    return with_options
+    kinds = get_type_hints(Reading, include_extras=True)
+    return with_parameters(with_options, "reading", {name: (kinds[name], None) for name in kinds})
+
+
+def with_parameters(
+    wrapper: Callable[..., None], replaced: str, added: dict[str, tuple[Any, Any]]
+) -> Callable[..., None]:
+    """Show Typer the `added` annotations and defaults, in place of one of a command's own."""
+    own = inspect.signature(wrapper, eval_str=True).parameters.values()
+    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in own if p.name != replaced]
+    parameters += (
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=kind)
+        for name, (kind, default) in added.items()
+    )
+    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {p.name: p.annotation for p in parameters}
+    return wrapper
 
 
 def parse_numbers(text: str, option: str) -> list[float]:

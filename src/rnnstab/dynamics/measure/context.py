@@ -59,7 +59,9 @@ def context(model: Model, first: Reference, within_db: float, budget: Budget) ->
         above = np.flatnonzero(levels > within_db)
         steps = int(above[-1]) + 2 if len(above) else 1
         lags = np.unique(np.geomspace(1, length, _LAGS_KEPT).round().astype(np.intp))
-        found = Context(steps if steps <= max(_SURE * length, 1) else None, length, lags, levels[lags - 1])
+        found = Context(
+            steps if steps <= max(_SURE * length, 1) else None, length, lags, levels[lags - 1]
+        )
         if _CLEAR * steps <= length or length == first.half:
             break
         longer = length * (_GROWTH if found.steps is None else 2)
