@@ -9,7 +9,7 @@ from typing import Any, Unpack
 
 from rnnstab.errors import InputError
 from rnnstab.formats.common import files
-from rnnstab.formats.common.blocks import ASSUMPTIONS, Block, Model
+from rnnstab.formats.common.blocks import Block, Model
 from rnnstab.formats.common.options import Keywords, Options, contradiction, same_setting
 from rnnstab.formats.common.whole import Whole
 from rnnstab.formats.detection import reader_of
@@ -109,8 +109,7 @@ def network_of(model: Model, whole: Whole, options: Options) -> Network:
     read = f"Read from {model.origin}, whole" + (f": {names}." if names else ".")
     notes = tuple(dict.fromkeys(map(printable, (read, *network.notes))))
     _refuse_contradictions({WHOLE: network}, options)
-    assumptions = [clause for note, clause in ASSUMPTIONS.items() if note in notes]
-    return network.replace(notes=notes, assumptions=(*network.assumptions, *assumptions))
+    return network.replace(notes=notes, assumptions=(*network.assumptions, *whole.assumptions))
 
 
 def blocks_of(model: Model, options: Options, *, only_one: bool = False) -> dict[str, Network]:

@@ -49,7 +49,7 @@ class Opaque(NamedTuple):
     name: str
     bounds: Callable[[float, float], tuple[float, float]] = lambda *_: (-math.inf, math.inf)
     is_lipschitz: Callable[[float, float], bool] = lambda *_: False
-    value: Callable[[Array], Array] | None = None
+    value: Callable[..., Array] | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -77,7 +77,8 @@ class Flow:
     def __init__(self) -> None:
         self.nodes: list[Node] = []
         self.size, self.name = 0, ""
-        self._table = np.zeros((3, 1024), np.int64)  # each entry's node, time and constant's bits
+        # For each entry: its node, its time, its bits if it is a constant, and whether it is.
+        self._table = np.zeros((4, 1024), np.int64)
         self._constants: dict[bytes, Ids] = {}
         self._keys: dict[int, bytes] = {}
 
@@ -106,7 +107,7 @@ class Flow:
         numbers = np.array(values, np.float64).ravel()
         if (key := numbers.tobytes()) not in self._constants:
             ids = self._constants[key] = self.add(Kind.CONSTANT, numbers, size=len(numbers))
-            self._table[2, ids] = numbers.view(np.int64)
+            self._table[2, ids], self._table[3, ids] = numbers.view(np.int64), 1
         return self._constants[key]
 
     def owner(self, ids: Any) -> Ids:
@@ -123,8 +124,8 @@ class Flow:
         return times
 
     def are_constant(self, ids: Ids) -> NDArray[np.bool_]:
-        constants = [node.index for node in self.owners(ids) if node.kind == Kind.CONSTANT]
-        return np.isin(self.owner(ids), constants)
+        flags: NDArray[np.bool_] = self._table[3, ids] > 0
+        return flags
 
     def numbers(self, ids: Ids) -> Array:
         """The values of constants, and zero for any other entry."""

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -58,7 +59,7 @@ class Wiring:
         return following
 
     def is_state(self, ids: Ids) -> np.ndarray[tuple[int, ...], np.dtype[np.bool_]]:
-        return np.isin(ids, self.states)
+        return (ids >= self.states[0]) & (ids <= self.states[-1])
 
     @cached_property
     def layers(self) -> list[Layer]:
@@ -89,6 +90,33 @@ class Wiring:
         carried = {node for layer in self.layers for node in layer.nodes}
         return [node for node in self.live if node.kind == Kind.CELL and node not in carried]
 
+    @cached_property
+    def can_run(self) -> bool:
+        """Whether every operation is one that `run` can work out."""
+        return all(node.kind != Kind.OPAQUE or node.detail.value for node in self.live)
+
+    def run(self, values: Array, ids: Ids) -> Array:
+        """These entries, from an array with `values` at the ids of the inputs and the states."""
+        sources = np.append(self.inputs, self.states)
+        with np.errstate(all="ignore"):
+            found: Array = self.flow.evaluate(sources, values[None, sources])[0, ids]
+        return found
+
+    def states_behind(self, wanted: Sequence[Ids]) -> list[Ids]:
+        """For each set of entries, the places in the state of all that it ever depends on."""
+        from scipy.sparse.csgraph import breadth_first_order
+
+        backwards, nodes, found = self._graph.T.tocsr(), len(self.flow.nodes), []
+        for ids in wanted:
+            reached = np.zeros(backwards.shape[0], bool)
+            for vertex in np.unique(self._vertices(ids))[::-1].tolist():
+                if not reached[vertex]:
+                    reached[breadth_first_order(backwards, vertex, return_predecessors=False)] = (
+                        True
+                    )
+            found.append(np.flatnonzero(reached[nodes:]))
+        return found
+
     def around(self, cells: Sequence[Network]) -> list[str]:
         """What else lies on the loops of these cells."""
         prints, names = {cell.fingerprint for cell in cells}, []
@@ -105,21 +133,26 @@ class Wiring:
         own = len(self.flow.nodes) + ids - self.states[0]
         return np.where(self.is_state(ids), own, self.flow.owner(ids))
 
-    def _loops(self) -> list[Layer]:
+    @cached_property
+    def _graph(self) -> Any:
+        """An edge from each vertex to each that reads it."""
         from scipy.sparse import coo_array
-        from scipy.sparse.csgraph import connected_components
 
-        nodes, state_node = len(self.flow.nodes), self.flow.owners(self.states)[0]
-        own, sources = self._vertices(self.states), self._vertices(self.following)
-        edges = [np.stack([sources, own])]
+        state_node = self.flow.owners(self.states)[0]
+        edges = [np.stack([self._vertices(self.following), self._vertices(self.states)])]
         for node in self.live:
-            read = np.array([source.index for source in node.sources if source is not state_node])
+            read = np.array([source.index for source in node.sources])
             if state_node in node.sources:
                 read = np.unique(self._vertices(np.concatenate(node.operands)))
             edges.append(np.stack([read, np.full(len(read), node.index)]).astype(np.int64))
-        pairs, count = np.hstack(edges), nodes + len(own)
-        graph = coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), shape=(count, count))
-        labels = connected_components(graph, connection="strong")[1]
+        pairs, count = np.hstack(edges), len(self.flow.nodes) + len(self.states)
+        return coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), shape=(count, count))
+
+    def _loops(self) -> list[Layer]:
+        from scipy.sparse.csgraph import connected_components
+
+        own, sources = self._vertices(self.states), self._vertices(self.following)
+        labels = connected_components(self._graph, connection="strong")[1]
         members = defaultdict[int, list[Node]](list)
         for node in self.live:
             members[labels[node.index]].append(node)

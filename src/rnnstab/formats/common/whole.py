@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rnnstab.formats.common.blocks import ASSUMPTIONS
 from rnnstab.formats.common.runtime import FLOAT32, Runtime, mismatch
 from rnnstab.graphs.assembly import Assembled, assemble
 from rnnstab.graphs.flow import Flow, Ids, Kind, Unmodelled
@@ -64,6 +65,10 @@ class Whole:
     backwards: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        return tuple(clause for note, clause in ASSUMPTIONS.items() if note in self.notes)
 
     @cached_property
     def _assembled(self) -> Network | Unmodelled:

@@ -1,11 +1,13 @@
 """What is known of the ONNX operations that fit no program: their shapes, ranges and steepness."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from rnnstab.formats.onnx.graph import Graph, Node
+from rnnstab.formats.onnx.values import ELEMENTWISE
 from rnnstab.graphs.flow import Kind, Opaque, Unmodelled
 from rnnstab.graphs.tensors import Recorder, Symbols, Tensor
 
@@ -65,6 +67,13 @@ _OTHERS = {
     )
 }
 _LINEAR = ("ConvTranspose", "STFT", "DFT", "CumSum")  # in their first input, if the rest is fixed
+
+
+_VALUES: dict[str, Callable[..., Any]] = {
+    name: ELEMENTWISE[name]
+    for name in ("Sqrt", "Exp", "Log", "Reciprocal", "Div", "Pow", "Max", "Min")
+} | {"Sin": np.sin, "Cos": np.cos, "Atan": np.arctan, "Erf": np.vectorize(math.erf)}
+_ELEMENTWISE |= {name: _ELEMENTWISE[name]._replace(value=value) for name, value in _VALUES.items()}
 
 
 def record(recorder: Recorder, graph: Graph, node: Node, inputs: list[Any]) -> list[Tensor]:
