@@ -129,10 +129,15 @@ def _deferred(flow: Flow, live: list[Node], results: set[Node]) -> Ids:
         for source in node.sources:
             readers[source].append(node)
 
+    # What the last step works out for its own sake is no part of the next step.
+    last = max(node.time for node in live)
+    final = {flow.key(node) for node in live if node.time == last and node.kind == Kind.MATMUL}
+
     def widens(node: Node) -> bool:
         if node.kind == Kind.SUM:
             return any(source.kind == Kind.MATMUL and widens(source) for source in node.sources)
-        return node.kind == Kind.MATMUL and node.size >= len(node.operands[0])
+        wide = node.kind == Kind.MATMUL and node.size >= len(node.operands[0])
+        return wide and flow.key(node) not in final
 
     for node in reversed(live):
         timed = [source for source in node.sources if source.time != UNTIMED]

@@ -159,8 +159,8 @@ def _rolled(record: Callable[[Recorder, int], Call], steps: int, length: int | N
     if backwards := list(dict.fromkeys(call.recorder.reversed_layers)):
         call = record(Recorder(forwards=True), steps)
     wiring = roll(call.recorder.flow, call.inputs, call.outputs, call.carried)
-    if not wiring.layers:
-        raise Unmodelled("it carries nothing from one step to the next")
+    if not any(layer.is_loop for layer in wiring.layers):
+        raise Unmodelled("nothing in it feeds back from one step to the next")
     _confirm(faithful)
     if call.carried is not None:
         return Whole(wiring, call, None, backwards)

@@ -237,6 +237,10 @@ class Recording(Evaluator):
             cell, units = self.cells[name], self.cells[name].hidden_size
             zeros = np.zeros((x.shape[1], units))
             parts = [zeros if start is None else start[direction] for start in starts]
+            # A stored start may be repeated for a batch of which only one run is recorded.
+            parts = [
+                p if isinstance(p, Symbols) or (p != p[0]).any() else zeros + p[0] for p in parts
+            ]
             start = self.recorder.concatenate(parts[: cell.state_size // units], 1)
             states, end = self.recorder.recur(cell, x, start, backwards=backwards)
             every.append(states[..., :units])
@@ -267,6 +271,11 @@ class Recording(Evaluator):
         whole = (np.stack if new else np.concatenate)(parts, axis)
         return symbols(whole) if varying else whole
 
+    def _unfolded(self, start: Tensor) -> Tensor:
+        """A loop's first state as symbols, so that its first round looks like the others."""
+        is_real = isinstance(start, np.ndarray) and "float" in start.dtype.name and start.size
+        return symbols(self.recorder.ids(start)) if is_real else start
+
     def _call(self, body: Body, *arguments: Tensor) -> list[Tensor]:
         self.rounds += 1
         if self.rounds > MAX_ROUNDS:
@@ -285,6 +294,7 @@ class Recording(Evaluator):
             raise Unmodelled("how long it loops depends on its input")
         asks, going = going is not None, np.array(True) if going is None else going
         rounds: list[list[Tensor]] = []
+        carried = tuple(map(self._unfolded, carried))
         while (count is None or len(rounds) < count) and (not asks or _decided(going)):
             going, *results = self._call(
                 node.bodies["body"], np.array(len(rounds)), going, *carried
@@ -297,7 +307,7 @@ class Recording(Evaluator):
         if self.graph.opset < 9:
             raise Unmodelled("it has a Scan of opset 8")
         count = node.attribute("num_scan_inputs")
-        carried, scanned = inputs[:-count], inputs[-count:]
+        carried, scanned = tuple(map(self._unfolded, inputs[:-count])), inputs[-count:]
 
         def ways(side: str, total: int) -> list[tuple[int, int]]:
             axes, backwards = (

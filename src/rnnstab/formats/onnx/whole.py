@@ -27,6 +27,7 @@ from rnnstab.networks import Network
 Shape: TypeAlias = tuple[int, ...]
 
 _MOST_AXES = 4  # of the first input that are tried as time
+_MISFITS = ValueError, IndexError, TypeError, ZeroDivisionError, RecursionError  # of shapes, mostly
 _EPSILONS = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": FLOAT32, "float64": FLOAT64}
 
 
@@ -90,12 +91,7 @@ class _Model:
         taken = np.asarray(recorder.untimed(sum(sizes)))
         for pair, ids in zip(pairs, np.split(taken, np.cumsum(sizes)), strict=False):
             tensors[pair.input] = symbols(ids.reshape(pair.shape))
-        for port in self.ports.starts:
-            shape = [
-                1 if one_run and k == 1 < len(port.shape) - 1 else n
-                for k, n in enumerate(port.least_shape)
-            ]
-            tensors[port] = np.zeros(shape, port.dtype)
+        tensors |= {port: np.zeros(port.least_shape, port.dtype) for port in self.ports.starts}
         given = {port.name: tensor for port, tensor in tensors.items()} | dict(self.ports.constants)
         known = {self.named[name]: tensor for name, tensor in given.items()}
         recording = Recording(self.graph, recorder, known, self.recurrent, self.cells)
@@ -112,21 +108,19 @@ class _Model:
                 carried = taken, results([pair.output for pair in pairs])
         except Unmodelled:
             raise
-        except (
-            Unknown,
-            ValueError,
-            IndexError,
-            TypeError,
-            ZeroDivisionError,
-            RecursionError,
-        ) as error:
-            raise Unmodelled(
-                f"{recorder.flow.name:.80} cannot be followed ({error!s:.160})"
-            ) from None
+        except (Unknown, *_MISFITS) as error:
+            where = recorder.flow.name
+            raise Unmodelled(f"{where:.80} cannot be followed ({error!s:.160})") from None
         if carried and len(carried[1]) != len(taken):
             raise Unmodelled("the state that it returns is not of the size that it takes")
-        types = {port.name: port.dtype for port in tensors}
-        runtime = _Runtime(self._session, given, types, recording) if self._runs else None
+        # The runtime gets its whole batch, with zeros in the other runs.
+        blanks = {}
+        for port, tensor in tensors.items():
+            shape = list(tensor.shape)
+            for k, length in enumerate(port.shape if one_run else ()):
+                shape[k] = (length or 1) if shape[k] == 1 else shape[k]
+            blanks[port.name] = np.zeros(shape, port.dtype)
+        runtime = _Runtime(self._session, given, blanks, recording) if self._runs else None
         return Call(recorder, inputs, outputs, carried, runtime, self._precision)
 
     def _session(self, names: tuple[str, ...]) -> Any:
@@ -184,6 +178,13 @@ def _batch_axis(time_axis: int) -> int:
     return 1 if time_axis == 0 else 0
 
 
+def _first_run(result: Any, shape: Shape) -> Any:
+    """The part that was recorded, flat. Only an axis of one run may be longer in the result."""
+    if any(ours not in (1, theirs) for ours, theirs in zip(shape, result.shape, strict=True)):
+        raise ValueError(f"it gives the shape {result.shape}, not {shape}")
+    return np.ravel(result[*map(slice, shape)])
+
+
 class _Runtime:
     """onnxruntime, as a function from values at the ids of the sources to those at other ids."""
 
@@ -191,10 +192,10 @@ class _Runtime:
         self,
         sessions: Callable[[tuple[str, ...]], Any],
         given: Mapping[str, Any],
-        types: Mapping[str, Any],
+        blanks: Mapping[str, Any],
         recording: Recording,
     ) -> None:
-        self.sessions, self.given, self.types = sessions, given, types
+        self.sessions, self.given, self.blanks = sessions, given, blanks
         self.flow, graph, known = recording.recorder.flow, recording.graph, recording.known
         shown = [value for value in (*graph.outputs, *graph.top) if value.node]
         self.tensors = {v.name: known[v] for v in shown if isinstance(known.get(v), Symbols)}
@@ -216,11 +217,14 @@ class _Runtime:
         if (key := ids.tobytes()) not in self.plans:
             self.plans[key] = self._plan(ids)
         names, places = self.plans[key]
-        feed = {
-            name: values[np.asarray(x)].astype(self.types[name]) if isinstance(x, Symbols) else x
-            for name, x in self.given.items()
-        }
+        feed = dict(self.given)
+        for name, x in self.given.items():
+            if isinstance(x, Symbols):
+                feed[name] = self.blanks[name].copy()
+                feed[name][*map(slice, x.shape)] = values[np.asarray(x)]
         results = self.sessions(names).run(list(names), feed) if names else []
-        found: Array = np.concatenate([*map(np.ravel, results), [np.nan]])[places]
+        shapes = (self.tensors[name].shape for name in names)
+        own = [_first_run(y, shape) for y, shape in zip(results, shapes, strict=True)]
+        found: Array = np.concatenate([*own, [np.nan]])[places]
         sources = [node.index for node in self.flow.owners(ids) if node.kind == Kind.SOURCE]
         return np.where(np.isin(self.flow.owner(ids), sources), values[ids], found)
