@@ -141,9 +141,12 @@ def _deferred(flow: Flow, live: list[Node], results: set[Node]) -> Ids:
 
     for node in reversed(live):
         timed = [source for source in node.sources if source.time != UNTIMED]
+        times = {int(when[reader.index]) for reader in readers[node]}
+        if node.time == UNTIMED and node.operands and len(times) == 1 and node not in results:
+            when[node.index] = times.pop()  # as `W @ h` for the first state
         if node in results or len(timed) != 1 or node.kind == Kind.CELL:
             continue
-        needed = min(when[reader.index] for reader in readers[node])
+        needed = min(times)
         carried = any(reader.time > node.time for reader in readers[timed[0]])
         carried |= any(when[reader.index] > node.time for reader in readers[timed[0]])
         scales = node.kind == Kind.PRODUCT and len(node.sources) > 1
