@@ -4,6 +4,7 @@ from .bounds.gains import GainBound as GainBound
 from .bounds.local import LocalProof as LocalProof
 from .checking.check import check as check
 from .checking.result import Report as Report
+from .checking.unmeasured import BlockReport as BlockReport
 from .data import frames as frames
 from .dynamics.attractors.finder import attractors as attractors
 from .dynamics.attractors.result import Attractor as Attractor

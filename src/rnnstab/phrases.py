@@ -1,6 +1,7 @@
 """Proved numbers, counts and users' text, as every message words them."""
 
 import math
+from collections.abc import Iterable
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 
 
@@ -28,3 +29,9 @@ def counted(count: int, noun: str) -> str:
 def printable(text: object) -> str:
     """One line that cannot steer a terminal: control characters are spelt out, as in `\\x1b`."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def listing(names: Iterable[object], most: int = 12) -> str:
+    shown = [f"{name!s:.120}" for name in names]
+    rest = f" and {len(shown) - most} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest

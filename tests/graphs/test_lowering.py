@@ -141,8 +141,8 @@ def looped(path, operator):
         nodes = [node("Scan", ["h0", "X"], ["last", "Y"], body=body, num_scan_inputs=1)]
     else:
         counter = [helper.make_tensor_value_info("i", onnx.TensorProto.INT64, [])]
-        going, on = ([helper.make_tensor_value_info(n, onnx.TensorProto.BOOL, [])] for n in "ab")
-        cell = [node("Gather", ["X", "i"], ["u"]), node("Less", ["i", "steps"], ["b"]), *cell]
+        going, on = ([helper.make_tensor_value_info(n, onnx.TensorProto.BOOL, [])] for n in "ac")
+        cell = [node("Gather", ["X", "i"], ["u"]), node("Less", ["i", "steps"], ["c"]), *cell]
         body = helper.make_graph(
             cell, "body", counter + going + values("h"), on + values("next", "shown")
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -30,7 +30,7 @@ from rnnstab.dynamics.measure.use import Questions, Use, measure_use, probe_for
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
-from rnnstab.proofs import Box, Certificate, Witness
+from rnnstab.proofs import Box, Certificate, Status, Witness
 from rnnstab.running.long_runs import Model
 from rnnstab.running.streams import Stream
 from rnnstab.search import Verdict, prove_local
@@ -38,10 +38,12 @@ from rnnstab.search.certify import decide, refuted
 from rnnstab.search.refute.witnesses import refute_with
 
 if TYPE_CHECKING:
+    from rnnstab.checking.composite import Parts
+    from rnnstab.checking.sources import Composite
+    from rnnstab.checking.unmeasured import BlockReport
     from rnnstab.dynamics.measure.basins import Basin
     from rnnstab.dynamics.measure.trigger import Trigger
-
-Decider = Callable[[Box, Budget], Verdict]
+    from rnnstab.formats import Keywords
 
 # Measurements are planned for the time limit, within these bounds; the deadline still ends them.
 _LEAST_PLANNED, _MOST_PLANNED = 10.0, 3600.0
@@ -52,7 +54,7 @@ _FOR_ROLLOUTS = 0.25
 
 @quiet
 def check(
-    net: Network | Stream,
+    net: Any,
     *,
     input: ArrayLike | None = None,
     input_range: Any = None,
@@ -68,11 +70,12 @@ def check(
     seed: int = 0,
     progress: Callable[[str], None] | None = None,
     spent: float = 0,
-    decider: Decider | None = None,
-) -> Report:
+    **loading: Unpack[Keywords],
+) -> Report | BlockReport:
     """Decide whether `net` is stable, and measure its rest state, warm-up and memory.
 
-    A `Stream` has no equations to prove anything about, so it is only measured.
+    It may be a `Network`; a `Stream`, which is only measured; or a file or live model, which is
+    checked as a whole, with the keywords of `load`.
 
     input, input_range, tighten, seed, progress
         As for `certify`.
@@ -95,14 +98,21 @@ def check(
         Measurements come first, and the verdict may take most of what they leave.
     sample_rate
         Steps a second. By default it is the network's, else that of a sound file in `data`.
-    decider
-        What gives the verdict, from a box and a budget, where more is known than `net` shows.
     """
     watch = Stopwatch()
     data = None if data is None else open_data(data)
+    tol, time_limit = arguments.positive(tol, "tol"), arguments.time_limit(time_limit)
+    seed, tell, composite = arguments.seed(seed), progress or (lambda _: None), None
+    if loading or not isinstance(net, Network | Stream):
+        from rnnstab.checking.sources import Composite, open_subject
+
+        net = net if isinstance(net, Composite) else open_subject(net, data, **loading)
+        if isinstance(net, Composite):
+            if net.stream is None:
+                return net.report(input, input_range, Budget.lasting(time_limit), seed, tell)
+            composite, net, window = net, net.stream, window or net.window
     model = flattened(net, data) if isinstance(net, Stream) else arguments.network(net)
     box, u = inputs_of(model, input, input_range, rest_input)
-    tol, time_limit = arguments.positive(tol, "tol"), arguments.time_limit(time_limit)
     rate = model.sample_rate
     if sample_rate is not None:
         rate = arguments.positive(sample_rate, "The sample rate")
@@ -118,8 +128,7 @@ def check(
     spent = watch.seconds + min(arrays.number(spent, "spent"), time_limit / 2)
     planned = min(max(time_limit, _LEAST_PLANNED), _MOST_PLANNED)
     budget = Budget(planned, time_limit=time_limit).ending_in(time_limit - spent)
-    tell = progress or (lambda _: None)
-    exam = _Examination(model, u, tol, budget, arguments.seed(seed), tell, decider)
+    exam = _Examination(model, u, tol, budget, seed, tell, composite, samples)
 
     # Measurements come first. Their work is planned, whereas a search takes all that it is given.
     exam.tell("Running to the rest state")
@@ -167,6 +176,7 @@ def check(
         notes=notes,
         seconds=watch.seconds,
         rollouts=rollouts,
+        parts=exam.parts,
     )
 
 
@@ -175,7 +185,7 @@ def _carried_to(u: Array, verdict: Verdict) -> Verdict | None:
     box, proof = verdict.box, verdict.proof
     if box.holds(u) and box.is_point:
         return verdict
-    covered = isinstance(proof, Certificate) and box.holds(u)
+    covered = verdict.status == Status.STABLE and box.holds(u)
     if covered or (isinstance(proof, Witness) and (proof.inputs == u).all()):
         return verdict.on(Box(low=u, high=u))
     return None
@@ -204,7 +214,9 @@ class _Examination:
     budget: Budget
     seed: int
     tell: Callable[[str], None]
-    decider: Decider | None
+    composite: Composite | None
+    samples: Array | None
+    parts: Parts | None = None
 
     @cached_property
     def rng(self) -> np.random.Generator:
@@ -217,8 +229,10 @@ class _Examination:
         seconds = share * max(self.budget.remaining, _KEPT_FOR_VERDICT * self.budget.time_limit)
         # The search's width comes from the time limit, so that it does not vary with the clock.
         budget = Budget(share * self.budget.time_limit).ending_in(seconds)
-        if self.decider is not None:
-            return self.decider(box, budget)
+        if self.composite is not None:
+            found = self.composite.decide(box, self.u, self.samples, self.seed, self.tell, budget)
+            self.parts = self.parts or found
+            return found.verdict
         if not isinstance(self.net, Network):
             return unproved(box)
         return decide(self.net, box, budget, tighten=tighten, seed=self.seed, tell=self.tell)

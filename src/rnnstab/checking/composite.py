@@ -6,7 +6,7 @@ the model's own inputs produce. A loop holds every path from its states back to 
 """
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,13 +14,12 @@ import numpy as np
 from rnnstab.box import Box
 from rnnstab.budget import Budget
 from rnnstab.checking.features import Player, probes
-from rnnstab.formats.common.files import listing
 from rnnstab.formats.common.whole import Whole
 from rnnstab.graphs.flow import Unmodelled
 from rnnstab.graphs.ranges import Reach, reaches
 from rnnstab.intervals import Array
 from rnnstab.networks import Network
-from rnnstab.phrases import at_most, counted
+from rnnstab.phrases import at_most, counted, listing
 from rnnstab.proofs import Certificate, Status, Witness
 from rnnstab.proofs.stable.gain import Gains
 from rnnstab.search import Verdict
@@ -76,10 +75,29 @@ class Question:
     tell: Callable[[str], None]
 
 
-def withheld(box: Box, cause: str) -> Parts:
-    advice = ("--layer checks one block alone, on inputs of its own.",)
-    reason = f"no proof would be about the whole model, since {cause}"
-    return Parts(Verdict(Status.UNDECIDED, box, METHOD, reason, advice=advice))
+def withheld(
+    question: Question, cause: str, blocks: Mapping[str, Network], budget: Budget
+) -> Parts:
+    """No verdict on the model, and one on each block that says that it is taken alone."""
+    parts = []
+    for number, (name, net) in enumerate(blocks.items()):
+        share, remark = (
+            budget.part(1 / (len(blocks) - number)),
+            f"taken alone, for {net.input_range}",
+        )
+        verdict = decide(
+            net, net.input_range, share, tighten=False, seed=question.seed, tell=question.tell
+        )
+        parts.append(Part(name, remark, net, verdict))
+    advice = ("--layer NAME checks and measures one block alone.",) * bool(blocks)
+    verdict = Verdict(
+        Status.UNDECIDED,
+        question.box,
+        METHOD,
+        f"no proof would be about the whole model, since {cause}",
+        advice=advice,
+    )
+    return Parts(verdict, tuple(parts))
 
 
 def decide_whole(whole: Whole, question: Question, budget: Budget) -> Parts:
@@ -121,10 +139,12 @@ def _run_forwards(whole: Whole, question: Question, budget: Budget) -> Parts | N
         net = whole.network().replace(assumptions=whole.assumptions)
     except Unmodelled:
         return None
-    verdict = decide(net, question.box, budget, seed=question.seed, tell=question.tell)
+    verdict = decide(
+        net, question.box, budget, tighten=False, seed=question.seed, tell=question.tell
+    )
     if isinstance(verdict.proof, Witness) and verdict.proof.period > 1:
-        return withheld(question.box, f"{listing(whole.backwards)} reads its sequence backwards")
-    return Parts(verdict)
+        return None
+    return None if verdict.proof is None else Parts(verdict)
 
 
 def _grouped(found: Sequence[Reach]) -> list[list[Reach]]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from rnnstab.box import Box
 from rnnstab.budget import Budget
+from rnnstab.checking.driving import bounded
 from rnnstab.formats.common.whole import Whole
 from rnnstab.graphs.flow import Ids
 from rnnstab.intervals import Array
@@ -33,7 +34,7 @@ def probes(
     if box.is_point:
         yield from [("its constant input", box.low[None])] * (not box.holds(rest))
         return
-    low, high = box.bounded().low, box.bounded().high
+    low, high = bounded(box).low, bounded(box).high
     yield "every input at the top of its range", high[None]
     yield "every input at the bottom of its range", low[None]
     for size in np.geomspace(1, 0.01, _PROBES):

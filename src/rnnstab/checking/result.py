@@ -11,6 +11,7 @@ from rnnstab.storage import PathLike
 
 if TYPE_CHECKING:
     from rnnstab.bounds.local import LocalProof
+    from rnnstab.checking.composite import Parts
     from rnnstab.dynamics.measure.basins import Basin
     from rnnstab.dynamics.measure.exponents import Exponent, Merging
     from rnnstab.dynamics.measure.rollouts import Rollouts
@@ -59,6 +60,7 @@ class Report:
     notes: tuple[str, ...]
     seconds: float
     rollouts: Rollouts | None = None  # of a loop, from the data
+    parts: Parts | None = None  # the blocks of a model that is no network
 
     @property
     def rest_state(self) -> Array | None:

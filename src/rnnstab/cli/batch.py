@@ -10,12 +10,14 @@ from typing import Any, NamedTuple
 from rnnstab.budget import Stopwatch
 from rnnstab.checking.check import check
 from rnnstab.checking.result import Report
+from rnnstab.checking.sources import Composite, open_subjects
+from rnnstab.checking.unmeasured import BlockReport
 from rnnstab.cli import options
 from rnnstab.cli.console import Status, failure, progress, say, say_json
+from rnnstab.cli.feedback import Feedback
 from rnnstab.cli.outputs import PAGE, PROOF, REST_STATE, Kind, Output, guard, signal
 from rnnstab.data import Data
 from rnnstab.errors import InputError
-from rnnstab.formats import load_all
 from rnnstab.networks import Network
 from rnnstab.phrases import printable
 from rnnstab.report.text.terminal import WIDTH, text
@@ -38,7 +40,7 @@ class Request(NamedTuple):
     reading: options.Reading
     time_limit: float
     settings: dict[str, Any]
-    loop: Callable[[Network], Network]
+    loop: Feedback
 
 
 class Outputs(NamedTuple):
@@ -54,18 +56,26 @@ class _File(NamedTuple):
     """A kind of file, and what writes a report's, or None if the report has nothing for it."""
 
     kind: Callable[[], Kind]  # called only for a file that is asked for, as it may import much
-    saver: Callable[[Report], Callable[[Path], None] | None]
+    saver: Callable[[Any], Callable[[Path], None] | None]
+
+
+def _proof_saver(report: Report | BlockReport) -> Callable[[Path], None] | None:
+    """A model that is no network has one proof if its verdict rests on one block."""
+    proofs = [report.verdict.proof] if report.parts is None else report.parts.proofs
+    if len(proofs) > 1:
+        raise InputError("The verdict rests on several blocks' proofs. Save each with --layer.")
+    return proofs[0].save if proofs and proofs[0] is not None else None
 
 
 _FILES = {
-    "proof": _File(
-        lambda: PROOF, lambda r: None if r.verdict.proof is None else r.verdict.proof.save
-    ),
+    "proof": _File(lambda: PROOF, _proof_saver),
     "rest_state": _File(
-        lambda: REST_STATE, lambda r: None if r.rest_state is None else r.save_rest_state
+        lambda: REST_STATE,
+        lambda r: None if getattr(r, "rest_state", None) is None else r.save_rest_state,
     ),
     "trigger": _File(
-        lambda: signal("trigger"), lambda r: None if r.trigger is None else r.save_trigger
+        lambda: signal("trigger"),
+        lambda r: None if getattr(r, "trigger", None) is None else r.save_trigger,
     ),
 }
 
@@ -76,7 +86,7 @@ class _Block(NamedTuple):
     file: Path
     name: str | None
     label: str
-    task: tuple[Network, dict[str, Any]] | Exception
+    task: tuple[Network | Composite, dict[str, Any]] | Exception
 
 
 def check_files(
@@ -95,14 +105,16 @@ def check_files(
     if len(tasks) == 1:  # the user's clock runs from the start of the command to its end
         drawing = _DRAWING_SECONDS if outputs.page else 0.0
         tasks[0][1]["spent"] = clock.seconds + _STARTING_SECONDS + drawing
-    results = parallel_map(_check, tasks, jobs=jobs, scheduler=scheduler)
+    # A runtime's session cannot be sent to a worker, so a model that holds one is checked here.
+    sent = [task for task in tasks if isinstance(task[0], Network)]
+    results = parallel_map(_check, sent, jobs=jobs, scheduler=scheduler)
 
     statuses, entries = [], []
     for number, (block, own) in enumerate(zip(blocks, files, strict=True)):
         with progress(f"Checking {block.label} ({number + 1} of {len(blocks)})") as tell:
             if len(tasks) == 1 and scheduler is None:
                 tasks[0][1]["progress"] = tell
-            result = block.task if isinstance(block.task, Exception) else next(results)
+            result = _result(block.task, results)
         if number and not outputs.as_json:
             say()
         if isinstance(result, Exception):
@@ -120,7 +132,7 @@ def check_files(
         for label, entry in entries:
             status = "error" if isinstance(entry, str) else entry.verdict.status
             say(f"  {status:11}{printable(label)}")
-    if outputs.page is not None and any(isinstance(entry, Report) for _, entry in entries):
+    if outputs.page is not None and any(not isinstance(entry, str) for _, entry in entries):
         with progress("Drawing the page"):
             from rnnstab.report.page import save_page
 
@@ -137,38 +149,63 @@ def _guard(request: Request, outputs: Outputs, files: list[dict[str, Path]]) -> 
     )
 
 
-def _check(task: tuple[Network, dict[str, Any]]) -> Report:
+def _check(task: tuple[Network | Composite, dict[str, Any]]) -> Report | BlockReport:
     return check(task[0], **task[1])
+
+
+def _result(task: Any, results: Iterator[Any]) -> Report | BlockReport | Exception:
+    if isinstance(task, Exception):
+        return task
+    if isinstance(task[0], Network):
+        result: Report | Exception = next(results)
+        return result
+    try:
+        return _check(task)
+    except Exception as error:
+        return error
 
 
 def _blocks(request: Request, outputs: Outputs) -> Iterator[_Block]:
     data = options.parse_data(request.data, request.reading)
     for file in request.models:
         try:
-            networks = load_all(file, **request.loading)
+            networks = open_subjects(file, data, **request.loading)
         except Exception as error:
             yield _Block(file, None, str(file), error)
             continue
         for name, net in networks.items():
             label = f"{file} [{name}]" if len(networks) > 1 else str(file)
             try:
-                net = request.loop(net)
+                net = request.loop(net) if isinstance(net, Network) else _open_loop(request, net)
                 yield _Block(file, name, label, (net, _keywords(request, outputs, net, data)))
             except InputError as error:
                 yield _Block(file, name, label, error)
 
 
+def _open_loop(request: Request, model: Composite) -> Composite:
+    if request.loop.feedback:
+        raise InputError("--feedback needs a model whose equations all fit, and this one's do not.")
+    return model
+
+
 def _keywords(
-    request: Request, outputs: Outputs, net: Network, data: Data | None
+    request: Request, outputs: Outputs, net: Network | Composite, data: Data | None
 ) -> dict[str, Any]:
-    box = options.parse_box(request.input, request.input_range, net.input_size)
-    rates = (request.settings["sample_rate"], net.sample_rate, data and data.sample_rate)
+    size = net.input_size
+    if size is None:  # nothing is known of its inputs, so only what fits any number of them will do
+        size = len((request.input or request.input_range or "").split(","))
+    asked = request.input is not None or request.input_range is not None
+    box = options.parse_box(request.input, request.input_range, size) if asked else None
+    own_rate = (
+        net.sample_rate if isinstance(net, Network) else net.stream and net.stream.sample_rate
+    )
+    rates = (request.settings["sample_rate"], own_rate, data and data.sample_rate)
     trigger = outputs.files.get("trigger")
     if trigger is not None and trigger.suffix.lower() == ".wav" and not any(rates):
         raise InputError("A WAV needs a sample rate. Give --sample-rate, or save CSV or .npy.")
     return {
-        **({"input_range": box} if request.input is None else {"input": box.low}),
-        "rest_input": options.parse_input(request.rest_input, net.input_size, "--rest-input"),
+        **({"input_range": box} if box is None or request.input is None else {"input": box.low}),
+        "rest_input": options.parse_input(request.rest_input, size, "--rest-input"),
         "data": data,
         "time_limit": request.time_limit,
         **request.settings,
@@ -192,24 +229,27 @@ def _failure(block: _Block, error: Exception, as_json: bool) -> Status:
     return failure(error, None if block.name is None else block.label)
 
 
-def _deliver(block: _Block, report: Report, files: dict[str, Path], as_json: bool) -> Status:
+def _deliver(
+    block: _Block, report: Report | BlockReport, files: dict[str, Path], as_json: bool
+) -> Status:
     """Save a block's files and print its report. The status is that of the saving."""
     status = Status.OK
     saved: dict[str, Path | None] = {}
     lines = []
     for key, path in files.items():
-        what, save = _FILES[key].kind().name, _FILES[key].saver(report)
-        saved[key] = None
-        if save is None:
-            lines.append(f"No {what} was found, so {path} was not written")
-            continue
+        what, saved[key] = _FILES[key].kind().name, None
         try:
+            if (save := _FILES[key].saver(report)) is None:
+                lines.append(f"No {what} was found, so {path} was not written")
+                continue
             save(path)
         except InputError as error:
             status = failure(error)
         else:
             saved[key] = path
-            several = key == "trigger" and report.network.input_size > 1
+            several = (
+                key == "trigger" and isinstance(report, Report) and report.network.input_size > 1
+            )
             lines.append(f"Saved the {what} as {path}{', with a channel for each input' * several}")
     if as_json:
         say_json({"file": block.file, "block": block.name, **report.as_dict(), "saved": saved})

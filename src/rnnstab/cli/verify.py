@@ -1,7 +1,7 @@
 """`rnnstab verify`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -12,6 +12,10 @@ from rnnstab.cli.loading import model_options
 from rnnstab.errors import InputError, InvalidProof
 from rnnstab.phrases import printable
 from rnnstab.report.records.plain import record
+
+if TYPE_CHECKING:
+    from rnnstab.networks import Network
+    from rnnstab.proofs.proof import Proof
 
 
 @loop_options
@@ -28,18 +32,14 @@ def command(
 
     Exits 0 if the proof is accepted, whether of stability or of instability, and 2 if it is not.
     """
-    from rnnstab.formats import load_all
     from rnnstab.proofs import verify
     from rnnstab.proofs.files import load_proof
 
     try:
         with progress("Verifying"):
-            evidence, blocks = load_proof(proof), load_all(model, **loading)
-            blocks = {name: loop(net) for name, net in blocks.items()}
-            # A proof names its network, so it finds its own block in a file of several.
-            own = [name for name, net in blocks.items() if evidence.is_about(net)]
-            name = next(iter(own or blocks))
-            claim = verify(blocks[name], evidence)
+            evidence = load_proof(proof)
+            name, net, alone = _subject(evidence, model, loading, loop)
+            claim = verify(net, evidence)
     except InputError as error:
         if as_json:
             say_json({"accepted": False, "error": str(error)})
@@ -52,5 +52,19 @@ def command(
             record(claim, "status", "assumptions", accepted=True, block=name, claim=str(claim))
         )
     else:
-        block = f" [{name}]" if len(blocks) > 1 else ""
+        block = f" [{name}]" if alone else ""
         say(printable(f"{model}{block}: proof accepted. It is {claim}."))
+
+
+def _subject(
+    evidence: "Proof", model: Path, loading: dict[str, Any], loop: Feedback
+) -> "tuple[str, Network, bool]":
+    """A proof names its network: the whole model, or a block that it is about alone."""
+    from rnnstab.checking.sources import provable
+
+    candidates = []
+    for name, net, alone in provable(model, **loading):
+        candidates.append((name, loop(net), alone))
+        if evidence.is_about(candidates[-1][1]):
+            return candidates[-1]
+    return candidates[0]

@@ -87,9 +87,9 @@ def whole_or_block(model: Model, options: Options) -> Network:
             raise Unmodelled(f"{files.listing(whole.backwards)} reads its sequence backwards")
         return network_of(model, whole, options)
     except Unmodelled as error:
-        cause = f"The whole model is no network, since {error}."
+        cause = str(error)
     if not model.blocks:
-        raise InputError(f"there is no recurrent layer (RNN, GRU or LSTM). {cause}")
+        raise no_recurrence(cause)
     (block,) = blocks_of(model, options, only_one=True).values()
     if whole is not None and (others := whole.wiring.around(block.layers)):
         raise InputError(
@@ -97,7 +97,10 @@ def whole_or_block(model: Model, options: Options) -> Network:
             "the block alone is another model. `check` takes the file as it is, and --layer "
             "(layer= in Python) opens the block."
         )
-    return block.replace(notes=(*block.notes, cause), assumptions=(*block.assumptions, ALONE))
+    return block.replace(
+        notes=(*block.notes, f"The whole model is no network, since {cause}."),
+        assumptions=(*block.assumptions, ALONE),
+    )
 
 
 def network_of(model: Model, whole: Whole, options: Options) -> Network:
@@ -129,11 +132,21 @@ def blocks_of(model: Model, options: Options, *, only_one: bool = False) -> dict
 def one_block(model: Model, options: Options) -> Block:
     blocks = model.select(options.layer)
     if len(blocks) > 1:
-        raise InputError(
-            f"there are {len(blocks)} separate recurrent blocks. Choose one with --layer (layer= "
-            f"in Python; load_all gives them all): {files.listing((b.name for b in blocks), 40)}."
-        )
+        raise several_blocks([block.name for block in blocks])
     return blocks[0]
+
+
+def several_blocks(names: list[str]) -> InputError:
+    return InputError(
+        f"there are {len(names)} separate recurrent blocks. Choose one with --layer (layer= in "
+        f"Python; load_all gives them all): {files.listing(names, 40)}."
+    )
+
+
+def no_recurrence(cause: str) -> InputError:
+    return InputError(
+        f"there is no recurrent layer, and its own equations give no network: {cause}."
+    )
 
 
 def _refuse_contradictions(networks: dict[str, Network], options: Options) -> None:

@@ -41,12 +41,18 @@ def load_stream(
     width = None if width is None else arguments.whole(width, "width", 1, files.MAX_ELEMENTS)
     rate = None if sample_rate is None else arguments.positive(sample_rate, "The sample rate")
     with files.reading(path):
-        files.check_file(Path(path))
-        runtime = reader_of(Path(path)).partition(".")[0]
-        if runtime not in RUNTIMES:
+        if (runtime := runtime_of(Path(path))) is None:
             raise InputError(
                 "only ONNX and TFLite models run as streams. Open this one with rnnstab.load."
             )
         reader = importlib.import_module(f"rnnstab.formats.{runtime}.stream")
         stream: Stream = reader.read_stream(Path(path), options, width, rate)
     return stream
+
+
+def runtime_of(path: Path) -> str | None:
+    """Which of the `RUNTIMES` runs the file, if one does."""
+    with files.reading(path):
+        files.check_file(path)
+        name = reader_of(path).partition(".")[0]
+    return name if name in RUNTIMES else None

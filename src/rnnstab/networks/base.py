@@ -6,7 +6,7 @@ import dataclasses
 import itertools
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -133,6 +133,10 @@ class Network(arrays.Immutable, ABC):
 
     def with_layers(self, layers: Sequence[Network]) -> Network:
         return layers[0]
+
+    def blocks(self) -> Iterator[tuple[str, Network]]:
+        """The recurrent blocks inside a whole model, with words for each."""
+        return iter(())
 
     def feed(self, index: int) -> Program | None:
         """That layer's input, from the new states of those before it and the network's input.

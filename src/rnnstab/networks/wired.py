@@ -1,5 +1,6 @@
 """A whole model: recurrent layers, with what lies in front of them, between them and after them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,6 +53,11 @@ class Wired(Layered):
     def feed(self, index: int) -> Program:
         feed: Program = self.feeds[index]
         return feed
+
+    def blocks(self) -> Iterator[tuple[str, Network]]:
+        from rnnstab.networks.chains import blocks
+
+        return blocks(self)
 
     def _dynamics(self) -> object:
         return ["Wired", [layer.fingerprint for layer in self.layers], self.feeds]

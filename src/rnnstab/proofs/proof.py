@@ -23,6 +23,7 @@ class Status(StrEnum):
 class Claim:
     """What a proof establishes for inputs in `box`. `rate` is a certificate's.
 
+    `block` names the part of a whole model that the claim is about, if it is about no more.
     `str()` gives the claim in words.
     """
 
@@ -32,6 +33,7 @@ class Claim:
     text: str
     box: Box
     assumptions: tuple[str, ...] = ()
+    block: str | None = None
 
     def on(self, box: Box) -> "Claim":
         """The same claim for other inputs: fewer if it is of stability, and more if not."""
@@ -81,6 +83,11 @@ def verify(net: Network, proof: Proof, box: Box | None = None) -> Claim:
     if not isinstance(net, Network):
         raise InputError(f"Expected a network, not a {type(net).__name__}. Use rnnstab.load.")
     require(isinstance(proof, Proof), f"a {type(proof).__name__} is not a proof")
+    if not proof.is_about(net) and box is None:
+        for name, block in net.blocks():
+            if proof.is_about(block):
+                claim = verify(block, proof)
+                return replace(claim, text=f"{claim.text}, in {name} taken alone", block=name)
     require(proof.is_about(net), "it is about another network, or other weights")
     subject = proof.subject(net)
     claim = proof.check(subject)

@@ -9,13 +9,14 @@ from typing import TypeAlias
 from rnnstab import __version__
 from rnnstab.atomic import atomic_write
 from rnnstab.checking.result import Report
+from rnnstab.checking.unmeasured import BlockReport
 from rnnstab.phrases import printable
 from rnnstab.report.plots.figures import pictures
 from rnnstab.report.text.sections import Row, findings
 from rnnstab.storage import PathLike
 
 # A block's name, and its report or why there is none.
-Entry: TypeAlias = tuple[str, Report | str]
+Entry: TypeAlias = tuple[str, Report | BlockReport | str]
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 # Every rule is under .rnnstab, so that a notebook's own styles are left alone.
@@ -83,7 +84,7 @@ def fragment(entries: Sequence[Entry]) -> str:
     return "\n".join(parts)
 
 
-def _body(report: Report | str) -> Iterator[str]:
+def _body(report: Report | BlockReport | str) -> Iterator[str]:
     if isinstance(report, str):
         yield f"<p>{_badge('error')} {_text(report)}</p>"
         return
@@ -92,7 +93,7 @@ def _body(report: Report | str) -> Iterator[str]:
     (_, answers), *others = found.sections
     yield _rows(answers)
     yield '<div class="figures">'
-    for title, caption, svg in pictures(report):
+    for title, caption, svg in pictures(report) if isinstance(report, Report) else ():
         source = f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
         yield (
             f"<figure><figcaption><b>{_text(title)}.</b> {_text(caption)}</figcaption>"

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rnnstab.errors import NO_ROOM, InputError
+from rnnstab.phrases import listing as listing
 from rnnstab.phrases import printable
 from rnnstab.storage import MAX_BYTES, MAX_MEMBERS, PathLike
 
@@ -53,12 +54,6 @@ def reading(path: PathLike) -> Iterator[None]:
             f"{path} is cut off, damaged or malformed ({printable(detail):.160}). "
             "Copy or export it again."
         ) from error
-
-
-def listing(names: Iterable[object], most: int = 12) -> str:
-    shown = [f"{name!s:.120}" for name in names]
-    rest = f" and {len(shown) - most} more" if len(shown) > most else ""
-    return ", ".join(shown[:most]) + rest
 
 
 def check_file(path: Path) -> None:

@@ -29,6 +29,10 @@ LATE_START = "The model's first steps differ from the rest, so a run from reset 
 EACH_CALL = "The file takes no state, so each call starts afresh."
 
 
+class Unanswered(Unmodelled):
+    """The model cannot be checked as a whole until its user says or changes something."""
+
+
 class Call(NamedTuple):
     """One call of a model. Each of its `inputs` has a row for each step, or one row in all.
 

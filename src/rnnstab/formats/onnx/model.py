@@ -1,5 +1,6 @@
 """ONNX models: their blocks, which are RNN, GRU and LSTM nodes in any branch or loop."""
 
+import contextlib
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -18,14 +19,14 @@ from rnnstab.formats.common.blocks import (
     in_front,
 )
 from rnnstab.formats.common.options import Options
-from rnnstab.formats.common.whole import Whole
+from rnnstab.formats.common.whole import Unanswered, Whole
 from rnnstab.formats.onnx.cells import INITIAL_H, OPERATORS, Recurrent
 from rnnstab.formats.onnx.graph import EXTERNAL, Graph, Node, Value, ancestors, schema
 from rnnstab.formats.onnx.links import LAYOUT, Links
+from rnnstab.formats.onnx.session import session
 from rnnstab.formats.onnx.signature import MOVING, moved_from
 from rnnstab.formats.onnx.values import Evaluator, activation_of
 from rnnstab.formats.onnx.whole import read_whole
-from rnnstab.graphs.flow import Unmodelled
 
 MAX_RECURRENT_NODES = 2000
 COPIES_TRACED = 8  # an unrolled loop shows in its first rounds, and each trace walks the graph
@@ -62,11 +63,17 @@ def read(path: Path, options: Options) -> Model:
 
 
 def _whole(graph: Graph, nodes: list[Recurrent], options: Options) -> Whole:
-    if foreign := _foreign(graph):
-        raise Unmodelled(
-            f"{files.listing(foreign)} is not modelled. Give the float model with standard nodes"
-        )
+    if foreign := sorted({node.op for node in graph.nodes if "." in node.op}):
+        cure = "Export it in floats with standard operators, or check one block with --layer"
+        if _foreign(graph) or not _loads(graph):
+            raise Unanswered(f"its operation {files.listing(foreign)} is not modelled. {cure}")
     return read_whole(graph, nodes, options)
+
+
+def _loads(graph: Graph) -> bool:
+    with contextlib.suppress(InputError):
+        return session(graph) is not None
+    return False
 
 
 class _Assembly:

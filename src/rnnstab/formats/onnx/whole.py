@@ -13,7 +13,7 @@ from rnnstab.formats.common import files
 from rnnstab.formats.common.options import Options
 from rnnstab.formats.common.ports import Port, Signature
 from rnnstab.formats.common.runtime import FLOAT32, FLOAT64
-from rnnstab.formats.common.whole import Call, Whole, of_sequence, of_step
+from rnnstab.formats.common.whole import Call, Unanswered, Whole, of_sequence, of_step
 from rnnstab.formats.onnx.cells import Recurrent
 from rnnstab.formats.onnx.graph import TYPES, Graph, Unknown
 from rnnstab.formats.onnx.recording import Recording
@@ -36,7 +36,7 @@ def read_whole(graph: Graph, recurrent: Sequence[Recurrent], options: Options) -
     try:
         ports = signature(graph, options, options.data_rate)
     except InputError as error:
-        raise Unmodelled(str(error).rstrip(".")) from None
+        raise Unanswered(str(error).rstrip(".")) from None
     model, failures = _Model(graph, ports, recurrent, options.data_width), []
     for axis, one_run in model.ways():
         try:

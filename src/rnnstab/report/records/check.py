@@ -5,14 +5,13 @@ import numpy as np
 from rnnstab.checking.result import Report
 from rnnstab.dynamics.measure.basins import CONFIDENCE
 from rnnstab.dynamics.measure.settling import Drift
-from rnnstab.report.records.plain import Record, record
+from rnnstab.report.records.blocks import block_records
+from rnnstab.report.records.plain import RECORD_VERSION, Record, record
 from rnnstab.report.records.rollouts import rollouts_record
 from rnnstab.report.records.verdicts import verdict_record
 from rnnstab.report.text.advice import next_steps, warnings
 from rnnstab.report.text.wording import unit_name
 from rnnstab.running.long_runs import Model
-
-RECORD_VERSION = 1
 
 
 def check_record(report: Report) -> Record:
@@ -27,6 +26,7 @@ def check_record(report: Report) -> Record:
     return record(
         version=RECORD_VERSION,
         **verdict_record(report.verdict, "box"),
+        blocks=block_records(net, report.verdict, report.parts),
         at_rest=verdict_record(report.at_rest, "box"),
         **figures,
         ending=report.settling.ending,

@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 
 Record: TypeAlias = dict[str, Any]
 
+RECORD_VERSION = 1
+
 
 def record(source: object = None, *names: str, **values: Any) -> Record:
     """The attributes of `source` that have these `names`, and then the `values`."""

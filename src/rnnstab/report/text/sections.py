@@ -13,6 +13,7 @@ from rnnstab.intervals import Array
 from rnnstab.phrases import at_least, at_most, counted
 from rnnstab.proofs import Certificate, Witness
 from rnnstab.report.text.advice import next_steps, warnings
+from rnnstab.report.text.blocks import block_lines, meaning, unmeasured
 from rnnstab.report.text.rollouts import rollout_sentences
 from rnnstab.report.text.wording import (
     architecture,
@@ -26,6 +27,7 @@ from rnnstab.running.streams import FlatStream
 from rnnstab.search import Verdict
 
 if TYPE_CHECKING:
+    from rnnstab.checking.unmeasured import BlockReport
     from rnnstab.dynamics.measure.basins import Basin
     from rnnstab.dynamics.measure.trigger import Trigger
 
@@ -43,11 +45,14 @@ class Findings(NamedTuple):
     sections: list[tuple[str, list[Row]]]
 
 
-def findings(report: Report, saved: Collection[str] = ()) -> Findings:
+def findings(report: Report | BlockReport, saved: Collection[str] = ()) -> Findings:
     """`saved` is as for `next_steps`."""
+    if not isinstance(report, Report):
+        return Findings(*unmeasured(report))
     read = [f"{architecture(report.network)}.", *report.notes]
     sections = [
         ("", [*_answers(report), *(("Warning", warning) for warning in warnings(report))]),
+        ("Blocks", [("", line) for line in block_lines(report.parts)] if report.parts else []),
         ("Evidence", list(_evidence(report))),
         ("What next", [("", step) for step in next_steps(report, saved)]),
         ("What was read", [("", note) for note in read]),
@@ -64,6 +69,8 @@ def _scope(report: Report) -> str:
 
 
 def _meaning(report: Report) -> str:
+    if report.parts is not None:
+        return meaning(report.parts)
     proof = report.verdict.proof
     if isinstance(proof, Certificate):
         inputs = "" if report.verdict.box.is_point else ", whatever the input does in that range"

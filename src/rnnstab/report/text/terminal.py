@@ -2,16 +2,22 @@
 
 import textwrap
 from collections.abc import Collection
+from typing import TYPE_CHECKING
 
 from rnnstab.checking.result import Report
 from rnnstab.phrases import printable
 from rnnstab.report.text.sections import findings
 
+if TYPE_CHECKING:
+    from rnnstab.checking.unmeasured import BlockReport
+
 WIDTH = 100
 _LABEL_WIDTH = 14
 
 
-def text(name: str, report: Report, width: int = WIDTH, saved: Collection[str] = ()) -> str:
+def text(
+    name: str, report: "Report | BlockReport", width: int = WIDTH, saved: Collection[str] = ()
+) -> str:
     """The findings on the block called `name`, wrapped to `width` columns."""
 
     def wrapped(lead: str, sentences: str) -> list[str]:
