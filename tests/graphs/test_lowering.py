@@ -85,12 +85,15 @@ def test_a_convolution_along_time_is_a_delay_line(tmp_path):
 
     causal = rs.load(path := exported(2, 0))
     assert_close(outputs(causal), run(path, INPUTS.T[None]))
-    assert causal.window is None and "each call starts afresh" in " ".join(causal.notes)
+    assert causal.window is None
+    assert "each call starts afresh" in " ".join(causal.notes)
     for padding in ((0, 0), (1, 1)):
         late = rs.load(exported(*padding))
-        assert late.input_size == 2 and "first steps differ" in " ".join(late.notes)
+        assert late.input_size == 2
+        assert "first steps differ" in " ".join(late.notes)
     strided = rs.load(exported(2, 0, 2))
-    assert isinstance(strided, rs.GRU) and "run alone" in str(rs.certify(strided, time_limit=1))
+    assert isinstance(strided, rs.GRU)
+    assert "run alone" in str(rs.certify(strided, time_limit=1))
 
 
 def test_a_block_of_steps_with_a_carried_state_is_rolled_up(tmp_path):
@@ -98,7 +101,8 @@ def test_a_block_of_steps_with_a_carried_state_is_rolled_up(tmp_path):
     state = torch.zeros(1, 1, 3), torch.zeros(1, 1, 3)
     models.export(path, rnn, torch.zeros(9, 1, 2), state, input_names=["x", "h", "c"])
     net = rs.load(path)
-    assert isinstance(net, rs.LSTM) and net.window is None
+    assert isinstance(net, rs.LSTM)
+    assert net.window is None
     assert_close(outputs(net), rnn(torch.tensor(INPUTS[:, None]).float())[0].detach())
 
 
@@ -163,7 +167,8 @@ def looped(path, operator):
 @pytest.mark.parametrize("operator", ["Loop", "Scan"])
 def test_loops_of_plain_operations(operator, tmp_path):
     net = rs.load(path := looped(tmp_path / "m.onnx", operator))
-    assert net.state_size == 3 and net.reset_state.any()
+    assert net.state_size == 3
+    assert net.reset_state.any()
     assert_close(outputs(net), run(path, INPUTS[:, None]))
     assert rs.certify(net).status == "stable"
     net.save(tmp_path / "saved.npz")

@@ -61,8 +61,8 @@ class Parts:
     @property
     def proofs(self) -> list[Certificate | Witness]:
         """What the model's verdict rests on."""
-        verdicts = [self.verdict, *(part.verdict for part in self.loops if part.verdict)]
-        deciding = (v.proof for v in verdicts if v.status == self.verdict.status)
+        verdicts = [self.verdict, *(part.verdict for part in self.loops)]
+        deciding = (v.proof for v in verdicts if v is not None and v.status == self.verdict.status)
         return [proof for proof in deciding if proof is not None]
 
 
@@ -101,8 +101,8 @@ def withheld(
 
 
 def decide_whole(whole: Whole, question: Question, budget: Budget) -> Parts:
-    if whole.backwards and (found := _run_forwards(whole, question, budget)):
-        return found
+    if whole.backwards and (decided := _run_forwards(whole, question, budget)):
+        return decided
     wiring, box = whole.wiring, question.box
     groups = _grouped(reaches(wiring, box.interval))
     parts = []
@@ -134,7 +134,7 @@ def decide_whole(whole: Whole, question: Question, budget: Budget) -> Parts:
 
 
 def _run_forwards(whole: Whole, question: Question, budget: Budget) -> Parts | None:
-    """Which way a layer reads time changes neither its ranges nor, for a constant input, its runs."""
+    """The way a layer reads time changes neither its ranges nor its runs under a constant."""
     try:
         net = whole.network().replace(assumptions=whole.assumptions)
     except Unmodelled:

@@ -65,7 +65,7 @@ class Player:
         ids, values = np.concatenate([wiring.following, *self.wanted]), np.zeros(wiring.flow.size)
         ends = np.cumsum([size, *map(len, self.wanted)])
         found: list[Array | None] = [None] * len(self.wanted)
-        states, seen = [wiring.reset_state], []
+        states, seen = [wiring.reset_state], list[Array]()
         for step in range(_MOST_STEPS):
             values[wiring.states], values[wiring.inputs] = states[-1], cycle[step % len(cycle)]
             row = self.run(values, ids)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def block_records(model: Model | None, verdict: Verdict, parts: Parts | None) -> list[Record]:
-    """A witness for a network of several layers is about them all, so no one of them has a status."""
+    """A witness for several layers is about them all, so no one of them gets a status."""
     if parts is None:
         layers = getattr(model, "layers", ()) if verdict.method != "measurement" else ()
         status = verdict.status if verdict.status == "stable" or len(layers) == 1 else None

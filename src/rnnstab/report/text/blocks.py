@@ -42,7 +42,8 @@ def block_lines(parts: Parts) -> Iterator[str]:
         )
         yield f"{name}: {first.status} {first.remark}{detail}."
     if parts.fresh:
-        yield f"Started afresh in every call, and so no part of the verdict: {listing(parts.fresh, 4)}."
+        names = listing(parts.fresh, 4)
+        yield f"Started afresh in every call, and so no part of the verdict: {names}."
 
 
 def unmeasured(
@@ -51,7 +52,8 @@ def unmeasured(
     """The status, scope, meaning and sections of a report that has no measurements."""
     verdict, afresh = report.verdict, ""
     if report.window is not None:
-        afresh = f"The file resets its state every {counted(report.window, 'step')}; the status is for a run without resets. "
+        steps = counted(report.window, "step")
+        afresh = f"The file resets its state every {steps}; the status is for a run with no reset. "
     sections = {
         "": list(block_lines(report.parts)),
         "What next": verdict.advice,
