@@ -45,7 +45,7 @@ class Findings(NamedTuple):
     sections: list[tuple[str, list[Row]]]
 
 
-def findings(report: Report | BlockReport, saved: Collection[str] = ()) -> Findings:
+def findings(report: "Report | BlockReport", saved: Collection[str] = ()) -> Findings:
     """`saved` is as for `next_steps`."""
     if not isinstance(report, Report):
         return Findings(*unmeasured(report))
