@@ -20,7 +20,6 @@ EXPORT = "Give the Keras, PyTorch or ONNX model that it was made from."
 MISTAKES = {
     rb"version https://git-lfs": "this is a Git LFS pointer, not the model. Run `git lfs pull`.",
     rb"(?i)\s*<(!doctype )?html": "this is a web page, not the model. Download the raw file.",
-    rb"(?s)....TFL3": f"TensorFlow Lite files are not read. {EXPORT}",
     rb"(?s)....ORTM": f"onnxruntime's own format is not read. {EXPORT}",
     rb"7z\xbc\xaf|\x04\x22\x4d\x18|\x28\xb5\x2f\xfd": compression.UNPACK,
 }
@@ -33,6 +32,8 @@ def reader_of(path: Path) -> str:
     text = head.removeprefix(b"\xef\xbb\xbf").lstrip()
     if head[8:9] == b"{" and head[4:8] == bytes(4):
         return "torch.safetensors_file"
+    if head[4:8] == b"TFL3":
+        return "tflite.model"
     if head.startswith(b"PK"):
         return _zip_reader(path)
     if head.startswith(b"\x93NUMPY"):

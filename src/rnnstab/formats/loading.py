@@ -168,7 +168,9 @@ def open_file(path: Path, options: Options) -> Model:
 def _read(module: str, source: Any, options: Options) -> Model:
     reader = importlib.import_module(f"rnnstab.formats.{module}")
     for name in ("state", "set"):
-        if getattr(options, name) is not None and not module.startswith(("onnx", "torch.live")):
+        if getattr(options, name) is not None and not module.startswith(
+            ("onnx", "tflite", "torch.live")
+        ):
             raise InputError(f"--{name} is for ONNX and TFLite models. Leave the option out.")
     model: Model = reader.read(source, options)
     if not model.named_arrays:

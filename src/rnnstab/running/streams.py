@@ -42,6 +42,8 @@ class Stream:
         The names and sizes of the inputs that were joined, for data that names its arrays.
     step_seconds
         What a step costs, roughly. Runs are planned from it.
+    precision
+        The relative rounding of the state, if it is coarser than its type, as when quantised.
     resized
         For a model that takes frames of any length, the same model for so many numbers a step.
     """
@@ -56,12 +58,13 @@ class Stream:
     notes: tuple[str, ...] = ()
     input_sizes: Mapping[str, int] = field(default_factory=dict)
     step_seconds: float | None = None
+    precision: float | None = None
     resized: Callable[[int], Stream] | None = None
 
     def __post_init__(self) -> None:
         if not callable(self.step):
             raise InputError("step must be a function: step(u, state) returns (y, state).")
-        for name in ("sample_rate", "step_seconds"):
+        for name in ("sample_rate", "step_seconds", "precision"):
             if getattr(self, name) is not None:
                 arrays.settle(self, **{name: arguments.positive(getattr(self, name), name)})
 
@@ -119,7 +122,9 @@ class FlatStream:
         self.output_nest, self.state_nest = Nest(y, "output"), Nest(state, "state")
         self.output_size, self.state_size = self.output_nest.size, self.state_nest.size
         self.reset_state = arrays.numbers(self.state_nest.vector(stream.reset_state), "reset_state")
-        self.precision = max((leaf.precision for leaf in self.state_nest.leaves), default=0.0)
+        self.precision = max(
+            [stream.precision or 0.0, *(leaf.precision for leaf in self.state_nest.leaves)]
+        )
         self.step_seconds = self._tried_step_seconds()
 
     def _first_step(self) -> tuple[Any, Any]:

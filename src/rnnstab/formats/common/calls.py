@@ -1,6 +1,6 @@
 """A runtime's call as a `Stream`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,10 +27,13 @@ def call_stream(
     step_seconds: float,
     said: Callable[[Exception], str],
     origin: str,
+    start: Mapping[str, Any] | None = None,
+    precision: float | None = None,
 ) -> Stream:
     """The stream of a model that takes `width` numbers a call. A few calls confirm its states.
 
-    Its input is the data inputs, flattened and joined; its state is a dict by input name.
+    Its input is the data inputs, flattened and joined; its state is a dict by input name, which
+    is zero at reset but for what is in `start`.
     """
     framed = signature.frame
     shapes = signature.data_shapes(width)
@@ -46,6 +49,7 @@ def call_stream(
     held = {port.name: np.zeros(port.least_shape, port.dtype) for port in signature.starts}
     held |= signature.constants
     reset = {pair.input.name: np.zeros(pair.shape, pair.input.dtype) for pair in signature.states}
+    reset |= start or {}
     count = len(signature.outputs)
     carried = [(name, count + k) for k, name in enumerate(reset)]
     reshaped = [pair for pair in signature.states if len(pair.output.shape) != len(pair.shape)]
@@ -72,7 +76,14 @@ def call_stream(
 
     def resized(width: int) -> Stream:
         return call_stream(
-            call, signature, width, step_seconds=step_seconds, said=said, origin=origin
+            call,
+            signature,
+            width,
+            step_seconds=step_seconds,
+            said=said,
+            origin=origin,
+            start=start,
+            precision=precision,
         )
 
     kind = np.result_type(np.float32, *(port.dtype for port in signature.data))
@@ -83,6 +94,7 @@ def call_stream(
         rest,
         notes=(*_notes(signature, origin), *signature.notes),
         step_seconds=step_seconds,
+        precision=precision,
         resized=resized if framed else None,
         input_sizes=dict(zip(shapes, sizes, strict=True)),
     )

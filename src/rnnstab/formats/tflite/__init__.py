@@ -1,0 +1,1 @@
+"""TensorFlow Lite files, which run on LiteRT."""
