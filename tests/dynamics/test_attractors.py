@@ -114,6 +114,38 @@ def test_chaos_has_its_exponent_and_no_period():
     assert chaos.swing == pytest.approx(0.95 - 0.095, abs=0.01)
 
 
+def test_chaos_in_narrow_bands_around_a_cycle_is_no_circle():
+    """A faint chaotic unit drives a strongly locked cycle of 13 steps."""
+    shift = np.roll(np.eye(13), 1, axis=0)
+    A = block_diag(np.zeros((13, 13)), [[1.9]])
+    A[0, -1] = 0.002
+    # Each unit of the ring passes on a clipped copy of itself, which is made of two ReLUs.
+    B = block_diag(np.hstack([shift, -shift]), [[-3.8]])
+    C = block_diag(np.vstack([3 * np.eye(13)] * 2), [[1.0]])
+    net = rs.Lure(A, B, C, [1] * 13 + [-1] * 13 + [-0.5], activation="relu")
+    start = np.append(2.0 * (np.arange(13) < 6), 0.3)
+    assert [a.kind for a in rs.attractors(net, starts=start, max_steps=2048)] == ["chaos"]
+
+
+def test_a_pi_controller_that_is_too_aggressive_makes_the_loop_oscillate():
+    head = rs.Readout(rs.Dense([[1.0]]))
+    plant = rs.Elman([[0.5]], U=[1.0], leak=0.3, readout=head)
+
+    def loop(gain):  # with a step of delay
+        controller = ([[1.0, 0], [gain, 0]], [[1.0], [gain]], [[0, 1.0]], [[0.0]])
+        return rs.feed_back(plant, controller=controller, saturation=2)
+
+    (point,) = rs.attractors(loop(0.1), 0.2, starts=8)
+    assert (point.proved, point.outputs[0, 0]) == (True, pytest.approx(0.2))
+    (swinging,) = rs.attractors(loop(2.5), 0.2, starts=8)
+    outputs = loop(2.5).output(loop(2.5).run(np.full(20_000, 0.2))[10_000:], 0.2)
+    assert 1 / swinging.frequency == pytest.approx(turn_length(outputs), rel=1e-3)
+    assert swinging.swing == pytest.approx(np.ptp(outputs), rel=1e-2)
+    wound_up = rs.attractors(loop(0.1), 5.0, starts=4, max_steps=2048)
+    assert wound_up.escaped == 1
+    assert wound_up.growing in range(loop(0.1).state_size)[loop(0.1).state_parts["controller"]]
+
+
 def test_a_chaotic_transient_is_no_attractor():
     leaky = rs.Lure([[2.0005]], [[-4.001]], [[1.0]], [-0.5], activation="relu")
     found = rs.attractors(leaky, starts=np.random.default_rng(0).random(64))

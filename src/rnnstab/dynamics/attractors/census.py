@@ -43,6 +43,7 @@ class Census:
         self._scouted = np.zeros(len(starts), dtype=int)
         self._ahead = np.zeros(len(starts))  # steps that a scout has taken a run on by
         self._sizes: list[tuple[Array, Array]] = []
+        self.largest = np.zeros(len(starts), dtype=np.intp)  # each run's entry, when last seen
         self._rng = np.random.default_rng(0)
 
     def take(self) -> None:
@@ -77,6 +78,7 @@ class Census:
         ends, remoteness = caught(self.traps, runs.x)
         ends[self.flow.has_escaped(runs.x)] = ESCAPED
         self.ends[runs.rows] = ends
+        self.largest[runs.rows] = np.fmin(np.abs(runs.x), np.inf).argmax(axis=1)
         runs.keep(ends == UNSETTLED)
         return np.compress(ends == UNSETTLED, remoteness)
 

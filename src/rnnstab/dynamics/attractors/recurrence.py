@@ -7,7 +7,7 @@ import numpy as np
 from rnnstab.dynamics.attractors.flow import Flow
 from rnnstab.dynamics.attractors.traps import Cloud, Kind, Trap
 from rnnstab.dynamics.measure.exponents import lyapunov_exponent
-from rnnstab.dynamics.measure.oscillation import taper, tones
+from rnnstab.dynamics.measure.oscillation import power_near, taper, tones
 from rnnstab.intervals import Array
 
 _STEADY = 1e-4  # of its radius: how far a settled run's mean and spread may still move
@@ -19,9 +19,12 @@ _MOST_CURVES = 16
 # small whole number it fills them in slowly.
 _WIDEST_ARCS, _LONG_RUN = (1 / 48, 1 / 12), 4096
 _SMOOTH = 0.05  # of the radius: the mean gap between states that are neighbours in phase
+_LONGEST_RING = 40  # radii. A longer one zigzags across something that is thicker than a curve
+_MOST_BANDS = 128
 _CIRCLE_POINTS, _CLOUD_POINTS = 512, 2048
 _KEPT_TURNS = 8  # enough to measure a frequency
 _REACH = 0.02  # of the radius, beyond the cloud's own coarseness
+_RHYTHMIC = 0.5  # of its power in one tone, with which chaos still has a period
 _PUSH = 3.0  # reaches, from which a circle must pull a run back
 # In logarithms. Over a regular run gaps grow or shrink by less; over a chaotic one they grow more.
 _REGULAR_GROWTH, _CHAOTIC_GROWTH = 8.0, 16.0
@@ -52,7 +55,8 @@ def recurrent_trap(flow: Flow, path: Array, rng: np.random.Generator) -> Trap | 
     if not cloud.distances(run.last[None])[0] <= reach:
         return None
     if growth > _CHAOTIC_GROWTH:
-        return Trap(Kind.CHAOS, _last_turns(flow, path, None), None, cloud, reach, run.value)
+        period = _own_period(flow, path, least=_RHYTHMIC)
+        return Trap(Kind.CHAOS, _last_turns(flow, path, period), period, cloud, reach, run.value)
     if steady and abs(growth) < _REGULAR_GROWTH and len(strobes) >= _FEWEST_ON_A_TORUS:
         return Trap(
             Kind.TORUS, _last_turns(flow, path, None), _own_period(flow, path), cloud, reach
@@ -109,7 +113,9 @@ def _closed_curve(points: Array, rotations: list[float]) -> tuple[float, Array, 
         ring = points[np.append(order, order[0])]
         # In a harmonic's phases several arcs interleave, so neighbours lie far apart.
         gaps = np.linalg.norm(np.diff(ring, axis=0), axis=1)
-        if arc > widest or gaps.mean() > _SMOOTH * radius or gaps.max() > radius:
+        if arc > widest or gaps.sum() > _LONGEST_RING * radius or gaps.max() > radius:
+            continue
+        if gaps.mean() > _SMOOTH * radius or _is_in_bands(points, rotation, radius):
             continue
         lengths = np.append(0.0, np.cumsum(gaps))
         even = np.linspace(0, lengths[-1], _CIRCLE_POINTS, endpoint=False)
@@ -119,6 +125,16 @@ def _closed_curve(points: Array, rotations: list[float]) -> tuple[float, Array, 
         coarseness = even[1] / 2 + gaps.max() ** 2 / (3 * radius)
         return rotation, curve, float(_REACH * radius + coarseness)
     return None
+
+
+def _is_in_bands(points: Array, rotation: float, radius: float) -> bool:
+    """Whether the run wanders within a few separate patches. On a circle it would creep one way."""
+    fraction = Fraction(rotation).limit_denominator(_MOST_BANDS)
+    if abs(fraction - rotation) * len(points) * fraction.denominator > 0.5:
+        return False
+    patch = points[:: fraction.denominator]
+    travelled = np.linalg.norm(np.diff(patch, axis=0), axis=1).sum()
+    return bool(travelled > 2 * np.linalg.norm(patch[-1] - patch[0]) + _STEADY * radius)
 
 
 def _pulls_back(flow: Flow, trap: Trap, x: Array, steps: int) -> bool:
@@ -134,11 +150,12 @@ def _pulls_back(flow: Flow, trap: Trap, x: Array, steps: int) -> bool:
     return False
 
 
-def _own_period(flow: Flow, path: Array) -> float | None:
-    """Of the strongest tone that is not a harmonic of the input."""
+def _own_period(flow: Flow, path: Array, least: float = 0.0) -> float | None:
+    """Of the strongest tone that is not a harmonic of the input, if it has `least` of the power."""
     by_phase = path[:-1].reshape(-1, flow.period, path.shape[1])
-    own = tones((by_phase - by_phase.mean(axis=0)).reshape(-1, path.shape[1]), 1)
-    return 1 / own[0] if own else None
+    own = (by_phase - by_phase.mean(axis=0)).reshape(-1, path.shape[1])
+    found = tones(own, 1)
+    return 1 / found[0] if found and (not least or power_near(own, found[0]) > least) else None
 
 
 def _sampled(cloud: Cloud, rng: np.random.Generator) -> tuple[Cloud, float]:

@@ -36,7 +36,8 @@ class Attractor:
 
     `states` has a row for each step of one period, or else of a stretch of a run; input k leads
     from row k to the next. For a continuum it has where each run ended. `period` is in steps: whole
-    for a point or cycle, and None for chaos. The rest is worked out on first use.
+    for a point or cycle, and None for chaos with no clear rhythm. The rest is worked out on first
+    use.
     """
 
     network: Network
@@ -82,8 +83,9 @@ class Attractor:
         if self._is_periodic:
             values = np.linalg.eigvals(floquet.period_map(self.network, self._run, self.input))
             return values[by_modulus(values)].astype(np.complex128)
-        sizes = np.zeros(0) if self.period is None else np.exp(self.exponents * self.period)
-        return sizes.astype(np.complex128)
+        if self.kind == Kind.CHAOS or self.period is None:
+            return np.zeros(0, dtype=np.complex128)
+        return np.exp(self.exponents * self.period).astype(np.complex128)
 
     @cached_property
     @quiet
@@ -128,8 +130,9 @@ class Attractors(Sequence[Attractor]):
     """The attractors that the runs from `starts` showed, the most reached first.
 
     `input` is one period, (period, inputs). `ends` has for each start the index of its attractor,
-    -1 if the run had not settled after `steps` steps, or -2 if it escaped. With `fast_tanh`, the
-    `network` is a NAM model with its plug-in's curves.
+    -1 if the run had not settled after `steps` steps, or -2 if it escaped; `growing` is the entry
+    of the state that most of those escaped in. With `fast_tanh`, the `network` is a NAM model with
+    its plug-in's curves.
     """
 
     network: Network
@@ -138,6 +141,7 @@ class Attractors(Sequence[Attractor]):
     ends: Rows
     steps: int
     out_of_time: bool
+    growing: int | None
     _items: tuple[Attractor, ...]
     _traps: tuple[Trap, ...]  # those of the items, then any that no run reached
     _limit: int
@@ -228,7 +232,8 @@ def take_census(
         states = np.array([traps[j].states[0] for j in neutral]) if k in neutral else run
         items.append(Attractor(net, inputs, kind, states, period, float(shares[k]), run))
     ends[ends >= 0] = np.argsort(order)[ends[ends >= 0]]
-    found = tuple(items), tuple(traps[k] for k in kept)
+    grown = np.bincount(census.largest[ends == ESCAPED])
+    found = int(grown.argmax()) if len(grown) else None, tuple(items), tuple(traps[k] for k in kept)
     return Attractors(
         net, inputs, starts, ends, census.steps, budget.expired, *found, limit, budget.seconds
     )

@@ -17,6 +17,7 @@ _TAPER = 14.0  # Kaiser's β: a tone leaks 1e-5 of itself, beyond 4.6 bins
 _LEAST_TURNS = 5  # so a slower tone cannot be told from a trend
 _PADDING = 4  # with less, a parabola misplaces a peak by over 1e-4 of a bin
 _CHANNELS = 8  # that move most. More add time to a spectrum, and hardly any peaks
+_BAND = 0.05  # of a frequency, to either side
 _KEPT_NUMBERS = 2**23
 _ROUNDING = 1e-12  # a relative motion below this has no frequency
 
@@ -94,6 +95,13 @@ def tones(path: Array, most: int) -> list[float]:
     peaks = peaks[(peaks >= _PADDING * _LEAST_TURNS) & (power[peaks + 1] > 1e-6 * power.max())]
     shifts = 0.5 * (before - after)[peaks] / (before - 2 * here + after)[peaks]
     return [float(f) for f in (peaks + 1 + np.nan_to_num(shifts))[:most] / size]
+
+
+def power_near(path: Array, frequency: float) -> float:
+    """The share of the variance of (steps, channels) that lies in the band around a frequency."""
+    power = _power(_liveliest(path), len(path))[1:]
+    offsets = np.abs(np.arange(1, len(power) + 1) - frequency * len(path))
+    return float(power[offsets <= 1 + _BAND * frequency * len(path)].sum() / power.sum())
 
 
 def _liveliest(path: Array) -> Array:

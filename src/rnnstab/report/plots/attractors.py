@@ -15,19 +15,19 @@ from rnnstab.report.plots.canvas import (
     Frame,
     colour,
     draw_runs,
+    is_smooth,
     portrait_axes,
     principal_frame,
     unit_circle,
 )
-from rnnstab.report.plots.style import GREY, PALE, drawing
+from rnnstab.report.plots.style import GREY, drawing
 from rnnstab.report.text.attractors import period_phrase
 from rnnstab.report.text.wording import unit_name
 from rnnstab.running.long_runs import chunks, repeating
 from rnnstab.storage import PathLike
 
-_SMOOTH = 0.3  # of its extent: a run whose steps are longer is drawn as dots, not as a line
 _RUNS, _RUN_STEPS = 16, 300
-_TURNS, _FEWEST_SHOWN, _CHAOS_SHOWN = 3, 20, 300  # in the plot over time
+_TURNS, _FEWEST_SHOWN, _CHAOS_SHOWN = 3, 20, 100  # of a run or an attractor, that are drawn
 
 
 def plot_attractors(found: Attractors, path: PathLike | None = None) -> Figure:
@@ -37,32 +37,37 @@ def plot_attractors(found: Attractors, path: PathLike | None = None) -> Figure:
     """
     if not isinstance(found, Attractors):
         raise InputError(f"Plot the result of attractors, not a {type(found).__name__}.")
-    net, listed = found.network, [*found, *found.unreached]
+    listed = [*found, *found.unreached]
     with drawing(path, (9.6, 5)) as figure:
         panels = figure.add_gridspec(2, 2, width_ratios=(6, 5))
-        runs = _runs(found)
-        if net.state_size > 1:
-            clouds = [(a.states, 1.0) for a in listed] + [(_finite(runs), 1e-3)]
-            axes, frame = portrait_axes(figure, panels[:, 0], principal_frame(net, clouds, 3))
-        else:  # one state has no plane, so time is the other axis
-            axes = figure.add_subplot(panels[:, 0], xlabel="step", ylabel=unit_name(net, 0))
-            frame = None
-        colours = [colour(end) if end >= 0 else PALE for end in found.ends[:_RUNS]]
-        if frame is None:
-            for run, own in zip(runs.swapaxes(0, 1), colours, strict=True):
-                axes.plot(run[: 3 * _FEWEST_SHOWN], color=own, linewidth=0.7)
+        if listed:
+            _portrait(figure, panels[:, 0], found, listed)
+            _over_time(figure.add_subplot(panels[0, 1]), listed)
+            _multipliers(figure.add_subplot(panels[1, 1]), listed)
         else:
-            for k, attractor in enumerate(listed):
-                draw_attractor(axes, attractor, frame, colour(k))
-            if any(attractor.moves for attractor in listed):
-                axes.margins(0.1)
-                axes.autoscale_view()
-                axes.autoscale(False)  # the starts lie far out, and would dwarf the attractors
-            draw_runs(axes, frame, runs, colours)
-        axes.set_title("Attractors" if listed else "No attractor was found")
-        _over_time(figure.add_subplot(panels[0, 1]), listed)
-        _multipliers(figure.add_subplot(panels[1, 1]), listed)
+            _portrait(figure, panels[:, :], found, listed)
     return figure
+
+
+def _portrait(figure: Figure, panel: Any, found: Attractors, listed: Sequence[Attractor]) -> None:
+    net, runs = found.network, _runs(found)
+    colours = [colour(end) if end >= 0 else GREY for end in found.ends[:_RUNS]]
+    if net.state_size == 1:  # it has no plane, so time is the other axis
+        axes = figure.add_subplot(panel, xlabel="step", ylabel=unit_name(net, 0))
+        for run, own in zip(runs[: 2 * _FEWEST_SHOWN].swapaxes(0, 1), colours, strict=True):
+            axes.plot(run, ".-" if is_smooth(run, 0.75) else ".", color=own, lw=0.6, ms=3)
+    else:
+        clouds = [(attractor.states, 1.0) for attractor in listed] + [(_finite(runs), 1e-3)]
+        axes, frame = portrait_axes(figure, panel, principal_frame(net, clouds, 3))
+        for k, attractor in enumerate(listed):
+            draw_attractor(axes, attractor, frame, colour(k))
+        if any(attractor.moves for attractor in listed):
+            axes.margins(0.1)
+            axes.autoscale_view()
+            axes.autoscale(False)  # the starts lie far out, and would dwarf the attractors
+        ends = [found[end] if end >= 0 else None for end in found.ends[:_RUNS]]
+        draw_runs(axes, frame, first_turns(runs, ends), colours)
+    axes.set_title("Attractors" if listed else "Runs, which reached no attractor")
 
 
 def label(number: int, attractor: Attractor) -> str:
@@ -70,15 +75,13 @@ def label(number: int, attractor: Attractor) -> str:
     return f"{number}: {attractor.kind}" + (period and f"\nperiod {period}")
 
 
-def draw_attractor(axes: Any, attractor: Attractor, frame: Frame, own: str, **more: Any) -> None:
+def draw_attractor(axes: Any, attractor: Attractor, frame: Frame, own: str) -> None:
     places = frame.project(attractor.states)
-    style = {"color": own, "zorder": 3} | more
+    style = {"color": own, "zorder": 3}
     if attractor.kind == Kind.POINT:
         axes.plot(*places[:1].T, "o", markersize=7, markeredgecolor="white", **style)
         return
-    strides = np.linalg.norm(np.diff(places, axis=0), axis=1)
-    smooth = strides.max(initial=0.0) < _SMOOTH * np.ptp(places, axis=0).max()
-    if not smooth or attractor.kind == Kind.CONTINUUM:
+    if not is_smooth(places) or attractor.kind == Kind.CONTINUUM:
         size = 5 if len(places) <= 64 else 1.8
         axes.plot(*places.T, "o", markersize=size, markeredgewidth=0, **style)
     elif attractor.kind == Kind.CYCLE:
@@ -86,6 +89,15 @@ def draw_attractor(axes: Any, attractor: Attractor, frame: Frame, own: str, **mo
     else:
         one_curve = attractor.kind == Kind.CIRCLE and len(attractor.input) == 1
         axes.plot(*places.T, linewidth=1.8 if one_curve else 0.5, **style)
+
+
+def first_turns(runs: Array, ends: Sequence[Attractor | None]) -> Array:
+    """The runs, of which those to an oscillation turn to NaN before they would smear it."""
+    shown = runs.copy()
+    for k, attractor in enumerate(ends):
+        if attractor is not None and attractor.moves:
+            shown[max(int(_TURNS * (attractor.period or 0)), _FEWEST_SHOWN) :, k] = np.nan
+    return shown
 
 
 def _runs(found: Attractors) -> Array:
@@ -106,11 +118,10 @@ def _finite(runs: Array) -> Array:
 def _over_time(axes: Any, listed: Sequence[Attractor]) -> None:
     """The output that differs most, over a few turns of the slowest attractor."""
     axes.set(xlabel="step", title="On each attractor")
-    if not listed:
-        return
+    axes.locator_params(axis="x", integer=True)
     net, every = listed[0].network, np.vstack([attractor.outputs for attractor in listed])
     output = int(np.ptp(every, axis=0).argmax())
-    spans = (_TURNS * a.period if a.period else _CHAOS_SHOWN for a in listed)
+    spans = (_TURNS * (a.period or 0) + _CHAOS_SHOWN * (a.kind == Kind.CHAOS) for a in listed)
     steps = np.arange(int(max(_FEWEST_SHOWN, *spans)) + 1)
     for k, attractor in enumerate(listed):
         values = attractor.outputs[:, output]

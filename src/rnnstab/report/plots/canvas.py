@@ -19,6 +19,7 @@ MOST_NAMED = 16  # attractors in a legend
 _COLOURS = (BLUE, ORANGE, GREEN, "#cc79a7", "#56b4e9", "#e6b400", PURPLE, "#7a4a21")
 _GOLDEN = 0.381966  # of the circle of hues, a step that never comes back to the same one
 _FLAT = 0.05  # a third component with less of the variance is left out
+_STRIDE, _FEWEST_PLACES = 0.25, 8  # of a run's extent, and the states that make it a curve
 MARKS: dict[Kind, dict[str, Any]] = {
     Kind.ATTRACTOR: {"marker": "o", "color": INK},
     Kind.SADDLE: {"marker": "x", "color": INK},
@@ -84,10 +85,21 @@ def _clear_panes(axes: Any) -> None:
 
 
 def draw_runs(axes: Any, frame: Frame, runs: Array, colours: Sequence[str], **more: Any) -> None:
-    """Faint lines for (steps, runs, states)."""
+    """(steps, runs, states), faintly. A run that keeps leaping about is drawn as dots."""
     clipped = {"axlim_clip": True} if len(frame.directions) == 3 else {}
     for run, own in zip(frame.project(runs).swapaxes(0, 1), colours, strict=True):
-        axes.plot(*run.T, color=own, alpha=0.3, linewidth=0.6, zorder=1, **clipped, **more)
+        line = "-" if is_smooth(run[np.isfinite(run).all(axis=1)], 0.75) else "."
+        axes.plot(
+            *run.T, line, color=own, alpha=0.3, lw=0.6, ms=3, mew=0, zorder=1, **clipped, **more
+        )
+
+
+def is_smooth(places: Array, share: float = 1.0) -> bool:
+    """Whether this share of the steps are short enough for a line to show the way."""
+    if len(places) < _FEWEST_PLACES:
+        return share < 1
+    strides = np.linalg.norm(np.diff(places, axis=0), axis=1)
+    return bool(np.quantile(strides, share) <= _STRIDE * np.ptp(places, axis=0).max())
 
 
 def square_around(places: Array, margin: float = 0.7) -> Array:

@@ -92,7 +92,7 @@ def _attractors(
         axes.plot([], [], color=own, linewidth=3, label=name and f"{number}: {name}")
         for value, attractor, level in zip(values, attractors, levels, strict=True):
             few = attractor.repeats and len(level) <= _SHORT_CYCLE
-            if few or attractor.period is None or len(values) == 1:
+            if few or attractor.kind == "chaos" or len(values) == 1:
                 dots = level[:_DOTS]
                 axes.plot([value] * len(dots), dots, "o", color=own, ms=3 if few else 1, mew=0)
         for panel in periods:

@@ -11,7 +11,7 @@ from rnnstab.dynamics.fixed_points.result import FixedPoints, Kind
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array
 from rnnstab.proofs import Box
-from rnnstab.report.plots.attractors import draw_attractor
+from rnnstab.report.plots.attractors import draw_attractor, first_turns
 from rnnstab.report.plots.canvas import (
     INK,
     MARKS,
@@ -29,7 +29,6 @@ from rnnstab.running.long_runs import affordable_steps, chunks, playing, repeati
 from rnnstab.storage import PathLike
 
 _RUNS, _MOST_STEPS, _MOST_MODES, _NUMBERED = 24, 2000, 64, 30
-_TURNS = 4  # of a run to an oscillation, that are drawn
 _LARGEST = 1e6  # times the fixed points' size: a run beyond it would hide all else
 
 
@@ -95,10 +94,8 @@ def _late(runs: Array) -> Array:
 
 
 def _settling_runs(axes: Any, frame: Frame, runs: Array, places: Destinations) -> None:
-    ends, shown = places.ends(runs[0]).tolist(), runs.copy()
-    for k, end in enumerate(ends):
-        if end in places.attractors:  # more turns would only smear it
-            shown[int(_TURNS * (places.attractors[end].period or 10)) :, k] = np.nan
+    ends = places.ends(runs[0]).tolist()
+    shown = first_turns(runs, [places.attractors.get(end) for end in ends])
     draw_runs(axes, frame, shown, [places.colour(end) for end in ends])
 
 
@@ -106,8 +103,9 @@ def _portrait(
     axes: Any, found: FixedPoints, frame: Frame, runs: Array, places: Destinations
 ) -> None:
     for count, (end, attractor) in enumerate(places.attractors.items()):
-        named = places.name(end) if count < MOST_NAMED else None
-        draw_attractor(axes, attractor, frame, places.colour(end), label=named)
+        draw_attractor(axes, attractor, frame, places.colour(end))
+        if count < MOST_NAMED:
+            axes.plot([], [], color=places.colour(end), linewidth=1.8, label=places.name(end))
     reach = 0.06 * np.ptp(square_around(frame.project(np.vstack([members(found), _late(runs)])))[0])
     for k in np.argsort(found.unstable_modes, kind="stable")[:_MOST_MODES]:
         unstable, modes = found.unstable_modes[k], found.modes(k)
@@ -124,7 +122,7 @@ def _portrait(
 
 
 def draw_points(axes: Any, found: FixedPoints, frame: Frame, places: Destinations) -> None:
-    """A mark for each kind, in ink. Only what runs end on has a colour."""
+    """A mark for each kind, in ink. Only an attractor has a colour."""
     for kind, mark in MARKS.items():
         rows = [k for k, own in enumerate(found.kinds) if own == kind]
         if rows:

@@ -16,7 +16,9 @@ def attractors_record(found: Attractors) -> Record:
         "fast_tanh",
         attractors=[_whole(attractor) for attractor in found],
         unreached=[_whole(attractor) for attractor in found.unreached],
-        runs=record(found, "escaped", "unsettled", "steps", "out_of_time", count=len(found.ends)),
+        runs=record(
+            found, "escaped", "growing", "unsettled", "steps", "out_of_time", count=len(found.ends)
+        ),
         assumptions=found.network.assumptions,
     )
 

@@ -12,7 +12,7 @@ from rnnstab.intervals import Array
 from rnnstab.phrases import counted, printable
 from rnnstab.proofs.proof import proviso
 from rnnstab.report.text.layout import MOST_ROWS, located, place_name, table, wrap
-from rnnstab.report.text.wording import under
+from rnnstab.report.text.wording import under, unit_name
 
 _NAMES = {
     Kind.POINT: ("point", "points"),
@@ -100,8 +100,11 @@ def _notes(found: Attractors) -> list[str]:
     if found.unreached:
         how = "by joining the input at another phase, or " * (len(found.input) > 1)
         notes.append(f"Those that no run reached were found {how}by Newton's method.")
-    if found.escaped:
-        notes.append(f"{found.escaped:.1%} of the runs escaped: their state kept growing.")
+    if found.growing is not None:
+        entry = unit_name(found.network, found.growing)
+        notes.append(
+            f"{found.escaped:.1%} of the runs escaped, most of them as {entry} kept growing."
+        )
     if found.unsettled:
         cure = "--time-limit" if found.out_of_time else "--max-steps"
         notes.append(
