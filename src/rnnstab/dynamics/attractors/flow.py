@@ -15,7 +15,7 @@ from rnnstab.program.rewriting import in_single_precision
 from rnnstab.running.long_runs import follow, repeating, runner
 
 _BLOCK = 64  # steps between looks at the clock
-_PATHS = 12  # one path is a sign of about so many more steps to come, which may repay compiling
+_TO_COME = 12  # times the steps of one call, that later calls take and may repay compiling
 _ESCAPED = 1e12  # times the size of the starts and inputs
 
 
@@ -60,7 +60,7 @@ class Flow:
 
     def path(self, x: Array, steps: int) -> Array:
         """One state and the `steps` that follow it."""
-        if self._compiles(_PATHS * steps, 1):
+        if self._compiles(steps, 1):
             return np.vstack([x, running.run_compiled(self.net.program, x, self.feed(0, steps))])
         states, take = np.empty((steps + 1, len(x))), self._steps[np.float64]
         states[0] = x
@@ -69,7 +69,10 @@ class Flow:
         return states
 
     def _compiles(self, steps: int, streams: int) -> bool:
-        return runner(self.net.program, steps, streams, self.budget).func is running.run_compiled
+        return (
+            runner(self.net.program, _TO_COME * steps, streams, self.budget).func
+            is running.run_compiled
+        )
 
     def _stepper(self, dtype: Any) -> Callable[[Any, int], Any]:
         program, period = self.net.program, self.period

@@ -4,6 +4,7 @@ from fractions import Fraction
 
 import numpy as np
 
+from rnnstab.dynamics.attractors.floquet import leading_exponents
 from rnnstab.dynamics.attractors.flow import Flow
 from rnnstab.dynamics.attractors.traps import Cloud, Kind, Trap
 from rnnstab.dynamics.measure.exponents import lyapunov_exponent
@@ -14,6 +15,7 @@ _STEADY = 1e-4  # of its radius: how far a settled run's mean and spread may sti
 _FEWEST_ON_A_CIRCLE, _FEWEST_ON_A_TORUS, _FEWEST_IN_CHAOS = 128, 2048, 64  # periods of the input
 _STEPS_FOR_AN_EXPONENT = 4096
 _TONES = 6  # tried as a circle's rotation, since a harmonic may be stronger than it
+_MOST_LOOPS = 8  # of the strongest tone in one turn, where the turn's own tone is too weak to show
 _MOST_CURVES = 16
 # Of a turn, that a short or a long run round a circle may leave unvisited. With a period near a
 # small whole number it fills them in slowly.
@@ -25,6 +27,7 @@ _CIRCLE_POINTS, _CLOUD_POINTS = 512, 2048
 _KEPT_TURNS = 8  # enough to measure a frequency
 _REACH = 0.02  # of the radius, beyond the cloud's own coarseness
 _RHYTHMIC = 0.5  # of its power in one tone, with which chaos still has a period
+_NEUTRAL_EXPONENT = 1e-3  # about what `leading_exponents` can resolve
 _PUSH = 3.0  # reaches, from which a circle must pull a run back
 # In logarithms. Over a regular run gaps grow or shrink by less; over a chaotic one they grow more.
 _REGULAR_GROWTH, _CHAOTIC_GROWTH = 8.0, 16.0
@@ -58,9 +61,10 @@ def recurrent_trap(flow: Flow, path: Array, rng: np.random.Generator) -> Trap | 
         period = _own_period(flow, path, least=_RHYTHMIC)
         return Trap(Kind.CHAOS, _last_turns(flow, path, period), period, cloud, reach, run.value)
     if steady and abs(growth) < _REGULAR_GROWTH and len(strobes) >= _FEWEST_ON_A_TORUS:
-        return Trap(
-            Kind.TORUS, _last_turns(flow, path, None), _own_period(flow, path), cloud, reach
-        )
+        # A second neutral direction tells a torus from a curve that is too tangled to line up.
+        neutral = leading_exponents(flow.net, path[-1], flow.inputs) > -_NEUTRAL_EXPONENT
+        kind, period = Kind.TORUS if neutral.sum() > 1 else Kind.CIRCLE, _own_period(flow, path)
+        return Trap(kind, _last_turns(flow, path, period), period, cloud, reach)
     return None
 
 
@@ -88,7 +92,8 @@ def _closed_curves(cloud: Cloud) -> tuple[float | None, Cloud, float] | None:
     tones is a fraction, and it has no one rotation.
     """
     rotations = tones(cloud.points, _TONES)
-    if found := _closed_curve(cloud.points, rotations):
+    weak = [rotation / loops for rotation in rotations[:1] for loops in range(2, _MOST_LOOPS + 1)]
+    if found := _closed_curve(cloud.points, rotations + weak):
         return found[0], cloud._replace(points=found[1]), found[2]
     for rotation in rotations:
         fraction = Fraction(rotation).limit_denominator(_MOST_CURVES)

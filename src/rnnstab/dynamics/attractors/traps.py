@@ -64,8 +64,13 @@ class Trap(NamedTuple):
     exponent: float | None = None
 
     def remoteness(self, x: Array) -> Array:
-        """At most 1 for a state in the trap."""
-        return self.cloud.distances(x) / self.reach
+        """At most 1 for a state in the trap. For a state far from it, a lower bound."""
+        centre, scale, points = self.cloud
+        outermost = np.sqrt(np.vecdot(points, points).max())
+        gaps: Array = np.linalg.norm((x - centre) / scale, axis=1) - outermost
+        near = gaps <= self.reach
+        gaps[near] = self.cloud.distances(x[near])
+        return gaps / self.reach
 
 
 def caught(traps: Sequence[Trap], x: Array, *, chaotic: bool = False) -> tuple[Rows, Array]:
