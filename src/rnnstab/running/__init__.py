@@ -7,6 +7,7 @@ call alone, and the same call gives the same numbers whatever ran before it.
 import math
 import weakref
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -25,9 +26,6 @@ from rnnstab.running.arithmetics import (
 )
 from rnnstab.running.lowering import LANES, Lowered, lower
 from rnnstab.running.perceptron import Perceptron, as_perceptron
-
-# From a state and a chunk of inputs, writes the states that follow.
-_Fill = Callable[[Array, Array, Array], None]
 
 # Loading Numba and the cached kernel takes 0.4 s, once. A caller who runs once would rather not
 # wait for that, and one who runs in a loop loses at most this many seconds a call by doing without.
@@ -125,44 +123,45 @@ def run_compiled(
         unit = as_perceptron(program) if arithmetic is FLOAT64 else None
         _lowered[program] = unit or lower(program, arithmetic)
     lowered, batch = _lowered[program], x0.shape[:-1]
-    fill = _perceptron_loop(lowered) if isinstance(lowered, Perceptron) else _general_loop(lowered)
+    if isinstance(lowered, Perceptron):
+        one_run: Callable[[Array, Array], Array] = partial(_perceptron_run, lowered)
+    else:
+        one_run = partial(_general_run, lowered, lowered.workspace(len(inputs)))
+    if not batch:
+        return one_run(x0, inputs)
     states = np.empty((len(inputs), *x0.shape), arithmetic.dtype)
-    if batch:
-        inputs = _by_stream(inputs, states.ndim)
-        inputs = np.broadcast_to(inputs, (len(inputs), *batch, program.input_size))
+    inputs = np.broadcast_to(
+        _by_stream(inputs, states.ndim), (*states.shape[:-1], program.input_size)
+    )
     for stream in np.ndindex(batch):
-        x = x0[stream]
-        for start in range(0, len(inputs), lowered.chunk):
-            chunk = (slice(start, start + lowered.chunk), *stream)
-            fill(x, inputs[chunk], states[chunk])
-            x = states[chunk][-1]
+        states[:, *stream] = one_run(x0[stream], inputs[:, *stream])
     return states
 
 
-def _general_loop(lowered: Lowered) -> _Fill:
+def _general_run(lowered: Lowered, workspace: tuple[Array, ...], x: Array, inputs: Array) -> Array:
+    """The states, which are a view of the workspace."""
     from rnnstab.running.kernel import advance
 
-    memory, feed, rows = lowered.workspace()
-
-    def fill(x: Array, samples: Array, states: Array) -> None:
+    memory, feed, rows = workspace
+    rows[0] = x
+    for start in range(0, len(inputs), lowered.chunk):
+        samples = inputs[start : start + lowered.chunk]
         count, width = samples.shape
-        rows[0], feed[:count, :width] = x, samples
+        feed[:count, :width] = samples
         if lowered.feed_matrix is not None:
             np.matmul(samples, lowered.feed_matrix, out=feed[:count, width:])
-        advance(lowered.code, lowered.weights, lowered.indices, memory, count)
-        states[:] = rows[1 : count + 1]
+        code = lowered.code + start * lowered.shift if start else lowered.code
+        advance(code, lowered.weights, lowered.indices, memory, count)
+    return rows[1:]
 
-    return fill
 
-
-def _perceptron_loop(perceptron: Perceptron) -> _Fill:
+def _perceptron_run(perceptron: Perceptron, x: Array, inputs: Array) -> Array:
     from rnnstab.running.kernel import advance_perceptron
 
-    def fill(x: Array, samples: Array, states: Array) -> None:
+    states = np.empty((len(inputs), len(x)))
+    for start in range(0, len(inputs), perceptron.chunk):
+        chunk = slice(start, start + perceptron.chunk)
         # Fresh copies all have one layout, so Numba compiles one version.
-        rows = states if states.flags.c_contiguous else np.empty(states.shape)
-        advance_perceptron(*perceptron, x.copy(), samples.copy(), rows)
-        if rows is not states:
-            states[:] = rows
-
-    return fill
+        advance_perceptron(*perceptron, x.copy(), inputs[chunk].copy(), states[chunk])
+        x = states[chunk][-1]
+    return states

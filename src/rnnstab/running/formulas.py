@@ -20,13 +20,14 @@ from rnnstab.running.lanes import (
 )
 from rnnstab.running.lowering import CURVE_CODES
 
+_LN2_HIGH, _LN2_LOW = float.fromhex("0x1.62e42fee00000p-1"), float.fromhex("0x1.a39ef35793c76p-33")
 # Pairs are for double and for single precision.
-_LN2_HIGH = float.fromhex("0x1.62e42fee00000p-1"), float.fromhex("0x1.62e4p-1")
-_LN2_LOW = float.fromhex("0x1.a39ef35793c76p-33"), math.log(2) - _LN2_HIGH[1]
 _EXP_LIMIT, _FAST_REACH = (700.0, 87.0), (REACH, SINGLE_REACH)
 # Adding these rounds to an integer. The second leaves it plus the exponent's bias in the low bits.
 _WHOLE, _ROUNDER = (1.5 * 2.0**52, 1.5 * 2.0**23), (1.5 * 2.0**52 + 1023, 1.5 * 2.0**23 + 127)
-_TAYLOR = tuple(1.0 / math.factorial(k) for k in range(14))
+# Padé's e^r = P(r) / P(-r), of degrees 6 and 3, is within a tenth of a last place for |r| < 0.35.
+_PADE = tuple(math.comb(6, k) / math.perm(12, k) for k in range(7))
+_SINGLE_PADE = tuple(math.comb(3, k) / math.perm(6, k) for k in range(4))
 _ATANH = tuple(2.0 / k for k in range(35, 0, -2))
 _RARER = "ramp", "unit_clip", "clip", "elu", "softsign", "softplus", "silu"
 _RAMP, _UNIT_CLIP, _CLIP, _ELU, _SOFTSIGN, _SOFTPLUS, _SILU = map(CURVE_CODES.get, _RARER)
@@ -39,35 +40,36 @@ def _clip(x: Any, low: Any, high: Any) -> Any:
 
 @inlined
 def _exp(x: Any) -> Any:
-    """The power of two s and the small p with e^x = s (1 + p)."""
+    """For x below the limit, the power of two s with e^x = s (even + odd) / (even - odd).
+
+    A curve folds that quotient into its own, and so needs half the products of a series.
+    """
     single = is_single(x)
-    x = _clip(x, -_EXP_LIMIT[single], _EXP_LIMIT[single])
-    rounded = multiply_add(x, 1.0 / _LN2_HIGH[0], _ROUNDER[single])
+    x = if_less(x, -_EXP_LIMIT[single], -_EXP_LIMIT[single], x)
+    rounded = multiply_add(x, 1.0 / _LN2_HIGH, _ROUNDER[single])
     k = rounded - _ROUNDER[single]
-    r = multiply_add(k, -_LN2_LOW[single], multiply_add(k, -_LN2_HIGH[single], x))
-    # Estrin's scheme, since each step waits for this result: Horner's takes three times as long.
-    c, r2 = _TAYLOR, r * r
-    r4 = r2 * r2
-    low = multiply_add(multiply_add(r, c[3], c[2]), r2, r)
-    middle = multiply_add(multiply_add(r, c[7], c[6]), r2, multiply_add(r, c[5], c[4]))
-    p = multiply_add(middle, r4, low)
-    if not single:
-        high = multiply_add(multiply_add(r, c[11], c[10]), r2, multiply_add(r, c[9], c[8]))
-        high = multiply_add(multiply_add(r, c[13], c[12]), r4, high)
-        p = multiply_add(high, r4 * r4, p)
-    return as_exponent(rounded), p
+    r = multiply_add(k, -_LN2_HIGH, x)
+    if single:  # the rest of ln 2 shows only where e^x no longer matters
+        r2, b = r * r, _SINGLE_PADE
+        return as_exponent(rounded), multiply_add(r2, b[2], 1.0), r * multiply_add(r2, b[3], b[1])
+    r = multiply_add(k, -_LN2_LOW, r)
+    r2, c = r * r, _PADE
+    even = multiply_add(multiply_add(r2, c[6], c[4]), r2 * r2, multiply_add(r2, c[2], 1.0))
+    return as_exponent(rounded), even, multiply_add(multiply_add(r2, c[5], c[3]), r2 * r, r * c[1])
 
 
 @inlined
 def tanh(x: Any) -> Any:
-    s, p = _exp(copy_sign(x + x, -1.0))
-    return copy_sign(multiply_add(s, p, s - 1.0) / multiply_add(s, p, s + 1.0), x)
+    s, even, odd = _exp(copy_sign(x + x, -1.0))
+    less, more = s - 1.0, s + 1.0
+    return copy_sign(multiply_add(more, odd, less * even) / multiply_add(less, odd, more * even), x)
 
 
 @inlined
 def logistic(x: Any) -> Any:
-    s, p = _exp(-0.0 - x)
-    return 1.0 / multiply_add(s, p, s + 1.0)
+    limit = _EXP_LIMIT[is_single(x)]
+    s, even, odd = _exp(-0.0 - if_less(x, -limit, -limit, x))
+    return (even - odd) / multiply_add(s, even + odd, even - odd)
 
 
 @inlined
@@ -92,7 +94,8 @@ def rarer_curve(code: int, x: Any, parameter: float) -> Any:
         return if_less(x, 0.0, x * parameter if parameter else spread_like(0.0, x), x)
     if code == _SOFTSIGN:
         return x / (1.0 + copy_sign(x, 1.0))
-    s, p = _exp(copy_sign(x, -1.0))
+    s, even, odd = _exp(copy_sign(x, -1.0))
+    p = (odd + odd) / (even - odd)
     if code == _ELU:
         return if_less(x, 0.0, multiply_add(s, p, s - 1.0) * parameter, x)
     if code != _SOFTPLUS:
@@ -106,8 +109,9 @@ def rarer_curve(code: int, x: Any, parameter: float) -> Any:
 
 
 @inlined
-def to_half(x: Any, least_normal: float, epsilon: float, largest: float) -> Any:
-    """Round to nearest, in a narrower type with these `finfo`s."""
+def to_half(x: Any, memory: Any, at: int) -> Any:
+    """Round to nearest, in a narrower type whose limits are in memory."""
+    least_normal, epsilon, largest = memory[at], memory[at + 1], memory[at + 2]
     spacing = _clip(binade(x), least_normal, largest) * epsilon
     y = _nearest_whole(x / spacing) * spacing
     return if_less(largest, copy_sign(y, 1.0), y * math.inf, y)

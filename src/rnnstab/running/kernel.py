@@ -6,64 +6,33 @@ from rnnstab.compiling import compiled, inlined
 from rnnstab.running import formulas, lowering
 from rnnstab.running.lanes import (
     first_lane,
-    lane_count,
-    load,
+    item_size,
     multiply_add,
     pointer_to,
     spread,
-    spread_like,
     store,
 )
-from rnnstab.running.lowering import CURVE_CODES, FIELDS, PANEL_VECTORS
+from rnnstab.running.lanes import load_short as load
+from rnnstab.running.lowering import CURVE_CODES, FIELDS, SHORT_BYTES
+from rnnstab.running.panels import multiply_panels
 
 _TANH, _LOGISTIC, _FAST_TANH = map(CURVE_CODES.get, ("tanh", "logistic", "fast_tanh"))
 
 
 @inlined
-def _dense(
-    memory: Any, target: int, x: int, added: int, weights: Any, start: int, shape: Any
-) -> None:
-    size, columns, backwards = shape
-    lanes = lane_count(memory)
-    height = PANEL_VECTORS * lanes
-    panels = (size + lanes - 1) // height
-    for panel in range(panels):
-        row = height * (panels - 1 - panel if backwards else panel)
-        at = start + row * columns
-        a, b = load(memory, added + row), load(memory, added + row + lanes)
-        c, d = load(memory, added + row + 2 * lanes), load(memory, added + row + 3 * lanes)
-        for column in range(x, x + columns):
-            factor = memory[column]
-            a = multiply_add(load(weights, at), factor, a)
-            b = multiply_add(load(weights, at + lanes), factor, b)
-            c = multiply_add(load(weights, at + 2 * lanes), factor, c)
-            d = multiply_add(load(weights, at + 3 * lanes), factor, d)
-            at += height
-        store(memory, target + row, a)
-        store(memory, target + row + lanes, b)
-        store(memory, target + row + 2 * lanes, c)
-        store(memory, target + row + 3 * lanes, d)
-    row = height * panels
-    at = start + row * columns
-    while row < size:
-        # Backwards, because the first entry of a delay line is the last to be ready.
-        a, column = load(memory, added + row), columns
-        if column >= 8:
-            b = c = d = spread_like(0.0, a)
-            while column >= 5:
-                column -= 4
-                here = at + column * lanes
-                a = multiply_add(load(weights, here), memory[x + column], a)
-                b = multiply_add(load(weights, here + lanes), memory[x + column + 1], b)
-                c = multiply_add(load(weights, here + 2 * lanes), memory[x + column + 2], c)
-                d = multiply_add(load(weights, here + 3 * lanes), memory[x + column + 3], d)
-            a = (a + b) + (c + d)
-        while column > 0:
-            column -= 1
-            a = multiply_add(load(weights, at + column * lanes), memory[x + column], a)
-        store(memory, target + row, a)
-        at += columns * lanes
-        row += lanes
+def _dense(height: int, memory: Any, weights: Any, details: Any) -> None:
+    if height == 4:
+        multiply_panels(4, memory, weights, details)
+    elif height == 5:
+        multiply_panels(5, memory, weights, details)
+    elif height == 6:
+        multiply_panels(6, memory, weights, details)
+    elif height == 3:
+        multiply_panels(3, memory, weights, details)
+    elif height == 2:
+        multiply_panels(2, memory, weights, details)
+    else:
+        multiply_panels(1, memory, weights, details)
 
 
 @inlined
@@ -79,53 +48,57 @@ def _sparse(
         memory[target + row] = total
 
 
+@inlined
+def _place(fields: Any, at: int, t: int) -> Any:
+    return fields[at] + t * fields[at + 1]
+
+
 @compiled
 def advance(code: Any, all_weights: Any, all_indices: Any, workspace: Any, steps: int) -> None:
-    """Fill rows 1 to `steps` of the states in `workspace`, from row 0 and the feed."""
+    """Fill `steps` rows of the states in `workspace`, from the row before them and the feed."""
     fields, weights, memory = pointer_to(code), pointer_to(all_weights), pointer_to(workspace)
-    indices, end, lanes = pointer_to(all_indices), code.size // 2, lane_count(memory)
+    indices, end = pointer_to(all_indices), code.size // 2
+    lanes = SHORT_BYTES // item_size(memory)
     for t in range(steps):
         odd = t & 1
         for at in range(odd * end, (odd + 1) * end, FIELDS):
-            kind, size = fields[at], fields[at + 1]
-            target, a = fields[at + 5] + t * fields[at + 6], fields[at + 7] + t * fields[at + 8]
-            if kind == lowering.COPY:
-                for k in range(0, size, lanes):
-                    store(memory, target + k, load(memory, a + k))
-                continue
-            b = fields[at + 9] + t * fields[at + 10]
+            kind, size, target = fields[at], fields[at + 1], _place(fields, at + 6, t)
+            a, b = _place(fields, at + 8, t), _place(fields, at + 10, t)
             if kind == lowering.DENSE:
-                _dense(memory, target, a, b, weights, fields[at + 3], (size, fields[at + 2], odd))
+                c = _place(fields, at + 12, t)
+                details = size, odd, target, a, fields[at + 3], c, fields[at + 5], b, fields[at + 4]
+                _dense(fields[at + 2], memory, weights, details)
             elif kind == _LOGISTIC:
                 for k in range(0, size, lanes):
                     store(memory, target + k, formulas.logistic(load(memory, a + k)))
             elif kind == _TANH:
                 for k in range(0, size, lanes):
-                    store(memory, target + k, formulas.tanh(load(memory, a + k)))
+                    y = formulas.tanh(load(memory, a + k))
+                    store(memory, target + k, y * load(memory, b + k))
             elif kind == lowering.PRODUCT or kind == lowering.BLEND:
-                c = fields[at + 11] + t * fields[at + 12]
+                c = _place(fields, at + 12, t)
                 for k in range(0, size, lanes):
                     gate, rest = load(memory, a + k), load(memory, c + k)
                     if kind == lowering.BLEND:
                         rest = (1.0 - gate) * rest
                     store(memory, target + k, multiply_add(gate, load(memory, b + k), rest))
+            elif kind == lowering.COPY:
+                for k in range(0, size, lanes):
+                    store(memory, target + k, load(memory, a + k))
             elif kind == lowering.TO_HALF:
                 for k in range(0, size, lanes):
-                    y = formulas.to_half(
-                        load(memory, a + k), memory[b], memory[b + 1], memory[b + 2]
-                    )
-                    store(memory, target + k, y)
+                    store(memory, target + k, formulas.to_half(load(memory, a + k), memory, b))
             elif kind == _FAST_TANH:
                 for k in range(0, size, lanes):
                     store(memory, target + k, formulas.fast_tanh(load(memory, a + k)))
             elif kind == lowering.TO_GRID:
+                c = _place(fields, at + 12, t)
                 for k in range(0, size, lanes):
-                    spacing, first = load(memory, b + k), load(memory, fields[at + 11] + k)
-                    store(memory, target + k, formulas.to_grid(load(memory, a + k), spacing, first))
+                    x, spacing = load(memory, a + k), load(memory, b + k)
+                    store(memory, target + k, formulas.to_grid(x, spacing, load(memory, c + k)))
             elif kind == lowering.SPARSE:
-                _sparse(
-                    memory, target, a, b, weights, fields[at + 3], size, (indices, fields[at + 4])
-                )
+                rows = (indices, fields[at + 4])
+                _sparse(memory, target, a, b, weights, fields[at + 3], size, rows)
             else:
                 for k in range(0, size, lanes):
                     y = formulas.rarer_curve(kind, load(memory, a + k), memory[b])

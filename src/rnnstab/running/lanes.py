@@ -14,13 +14,14 @@ from numba import types
 from numba.core.cgutils import get_or_insert_function
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from rnnstab.running.lowering import VECTOR_BYTES
+from rnnstab.running.lowering import SHORT_BYTES, VECTOR_BYTES
 
 
 class _Lanes(types.Type):  # type: ignore[misc]
-    def __init__(self, element: Any, code: Any) -> None:
-        super().__init__(name=f"Lanes({element})")
-        self.element, self.code = element, ir.VectorType(code, 8 * VECTOR_BYTES // element.bitwidth)
+    def __init__(self, element: Any, size: int) -> None:
+        super().__init__(name=f"Lanes({element}, {size})")
+        scalar = ir.FloatType() if element == types.float32 else ir.DoubleType()
+        self.element, self.code = element, ir.VectorType(scalar, 8 * size // element.bitwidth)
 
 
 class _Model(models.PrimitiveModel):  # type: ignore[misc]
@@ -29,10 +30,6 @@ class _Model(models.PrimitiveModel):  # type: ignore[misc]
 
 
 register_model(_Lanes)(_Model)
-_LANES = {
-    types.float64: _Lanes(types.float64, ir.DoubleType()),
-    types.float32: _Lanes(types.float32, ir.FloatType()),
-}
 
 
 def _spread(builder: Any, value: Any, vector: Any) -> Any:
@@ -85,7 +82,7 @@ for _operator, _emit in (
 
 
 def _bits(vector: Any) -> int:
-    return int(8 * VECTOR_BYTES // vector.count)
+    return 32 if vector.element == ir.FloatType() else 64
 
 
 def _call(builder: Any, name: str, *arguments: Any) -> Any:
@@ -136,6 +133,23 @@ def binade(builder: Any, value: Any) -> Any:
     return _on_bits(builder, builder.and_, value, 0xFF << 23, 0x7FF << 52)
 
 
+def lanes_of(pointer: Any) -> Any:
+    """The type that `pointer` loads. This and the next three are for writers of intrinsics."""
+    return _Lanes(pointer.dtype, VECTOR_BYTES)
+
+
+def load_at(builder: Any, lanes: Any, pointer: Any, index: Any) -> Any:
+    return builder.load(_address(builder, lanes, pointer, index), align=4)
+
+
+def store_at(builder: Any, lanes: Any, pointer: Any, index: Any, value: Any) -> None:
+    builder.store(value, _address(builder, lanes, pointer, index), align=4)
+
+
+def add_product(builder: Any, total: Any, vector: Any, scalar: Any) -> Any:
+    return _call(builder, "fmuladd", vector, _spread(builder, scalar, vector.type), total)
+
+
 def _address(builder: Any, lanes: Any, pointer: Any, index: Any) -> Any:
     return builder.bitcast(builder.gep(pointer, [index]), lanes.code.as_pointer())
 
@@ -149,20 +163,23 @@ def _pointer_to(typing: Any, array: Any) -> Any:
     return types.CPointer(array.dtype)(array), emit
 
 
-def _load(typing: Any, pointer: Any, index: Any) -> Any:
-    lanes = _LANES[pointer.dtype]
+def _loader(size: int) -> Any:
+    def load(typing: Any, pointer: Any, index: Any) -> Any:
+        lanes = _Lanes(pointer.dtype, size)
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(builder, lanes, *arguments), align=4)
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return load_at(builder, lanes, *arguments)
 
-    return lanes(pointer, types.int64), emit
+        return lanes(pointer, types.int64), emit
+
+    return intrinsic(load)
 
 
 def _store(typing: Any, pointer: Any, index: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        builder.store(arguments[2], _address(builder, value, *arguments[:2]), align=4)
+        store_at(builder, value, *arguments)
 
-    return types.void(pointer, types.int64, _LANES[pointer.dtype]), emit
+    return types.void(pointer, types.int64, value), emit
 
 
 def _first_lane(typing: Any, value: Any) -> Any:
@@ -172,9 +189,9 @@ def _first_lane(typing: Any, value: Any) -> Any:
     return value.element(value), emit
 
 
-def _lane_count(typing: Any, pointer: Any) -> Any:
-    """The number of lanes that `pointer` loads, as a constant to LLVM."""
-    return types.int64(pointer), lambda *_: ir.IntType(64)(_LANES[pointer.dtype].code.count)
+def _item_size(typing: Any, pointer: Any) -> Any:
+    """In bytes, as a constant to LLVM."""
+    return types.int64(pointer), lambda *_: ir.IntType(64)(pointer.dtype.bitwidth // 8)
 
 
 def _is_single(typing: Any, value: Any) -> Any:
@@ -184,7 +201,7 @@ def _is_single(typing: Any, value: Any) -> Any:
 
 def _doubles(typing: Any, value: Any) -> Any:
     """A double in every lane."""
-    lanes = _LANES[types.float64]
+    lanes = _Lanes(types.float64, VECTOR_BYTES)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return _spread(builder, arguments[0], lanes.code)
@@ -192,6 +209,6 @@ def _doubles(typing: Any, value: Any) -> Any:
     return lanes(types.float64), emit
 
 
-pointer_to, load, store = map(intrinsic, (_pointer_to, _load, _store))
-first_lane, spread = map(intrinsic, (_first_lane, _doubles))
-lane_count, is_single = map(intrinsic, (_lane_count, _is_single))
+load, load_short = _loader(VECTOR_BYTES), _loader(SHORT_BYTES)
+pointer_to, store, first_lane, spread = map(intrinsic, (_pointer_to, _store, _first_lane, _doubles))
+item_size, is_single = map(intrinsic, (_item_size, _is_single))
