@@ -22,7 +22,6 @@ from rnnstab.running.arithmetics import (
     Arithmetic,
     Grid,
     int8_state,
-    state_tensors,
 )
 from rnnstab.running.lowering import LANES, Lowered, lower
 from rnnstab.running.perceptron import Perceptron, as_perceptron
@@ -30,7 +29,6 @@ from rnnstab.running.perceptron import Perceptron, as_perceptron
 # Loading Numba and the cached kernel takes 0.4 s, once. A caller who runs once would rather not
 # wait for that, and one who runs in a loop loses at most this many seconds a call by doing without.
 _WORTH_COMPILING = 0.005
-_HELD_NUMBERS = 2**18  # of states, from which outputs are then computed at once
 _lowered: weakref.WeakKeyDictionary[Program, Lowered | Perceptron] = weakref.WeakKeyDictionary()
 
 
@@ -46,45 +44,7 @@ def run_in(name: str, net: Network, x0: Array, inputs: Array) -> Array:
     if (name := named(name)) != INT8_STATE:
         return run(net.program, x0, inputs, ARITHMETICS[name])
     seen = np.concatenate([x0[None], run(net.program, x0, inputs)]).reshape(-1, net.state_size)
-    return run(net.program, x0, inputs, int8_state(Grid.over(seen, state_tensors(net))))
-
-
-class Runner:
-    """Runs of one network in one arithmetic. What they give has that arithmetic's `dtype`."""
-
-    def __init__(
-        self, net: Network, arithmetic: str | Arithmetic = FLOAT64, *, compiled: bool = True
-    ) -> None:
-        self.net, self._run = net, run_compiled if compiled else run_in_numpy
-        self.arithmetic = ARITHMETICS[arithmetic] if isinstance(arithmetic, str) else arithmetic
-
-    def states(self, x: Array, inputs: Array) -> Array:
-        return self._run(self.net.program, x, inputs, self.arithmetic)
-
-    @quiet
-    def output(self, states: Array, inputs: Array) -> Array:
-        """The outputs at the `states` that `inputs` have led to."""
-        arithmetic = self.arithmetic
-        program = arithmetic.adapt(self.net.output_program)
-        return arithmetic.step(program, states, _by_stream(arithmetic.rounded(inputs), states.ndim))
-
-    def outputs(self, x: Array, inputs: Array) -> tuple[Array, Array]:
-        """The last state, and every output. The other states are not kept."""
-        shape = (len(inputs), *x.shape[:-1], self.net.output_size)
-        outputs, size = (
-            np.empty(shape, self.arithmetic.dtype),
-            max(1, _HELD_NUMBERS // max(x.size, 1)),
-        )
-        for start in range(0, len(inputs), size):
-            part = inputs[start : start + size]
-            states = self.states(x, part)
-            x, outputs[start : start + size] = states[-1].copy(), self.output(states, part)
-        return x, outputs
-
-
-def _by_stream(inputs: Array, axes: int) -> Array:
-    """The inputs with as many axes as the states, so that their batch axes broadcast."""
-    return np.expand_dims(inputs, tuple(range(1, 1 + axes - inputs.ndim)))
+    return run(net.program, x0, inputs, int8_state(Grid.over(seen, net)))
 
 
 def seconds_saved(program: Program, steps: int, streams: int) -> float:
@@ -130,9 +90,8 @@ def run_compiled(
     if not batch:
         return one_run(x0, inputs)
     states = np.empty((len(inputs), *x0.shape), arithmetic.dtype)
-    inputs = np.broadcast_to(
-        _by_stream(inputs, states.ndim), (*states.shape[:-1], program.input_size)
-    )
+    inputs = np.expand_dims(inputs, tuple(range(1, 1 + states.ndim - inputs.ndim)))
+    inputs = np.broadcast_to(inputs, (len(inputs), *batch, program.input_size))
     for stream in np.ndindex(batch):
         states[:, *stream] = one_run(x0[stream], inputs[:, *stream])
     return states

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rnnstab.intervals import Array, Matrix
+from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
 from rnnstab.program import arithmetics as names
 from rnnstab.program.activations import with_fast_tanh
@@ -19,6 +20,7 @@ from rnnstab.program.evaluation import Floats, result, step
 from rnnstab.program.interpreter import interpret
 from rnnstab.program.operations import Operation, Program
 from rnnstab.program.rewriting import with_activations, with_arrays
+from rnnstab.running.streams import FlatStream
 
 LAST_LEVEL = 255  # of the 256 that an int8 has
 
@@ -30,10 +32,10 @@ class Grid(NamedTuple):
     first: Array
 
     @classmethod
-    def over(cls, states: Array, tensors: list[slice]) -> "Grid":
+    def over(cls, states: Array, model: Network | FlatStream) -> "Grid":
         """As quantised runtimes have it: one grid for each tensor, with zero among its levels."""
         spacing, first = np.ones(states.shape[1]), np.zeros(states.shape[1])
-        for part in tensors:
+        for part in _tensors(model):
             least, most = states[:, part].min(initial=0.0), states[:, part].max(initial=0.0)
             spacing[part] = gap = (most - least) / LAST_LEVEL or 1.0
             first[part] = np.rint(least / gap)
@@ -45,11 +47,11 @@ class Grid(NamedTuple):
         return rounded
 
 
-def state_tensors(net: Network) -> list[slice]:
-    """The parts of the state that a runtime keeps as tensors of their own."""
+def _tensors(model: Network | FlatStream) -> list[slice]:
+    """The parts of the state that a runtime keeps apart."""
     return [
         slice(span.start + part.start, span.start + part.stop)
-        for layer, span in zip(net.layers, net.spans, strict=True)
+        for layer, span in zip(model.layers, model.spans, strict=True)
         for part in layer.state_parts.values()
     ]
 
@@ -68,11 +70,11 @@ class Arithmetic:
     @cached_property
     def half(self) -> Any:
         """The `finfo` of the type that results are rounded to, if that is narrower than `dtype`."""
-        if self.name not in (names.FLOAT16, names.BFLOAT16):
-            return None
+        if self.name != names.BFLOAT16:
+            return np.finfo(np.float16) if self.name == names.FLOAT16 else None
         import ml_dtypes
 
-        return ml_dtypes.finfo(getattr(ml_dtypes, self.name, np.float16))
+        return ml_dtypes.finfo(ml_dtypes.bfloat16)
 
     def rounded(self, values: Array) -> Array:
         values = values if self.half is None else values.astype(self.half.dtype)
@@ -104,6 +106,25 @@ class Arithmetic:
         if self.dtype is np.float64:
             return step(adapted, x, u)
         return result(adapted, interpret(adapted, _Rounding(self), x, u))
+
+    @quiet
+    def output(self, net: Network, states: Array, inputs: Array) -> Array:
+        """The outputs at the `states` that `inputs`, with as many axes, have led to."""
+        return self.step(self.adapt(net.output_program), states, self.rounded(inputs))
+
+    @quiet
+    def stream_outputs(self, stream: FlatStream, x: Array, inputs: Array) -> tuple[Array, Array]:
+        """As `stream.outputs`, with the state rounded before each step. Counters stay whole."""
+        if self.name == names.FLOAT64:
+            return stream.outputs(x, inputs)
+        is_real = np.zeros(stream.state_size, bool)
+        for leaf in stream.state_nest.leaves:
+            is_real[leaf.span] = leaf.precision > 0
+        outputs = []
+        for u in inputs:
+            x, y = stream.outputs(np.where(is_real, self.held(x), x), u[None])
+            outputs.append(y)
+        return x, np.concatenate(outputs)
 
 
 class _Rounding(Floats):

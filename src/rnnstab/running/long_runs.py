@@ -16,8 +16,8 @@ from rnnstab import running
 from rnnstab.budget import UNLIMITED, Budget
 from rnnstab.intervals import Array
 from rnnstab.networks import Network
-from rnnstab.program.evaluation import step
 from rnnstab.program.operations import Program
+from rnnstab.running.arithmetics import FLOAT64, Arithmetic
 from rnnstab.running.streams import FlatStream
 
 Model: TypeAlias = Network | FlatStream
@@ -102,11 +102,13 @@ def chunks(
     *,
     budget: Budget = UNLIMITED,
     expected: int = 0,
+    arithmetic: Arithmetic = FLOAT64,
 ) -> Iterator[tuple[Array, Array]]:
     """The inputs and states of the run from `x`, a few megabytes and milliseconds at a time.
 
     `width` is how many more numbers the caller will derive from each state. `expected` is how many
     steps it expects to take in all, over this run and others like it, if that is more than `stop`.
+    `arithmetic` is for networks.
     """
     streams = math.prod(x.shape[:-1])
     fits = _CHUNK_NUMBERS // (streams * (net.state_size + net.input_size + width))
@@ -115,7 +117,8 @@ def chunks(
     if isinstance(net, FlatStream):
         run = net.states
     else:
-        run = chosen = runner(net.program, max(stop, expected), streams, budget)
+        chosen = runner(net.program, max(stop, expected), streams, budget)
+        run = partial(chosen, arithmetic=arithmetic)
         size = size if chosen.func is running.run_compiled else min(size, _UNCOMPILED_STEPS)
     while start < stop:
         inputs = feed(start, min(start + size, stop))
@@ -144,6 +147,7 @@ def play(
     stop: int,
     budget: Budget = UNLIMITED,
     expected: int = 0,
+    arithmetic: Arithmetic = FLOAT64,
 ) -> Iterator[Played]:
     """The outputs of the run from `x`, a piece at a time. `expected` is as for `chunks`."""
     if isinstance(net, FlatStream):
@@ -151,15 +155,15 @@ def play(
         fits = _CHUNK_NUMBERS // (streams * (net.input_size + net.output_size))
         size = max(1, min(fits, affordable_steps(net, Budget(5 * _CHUNK_SECONDS), streams)))
         for first in range(start, stop, size):
-            x, outputs = net.outputs(x, feed(first, min(first + size, stop)))
+            x, outputs = arithmetic.stream_outputs(net, x, feed(first, min(first + size, stop)))
             yield Played(first, outputs, x)
         return
     width = sum(operation.size for operation in net.output_program.operations)
     for inputs, states in chunks(
-        net, x, feed, start, stop, width, budget=budget, expected=expected
+        net, x, feed, start, stop, width, budget=budget, expected=expected, arithmetic=arithmetic
     ):
         inputs = np.expand_dims(inputs, tuple(range(1, 1 + states.ndim - inputs.ndim)))
-        yield Played(start, step(net.output_program, states, inputs), states[-1].copy())
+        yield Played(start, arithmetic.output(net, states, inputs), states[-1].copy())
         start += len(states)
 
 
