@@ -18,7 +18,6 @@ from rnnstab.solvers.spectra import spectral_radius
 UNSETTLED, ESCAPED = FREE, -2
 _FIRST_STAGE, _FIRST_SURVEY = 64, 128
 _GROWING = 1.15  # of a run's age from one look at it to the next
-_DRAINING = 0.75  # of the runs at the last survey
 _ROUGH_STEPS = 2048  # by when single precision may have stalled a slow run
 _SETTLED_AGE = 2048  # a run that leaves chaos after this shows it to be a transient
 _CHAOTIC_AGE = 8192  # and one that is still in it by now is counted there
@@ -46,7 +45,6 @@ class Census:
         self._ahead = np.zeros(len(starts))  # steps that a scout has taken a run on by
         self._sizes: list[tuple[Array, Array]] = []
         self.largest = np.zeros(len(starts), dtype=np.intp)  # each run's entry, when last seen
-        self._left = 0  # runs, after the last survey
         self._rng = np.random.default_rng(0)
 
     def take(self) -> None:
@@ -92,9 +90,7 @@ class Census:
         self._sizes.append((self.steps + self._ahead, sizes))
         chaotic = np.zeros(len(self.starts), dtype=bool)
         chaotic[runs.rows] = self._in_chaos(runs)
-        # While known traps keep draining the batch, a scout would most likely end in one too.
-        draining = len(runs.x) < _DRAINING * self._left and self.steps < self.limit
-        failures = 0 if draining else 1 + self.steps // _SETTLED_AGE
+        failures = 1 + self.steps // _SETTLED_AGE
         while self.scout and failures and not self.flow.budget.expired:
             remoteness = self._collect(runs)
             order = np.lexsort((-remoteness, self._scouted[runs.rows]))
@@ -113,7 +109,6 @@ class Census:
             elif trap is not None and trap.kind == Kind.CHAOS:
                 chaotic[runs.rows] = self._in_chaos(runs)
         self._collect(runs)
-        self._left = len(runs.x)
         return bool(chaotic[runs.rows].all())
 
     def _in_chaos(self, runs: Runs) -> NDArray[np.bool_]:

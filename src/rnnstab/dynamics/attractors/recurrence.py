@@ -92,7 +92,9 @@ def _closed_curves(cloud: Cloud) -> tuple[float | None, Cloud, float] | None:
     tones is a fraction, and it has no one rotation.
     """
     rotations = tones(cloud.points, _TONES)
-    weak = [rotation / loops for rotation in rotations[:1] for loops in range(2, _MOST_LOOPS + 1)]
+    # A fraction of a rotation that leaves gaps would hide them, by going round several times.
+    whole = [rotation for rotation in rotations[:1] if _goes_round(cloud.points, rotation)]
+    weak = [rotation / loops for rotation in whole for loops in range(2, _MOST_LOOPS + 1)]
     if found := _closed_curve(cloud.points, rotations + weak):
         return found[0], cloud._replace(points=found[1]), found[2]
     for rotation in rotations:
@@ -110,17 +112,14 @@ def _closed_curves(cloud: Cloud) -> tuple[float | None, Cloud, float] | None:
 def _closed_curve(points: Array, rotations: list[float]) -> tuple[float, Array, float] | None:
     """The first rotation in whose phase the points line up, with their curve and its reach."""
     radius = float(np.sqrt(points.var(axis=0).sum()))
-    widest = _WIDEST_ARCS[len(points) > _LONG_RUN]
     for rotation in rotations:
-        phases = (rotation * np.arange(len(points))) % 1.0
-        order = np.argsort(phases)
-        arc = np.diff(phases[order], append=phases[order[0]] + 1).max()
+        if not _goes_round(points, rotation):
+            continue
+        order = np.argsort((rotation * np.arange(len(points))) % 1.0)
         ring = points[np.append(order, order[0])]
         # In a harmonic's phases several arcs interleave, so neighbours lie far apart.
         gaps = np.linalg.norm(np.diff(ring, axis=0), axis=1)
-        if arc > widest or gaps.sum() > _LONGEST_RING * radius or gaps.max() > radius:
-            continue
-        if gaps.mean() > _SMOOTH * radius or _is_in_bands(points, rotation, radius):
+        if gaps.sum() > min(_LONGEST_RING, _SMOOTH * len(gaps)) * radius or gaps.max() > radius:
             continue
         lengths = np.append(0.0, np.cumsum(gaps))
         even = np.linspace(0, lengths[-1], _CIRCLE_POINTS, endpoint=False)
@@ -132,14 +131,18 @@ def _closed_curve(points: Array, rotations: list[float]) -> tuple[float, Array, 
     return None
 
 
-def _is_in_bands(points: Array, rotation: float, radius: float) -> bool:
-    """Whether the run wanders within a few separate patches. On a circle it would creep one way."""
+def _goes_round(points: Array, rotation: float) -> bool:
+    """Whether the run visits all phases of the rotation, and does not keep to separate patches."""
+    phases = np.sort((rotation * np.arange(len(points))) % 1.0)
+    if np.diff(phases, append=phases[0] + 1).max() > _WIDEST_ARCS[len(points) > _LONG_RUN]:
+        return False
     fraction = Fraction(rotation).limit_denominator(_MOST_BANDS)
     if abs(fraction - rotation) * len(points) * fraction.denominator > 0.5:
-        return False
-    patch = points[:: fraction.denominator]
+        return True
+    patch = points[:: fraction.denominator]  # on a circle, this creeps one way
     travelled = np.linalg.norm(np.diff(patch, axis=0), axis=1).sum()
-    return bool(travelled > 2 * np.linalg.norm(patch[-1] - patch[0]) + _STEADY * radius)
+    slack = _STEADY * np.linalg.norm(points[1] - points[0])
+    return bool(travelled <= 2 * np.linalg.norm(patch[-1] - patch[0]) + slack)
 
 
 def _pulls_back(flow: Flow, trap: Trap, x: Array, steps: int) -> bool:
