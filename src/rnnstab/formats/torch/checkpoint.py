@@ -4,7 +4,10 @@ import re
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from rnnstab.errors import InputError
+from rnnstab.formats.arrays.bare import HAND_MADE
 from rnnstab.formats.common import files, pickled_arrays
 from rnnstab.formats.common.blocks import Model
 from rnnstab.formats.common.options import Options
@@ -45,6 +48,8 @@ class _Walk:
         for key, child in entries(node):
             if isinstance(child, Call | dict | list | tuple):
                 self.visit(child, dotted(name, key), depth + 1)
+            elif not depth and key in HAND_MADE and isinstance(child, str | int | float):
+                self.found.loose[key] = np.array(child)
 
     def _take(self, call: Call, name: str, depth: int) -> bool:
         """Whether `call` was something other than a container."""
