@@ -21,6 +21,15 @@ OPTIONS = {
     "macke_rate_ctrnn100.pkl": MACKE | {"weights": "rnn.w_rec"},
     "macke_phase_ctrnn100.pkl": MACKE | {"weights": "rnn.w_rec"},
     "macke_lowrank2_ctrnn512.pkl": MACKE | {"weights": "rnn.m@rnn.n/512"},
+    "ctrnn_jax_flax_params.bin": {
+        "weights": "params.cell.recurrent_kernel.kernel",
+        "input_weights": "params.cell.input_kernel.kernel",
+        "bias": "params.cell.recurrent_kernel.bias",
+        "transposed": True,
+        "form": "rate",
+        "activation": "tanh",
+        "leak": 0.1,
+    },
     "psychrnn_ctrnn50_relu.npz": PSYCH | {"form": "rate", "leak": 0.1},
 }
 KINDS = {"lstm": rs.LSTM, "gru": rs.GRU, "rnn": rs.Elman, "ctrnn": rs.RateRNN, "narx": rs.NARX}
@@ -71,3 +80,25 @@ def test_the_command_takes_the_same_options(name, corpus, capsys):
         json.loads(capsys.readouterr().out)["status"]
         == {0: "stable", 1: "unstable", 3: "undecided"}[status]
     )
+
+
+def test_every_model_opens_at_once_or_after_one_message(corpus):
+    for path in sorted((corpus / "models").iterdir()):
+        if path.suffix == ".tflite":  # a stream, which `load` does not give
+            continue
+        if path.name not in (*OPTIONS, "dynonet_parallel_wh.pt"):
+            assert rs.load_all(path)
+            continue
+        with pytest.raises(rs.InputError) as refusal:
+            rs.load_all(path)
+        if path.name not in OPTIONS:
+            assert "architecture that rnnstab does not read" in str(refusal.value)
+            continue
+        for key in OPTIONS[path.name]:
+            assert f"--{key.replace('_', '-')}" in str(refusal.value)
+        assert rs.load_all(path, **OPTIONS[path.name])
+
+
+def test_a_pickled_reservoir_tells_its_leak_and_readout(corpus):
+    network = rs.load(corpus / "models/pfe_reservoirpy_esn.pkl")
+    assert (network.state_size, network.readout.size, round(network.leak, 4)) == (500, 128, 0.9815)

@@ -2,7 +2,13 @@
 
 import json
 import os
+import pickle
+import zipfile
+import zlib
+from pathlib import Path
 
+import handmade
+import joblib
 import numpy as np
 import pyrenn
 import pytest
@@ -10,6 +16,7 @@ import safetensors.torch
 import scipy.io
 import scipy.sparse
 import torch
+from reservoirpy import ESN, nodes
 from torch import nn
 
 import rnnstab as rs
@@ -61,7 +68,39 @@ def keras(path):
     Sequential([Input((None, 1)), layers.GRU(2), layers.Dense(1)]).save(path)
 
 
+def reservoir():
+    pool = nodes.Reservoir(3, rc_connectivity=0.9, input_connectivity=1.0, seed=0)
+    return ESN(pool, nodes.Ridge(0.1), feedback=True).fit(np.eye(3), np.ones((3, 1)))
+
+
+def old_reservoir(path):
+    stored = Path(__file__).with_name("reservoirpy_03") / "esn.joblib"
+    path.write_bytes(zlib.decompress(stored.read_bytes()))
+
+
+def cell():
+    return nn.Sequential(nn.ELU(), nn.GRUCell(1, 2)).eval()
+
+
+def traced():
+    return torch.jit.trace(nn.GRU(1, 2).eval(), torch.ones(3, 1))
+
+
+ARCHIVES = {
+    "module.pt": lambda path: torch.save(cell(), path),
+    "script.pt": lambda path: torch.jit.script(cell()).save(path),
+    "traced.pt": lambda path: traced().save(path),
+    "frozen.pt": lambda path: torch.jit.freeze(traced()).save(path),
+    "a.pt2": lambda path: torch.export.save(torch.export.export(cell(), (torch.ones(1),)), path),
+    "baselines.zip": lambda path: handmade.stable_baselines(path, cell()),
+}
 MODELS = {
+    "module.pkl": lambda path: path.write_bytes(pickle.dumps(cell())),
+    "reservoir.pkl": lambda path: path.write_bytes(pickle.dumps(reservoir())),
+    "reservoir.joblib": lambda path: joblib.dump(reservoir(), path, compress=3),
+    "old_reservoir.joblib": old_reservoir,
+    "flax.bin": lambda path: handmade.flax(path, {"W": np.eye(2), "b": np.ones(2)}),
+    "a.rnnn": lambda path: handmade.rnnoise(path, handmade.rnnoise_layers((1, 1, 1, 1))),
     "a.pt": lambda path: torch.save(state(), path),
     "legacy.pt": lambda path: torch.save(state(), path, _use_new_zipfile_serialization=False),
     "a.safetensors": lambda path: safetensors.torch.save_file(state(), path),
@@ -112,6 +151,28 @@ def test_damaged_models(name, tmp_path):
     MODELS[name](tmp_path / name)
     count = MUTATIONS // (20 if name in IN_A_PROCESS else 1)
     survives(tmp_path / name, lambda path: rs.load_all(path, activation="tanh"), count)
+
+
+@pytest.mark.parametrize("name", ARCHIVES)
+def test_damage_inside_an_archive(name, tmp_path):
+    """With sound checksums, so that the damage reaches the parsers."""
+    ARCHIVES[name](path := tmp_path / name)
+    with zipfile.ZipFile(path) as archive:
+        members = {member: archive.read(member) for member in archive.namelist()}
+    parsed = [member for member in members if member.endswith((".pkl", ".py", ".json", "data"))]
+
+    messages = []
+    for member in parsed:
+        for damaged in mutations(members[member], MUTATIONS // len(parsed)):
+            with zipfile.ZipFile(path, "w") as archive:
+                for key, content in (members | {member: damaged}).items():
+                    archive.writestr(key, content)
+            try:
+                rs.load_all(path)
+            except rs.InputError as error:
+                messages.append(str(error))
+    assert messages
+    assert all(message.isprintable() and name in message for message in messages)
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.npy", "a.wav"])

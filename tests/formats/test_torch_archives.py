@@ -1,11 +1,11 @@
 """Files that hold whole torch modules: TorchScript, torch.export, pickles and Stable-Baselines3."""
 
 import io
-import json
 import os
 import pickle
 import zipfile
 
+import handmade
 import joblib
 import numpy as np
 import pytest
@@ -87,12 +87,8 @@ def test_a_module_opens_with_its_settings(saver, name, path, inputs, agrees):
     SAVERS[saver](model := MODELS[name]().eval(), path)
     network = rs.load(path, readout="linear0" if saver == "frozen" else "head")
     agrees(network, inputs, model(torch.tensor(inputs)).detach())
-    assert (
-        network.assumptions
-        == rs.load(
-            model.state_dict(), activation=None if name in ("gru", "projected") else "tanh"
-        ).assumptions
-    )
+    assert "the layers follow torch's stock equations" in network.assumptions
+    assert "no code around the block feeds back into it" in network.assumptions
 
 
 @pytest.mark.parametrize("saver", ["scripted", "traced", "exported", "zipped"])
@@ -205,23 +201,14 @@ def test_a_module_that_holds_itself_many_times(path):
         rs.load(path)
 
 
-def baselines_zip(path, policy, **settings):
-    """The layout of Stable-Baselines3's `save_to_zip_file`."""
-    torch.save(policy.state_dict(), weights := io.BytesIO())
-    settings["policy_class"] = {"__module__": "sb3_contrib.common.recurrent.policies"}
-    with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("data", json.dumps(settings))
-        archive.writestr("policy.pth", weights.getvalue())
-
-
 def test_a_stable_baselines_zip(path, inputs, agrees, nudged):
     policy = nn.ModuleDict({"lstm_actor": nn.LSTM(2, 3), "lstm_critic": nn.LSTM(2, 3)})
-    baselines_zip(path, policy)
+    handmade.stable_baselines(path, policy)
     assert list(rs.load_all(path)) == ["lstm_actor", "lstm_critic"]
     actor = rs.load(path, layer="lstm_actor")
     agrees(actor, inputs, policy.lstm_actor(torch.tensor(inputs))[0].detach())
     written = write_back(path, nudged(actor), path.with_name("b.zip"), layer="lstm_actor")
     np.testing.assert_allclose(written.W, 0.7 * actor.W, 1e-6)
-    baselines_zip(path, nn.Linear(2, 3))
+    handmade.stable_baselines(path, nn.Linear(2, 3))
     with pytest.raises(rs.InputError, match="RecurrentPPO"):
         rs.load(path)

@@ -9,8 +9,8 @@ from rnnstab.formats.common import compression, files
 HEAD_BYTES = 4096  # enough to tell text from binary, also after blank lines
 HDF5 = b"\x89HDF\r\n\x1a\n"
 PICKLE_SUFFIXES = (".pkl", ".pickle", ".joblib")
-# A pickle of protocol 2 or later, or the usual starts of one in text.
-PICKLE = rb"\x80[\x02-\x05]|\([dl]p|ccopy_reg|cnumpy"
+# A pickle of protocol 2 or later, or the usual starts of an earlier one.
+PICKLE = rb"\x80[\x02-\x05]|\([dl]p|[]}]q\x00|ccopy_reg|cnumpy"
 # A msgpack map, and then its first key, which is text.
 FLAX = rb"(?s)([\x81-\x8f]|\xde..)([\xa1-\xbf]|\xd9.)"
 TORCH_MAGIC = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"

@@ -13,13 +13,20 @@ SPARSE = re.compile(r"scipy\.sparse\.[\w.]*\.(csr|csc|coo)_(matrix|array)")
 
 def array(node: Any) -> Any:
     """The numbers or text that `node` stands for, dense or sparse; None for anything else."""
-    if isinstance(node, int | float):
+    if isinstance(node, str):
+        return np.array(node)
+    entries = node if isinstance(node, list) and node else [node]
+    if all(isinstance(entry, float) or _is_small_int(entry) for entry in entries):
         return np.array(node, dtype=float)
     if not isinstance(node, Call):
         return None
     if match := SPARSE.fullmatch(node.name):
         return _sparse(match[1], node.attributes)
     return _dense(node)
+
+
+def _is_small_int(entry: Any) -> bool:
+    return isinstance(entry, int) and entry.bit_length() <= 64  # seeds can be far longer
 
 
 def content(node: Any) -> bytes:

@@ -146,7 +146,8 @@ def _old_graph(model: Call, options: Options) -> Graph:
 
 
 def _is_external(call: Call) -> bool:
-    return _function_name(call.attributes.get("_forward")).endswith(".forward_external")
+    rule = _function_name(call.attributes.get("_forward"))
+    return _kind(call) == "Reservoir" and rule.endswith(".forward_external")
 
 
 def _function_name(function: Any) -> str:
@@ -180,10 +181,7 @@ def _reservoir(call: Call, options: Options) -> Network:
             f"0.4. {BUILD_IT}"
         )
     names = ("W", "Win", "bias", "lr", *("Wfb",) * (fields.get("feedback") is not None))
-    stored = [
-        np.array(v) if isinstance(v, list) and _is_flat(v) else array(v)
-        for v in map(fields.get, names)
-    ]
+    stored = [array(fields.get(name)) for name in names]
     if any(value is None for value in stored):
         if fields.get("initialized") or fields.get("is_initialized"):
             raise InputError("its weights are not NumPy arrays, nor CSR, CSC or COO matrices.")
@@ -194,10 +192,6 @@ def _reservoir(call: Call, options: Options) -> Network:
     bias, leak = (v.item() if v.size == 1 else v.ravel() for v in (_dense(bias), _dense(leak)))
     kind = RateRNN if _is_external(call) else Elman
     return kind(W, U, bias, _activation(fields["activation"], options), leak)
-
-
-def _is_flat(values: list[Any]) -> bool:
-    return all(isinstance(value, int | float) for value in values)
 
 
 def _dense(matrix: Any) -> Any:

@@ -4,10 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from rnnstab.errors import InputError
-from rnnstab.formats.arrays.bare import HAND_MADE
 from rnnstab.formats.common import files, pickled_arrays
 from rnnstab.formats.common.blocks import Model
 from rnnstab.formats.common.options import Options
@@ -27,6 +24,9 @@ def read(path: Path, options: Options) -> Model:
 def contents_of(saved: storages.Saved) -> Contents:
     walk = _Walk(saved)
     walk.visit(saved.root, "", 0)
+    if not walk.found.tensors:  # beside tensors, plain values are the records of a training run
+        arrays = ((name, walk.array(value)) for name, value in walk.values.items())
+        walk.found.loose |= {name: array for name, array in arrays if array is not None}
     return walk.found
 
 
@@ -37,6 +37,14 @@ class _Walk:
         self.saved = saved
         self.found = Contents()
         self.seen: set[int] = set()
+        self.values: dict[str, Any] = {}
+        self._arrays: dict[int, Any] = {}
+
+    def array(self, node: Any) -> Any:
+        """Each is made once, however often the pickle refers to it."""
+        if id(node) not in self._arrays:
+            self._arrays[id(node)] = pickled_arrays.array(node)
+        return self._arrays[id(node)]
 
     def visit(self, node: Any, name: str, depth: int) -> None:
         files.check_depth(depth)
@@ -48,8 +56,8 @@ class _Walk:
         for key, child in entries(node):
             if isinstance(child, Call | dict | list | tuple):
                 self.visit(child, dotted(name, key), depth + 1)
-            elif not depth and key in HAND_MADE and isinstance(child, str | int | float):
-                self.found.loose[key] = np.array(child)
+            if isinstance(node, dict) and isinstance(child, str | int | float | list):
+                self.values[dotted(name, key)] = child
 
     def _take(self, call: Call, name: str, depth: int) -> bool:
         """Whether `call` was something other than a container."""
@@ -62,7 +70,7 @@ class _Walk:
             self.found.obstacles.append(f"{name} is quantised or sparse. {FLOAT_MODEL}")
         elif "_parameters" in call.attributes:
             self._module(call, name, depth)
-        elif (array := pickled_arrays.array(call)) is not None:
+        elif (array := self.array(call)) is not None:
             self.found.loose[name or "W"] = array
         else:
             if "quantized" in call.name:
@@ -80,8 +88,8 @@ class _Walk:
         if "." in layer.kind:  # a hand-written network keeps such things as its leak here
             for key, value in entries(attributes):
                 array = self.saved.tensor(value)
-                array = pickled_arrays.array(value) if array is None else array
-                if array is not None and not isinstance(value, bool) and not key.startswith("_"):
+                array = self.array(value) if array is None else array
+                if array is not None and not isinstance(value, bool | str) and key[:1] != "_":
                     self.found.loose[dotted(name, key)] = array
         before = (hook for _, hook in entries(attributes.get("_forward_pre_hooks")))
         if (

@@ -10,8 +10,8 @@ from rnnstab.formats.arrays import named_arrays
 from rnnstab.formats.common.blocks import EVAL_MODE, Model
 from rnnstab.formats.common.options import Options
 from rnnstab.formats.torch.stock_layers import StockLayer
-from rnnstab.storage import MAX_MEMBERS
 
+MAX_ENTRIES = 200_000  # of some 10,000 modules; one counts under each name that it has
 FLOAT_MODEL = "Save the dense float model."
 PLAIN_MODES = {"RNN_TANH": "tanh", "RNN_RELU": "relu"}
 # The arguments of torch's operations after the first, with their defaults. A trace or an export
@@ -46,11 +46,13 @@ class Contents:
     loose: dict[str, Any] = field(default_factory=dict)
     obstacles: list[str] = field(default_factory=list)
     refusals: list[str] = field(default_factory=list)
+    _attributes: int = 0
 
     def add_module(self, name: str, kind: str, attributes: dict[str, Any]) -> StockLayer:
         """`kind` is the dotted name of its class."""
-        if len(self.stock) > MAX_MEMBERS:
-            raise InputError(f"it is past the limit of {MAX_MEMBERS:,} modules.")
+        self._attributes += 1 + len(attributes)
+        if self._attributes + len(self.tensors) > MAX_ENTRIES:
+            raise InputError(f"its modules are past the limit of {MAX_ENTRIES:,} attributes.")
         if "quantized" in kind:
             self.obstacles.append(f"{name or 'the model':.80} is quantised. {FLOAT_MODEL}")
         if match := re.fullmatch(r"torch\.nn\.modules\.\w+\.(\w+)", kind):
