@@ -1,7 +1,8 @@
 """Start Python and open a file, beside the format's own runtime doing the same.
 
 Times are CPU seconds of a fresh process and its children, which a busy machine disturbs least.
-With --full, also for models of 1,024 units and for the corpus.
+With --full, also for models of 1,024 units and for the corpus. --rnnoise LIBRARY MODEL adds an
+.rnnn file, beside the reader of a compiled RNNoise 0.1.
 """
 
 import harness  # isort: skip
@@ -9,6 +10,7 @@ import harness  # isort: skip
 import compileall
 import logging
 import os
+import pickle
 import resource
 import subprocess
 import sys
@@ -18,11 +20,15 @@ from pathlib import Path
 
 os.environ["KERAS_BACKEND"] = "torch"
 
+import flax.serialization
+import joblib
 import keras
 import numpy as np
 import pandas as pd
 import pyrenn
+import reservoirpy
 import safetensors.torch
+import sb3_contrib
 import torch
 
 import rnnstab
@@ -40,6 +46,16 @@ RUNTIMES = {
         "import onnxruntime as r; o = r.SessionOptions(); o.intra_op_num_threads = 1; "
         "o.log_severity_level = 3; r.InferenceSession(path, o)",
     ),
+    ".module": ("torch", "import torch; torch.load(path, weights_only=False)"),
+    ".script": ("torch.jit", "import torch; torch.jit.load(path)"),
+    ".pt2": ("torch.export", "import torch; torch.export.load(path)"),
+    ".zip": ("sb3-contrib", "import sb3_contrib; sb3_contrib.RecurrentPPO.load(path)"),
+    ".pkl": ("reservoirpy", "import pickle; pickle.load(open(path, 'rb'))"),
+    ".joblib": ("reservoirpy", "import joblib; joblib.load(path)"),
+    ".msgpack": (
+        "Flax",
+        "import flax.serialization as s; s.msgpack_restore(open(path, 'rb').read())",
+    ),
     ".keras": KERAS,
     ".h5": KERAS,
     # pyrenn uses names that NumPy has since removed.
@@ -48,6 +64,10 @@ RUNTIMES = {
         "import numpy, pyrenn; numpy.int, numpy.float = int, float; pyrenn.loadNN(path)",
     ),
 }
+RNNOISE = (
+    "import ctypes as c; fopen = c.CDLL(None).fopen; fopen.restype = c.c_void_p; "
+    "assert c.CDLL({!r}).rnnoise_model_from_file(c.c_void_p(fopen(path.encode(), b'r')))"
+)
 PANDAS = ("pandas", "import pandas; pandas.read_csv(path)")
 CORPUS_FILES = ("*.onnx", "*.safetensors", "tape*.pth", "hk_temp_lstm*", "prodyn*")
 
@@ -58,6 +78,17 @@ def made_models(folder, units):
     torch.save(module.state_dict(), f"{stem}.pt")
     safetensors.torch.save_file(module.state_dict(), f"{stem}.safetensors")
     torch.onnx.export(module, (torch.ones(5, 1, 8),), f"{stem}.onnx", dynamo=False)
+    torch.save(module, f"{stem}.module")
+    torch.jit.script(module).save(f"{stem}.script")
+    torch.export.save(torch.export.export(module, (torch.ones(5, 1, 8),)), f"{stem}.pt2")
+    policy = {"lstm_hidden_size": units, "n_lstm_layers": 2}
+    sb3_contrib.RecurrentPPO("MlpLstmPolicy", "Pendulum-v1", policy_kwargs=policy).save(stem)
+    series = np.random.default_rng(0).standard_normal((50, 8))
+    esn = reservoirpy.ESN(units=8 * units, ridge=0.1).fit(series, series)
+    Path(f"{folder}/esn8x{units}.pkl").write_bytes(pickle.dumps(esn))
+    joblib.dump(esn, f"{folder}/esn8x{units}.joblib", compress=3)
+    arrays = flax.serialization.to_bytes({"W": np.eye(4 * units, dtype=np.float32)})
+    Path(f"{folder}/elman4x{units}.msgpack").write_bytes(arrays)
     layers = [keras.layers.LSTM(units, return_sequences=True) for _ in range(2)]
     for suffix in (".keras", ".h5"):
         keras.Sequential([keras.Input((None, 8)), *layers]).save(stem + suffix)
@@ -95,6 +126,9 @@ def rows(folder, full):
         models += sorted((harness.CORPUS / "models").glob(pattern))
     for path in models:
         yield row(path, MODEL, RUNTIMES[path.suffix])
+    if "--rnnoise" in sys.argv:
+        library, model = sys.argv[sys.argv.index("--rnnoise") + 1 :][:2]
+        yield row(Path(model), MODEL, ("RNNoise", RNNOISE.format(library)))
     for count in (10_000, 1_000_000)[: 1 + full]:
         for path in made_signals(folder, count):
             yield row(path, SIGNAL, PANDAS)
