@@ -11,9 +11,18 @@ import numpy as np
 from rnnstab import arrays
 from rnnstab.errors import InputError
 from rnnstab.networks.base import SHARED_FIELDS, Network, Weights
-from rnnstab.program.activations import Linear, with_fast_tanh
+from rnnstab.program.activations import Activation, Linear, with_fast_tanh
 from rnnstab.program.checked import checked
-from rnnstab.program.operations import FIRST_RESULT, STATE, Affine, Blend, Builder, Program, Value
+from rnnstab.program.operations import (
+    FIRST_RESULT,
+    STATE,
+    Activate,
+    Affine,
+    Blend,
+    Builder,
+    Program,
+    Value,
+)
 from rnnstab.program.rewriting import inline, with_activations, with_arrays
 
 
@@ -64,6 +73,10 @@ class Traced(Network):
     def state_parts(self) -> dict[str, slice]:
         ends = np.cumsum([0, *self.parts.values()]).tolist()
         return {name: slice(*ends[k : k + 2]) for k, name in enumerate(self.parts)}
+
+    @property
+    def activations(self) -> list[Activation]:
+        return [operation.activation for operation in self.update.all(Activate)]
 
     def equations(self, ops: Builder, x: Value, u: Value) -> list[Value]:
         return inline(ops, self.update, [x], u)

@@ -1,6 +1,8 @@
 """Pickled reservoirpy nodes and models, of 0.3 and 0.4, from the inert records of their objects."""
 
 import re
+from collections import deque
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -33,8 +35,7 @@ UFUNCS = {"tanh": "tanh", "expit": "sigmoid"}
 
 def read(root: Any, options: Options) -> Model | None:
     """None if there is nothing of reservoirpy in `root`."""
-    found: list[Call] = []
-    _search(root, found, 0, set())
+    found = list(_search(root))
     inside = {node for call in found if _is_model(call) for node in _members(call)}
     if not (models := [call for call in found if call not in inside]):
         return None
@@ -45,22 +46,22 @@ def read(root: Any, options: Options) -> Model | None:
     return Model("a pickled reservoirpy model", blocks)
 
 
-def _search(node: Any, found: list[Call], depth: int, seen: set[int]) -> None:
+def _search(root: Any) -> Iterator[Call]:
     """Models are often kept in a dict, or in an object of the user's own."""
-    if id(node) in seen or not isinstance(node, Call | dict | list | tuple):
-        return
-    files.check_depth(depth)
-    seen.add(id(node))
-    children = entries(node)
-    if isinstance(node, Call):
-        if node.name.startswith("reservoirpy."):
-            found += [node] * bool(
-                node.attributes.keys() & {"_params", "initialized", "units", "W"}
-            )
-            return
-        children += entries(node.attributes)
-    for _, child in children:
-        _search(child, found, depth + 1, seen)
+    waiting, seen = deque([root]), set()
+    while waiting:
+        if (
+            not isinstance(node := waiting.popleft(), Call | dict | list | tuple)
+            or id(node) in seen
+        ):
+            continue
+        seen.add(id(node))
+        if isinstance(node, Call) and node.name.startswith("reservoirpy."):
+            if node.attributes.keys() & {"_params", "initialized", "units", "W"}:
+                yield node
+        else:
+            waiting += (child for _, child in entries(node))
+            waiting += [node.attributes] if isinstance(node, Call) and node.attributes else []
 
 
 def _is_model(call: Call) -> bool:
