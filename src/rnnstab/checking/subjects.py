@@ -45,7 +45,8 @@ def with_data(model: Model, box: Box, samples: Array) -> Box:
     """A stream that knows no range of its own takes the data's, with room for the rest input."""
     if not isinstance(model, FlatStream) or model.stream.input_range is not None:
         return box
-    low, high = min(samples.min(), *model.rest_input), max(samples.max(), *model.rest_input)
+    seen = [float(samples.min()), float(samples.max()), *model.rest_input.tolist()]
+    low, high = min(seen), max(seen)
     return Box(float(at_least(low, 2)), float(at_most(high, 2))).for_channels(model.input_size)
 
 
