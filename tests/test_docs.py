@@ -3,6 +3,8 @@
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -43,3 +45,19 @@ def test_links_lead_somewhere(page):
 def test_the_reference_names_everything_public():
     reference = (ROOT / "docs" / "api.md").read_text()
     assert [name for name in rs.__all__ if not re.search(rf"`(rs\.)?{name}\b", reference)] == []
+
+
+def test_the_trusted_part_is_what_verify_loads():
+    page = (ROOT / "docs" / "architecture.md").read_text()
+    table = (
+        page.partition("## The trusted part")[2].partition("|---|---|\n")[2].partition("\n\n")[0]
+    )
+    listed = set()
+    for row in table.splitlines():
+        names = re.findall(r"`([\w/]+)`", row.split("|")[2])
+        folder = names.pop(0) if names[0].endswith("/") else ""
+        listed |= {folder + name for name in names}
+    code = "import sys; from rnnstab import verify; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+    paths = [name.replace(".", "/")[8:] for name in loaded.split() if name.startswith("rnnstab.")]
+    assert {path for path in paths if not (ROOT / "src" / "rnnstab" / path).is_dir()} == listed
