@@ -24,6 +24,7 @@ OPTIONS = {
     "transposed": (None, "Bare arrays: the model computes x @ W."),
     "reset_state": ("ARRAY", "Bare arrays: the state that runs start from."),
     "readout": ("NAME", "The Linear layer after the block; for bare arrays, 'MATRIX+BIAS'."),
+    "chain": ("A,B,C", "A state dict's layers and activations in the order that they run."),
     "state": ("IN=OUT", "ONNX, TFLite: an input that is fed from an output of the last call."),
     "set": ("NAME=VALUE", "ONNX, TFLite: hold an input constant, as in sr=16000."),
 }

@@ -9,7 +9,7 @@ from typing import Any, Unpack
 
 from rnnstab.errors import InputError
 from rnnstab.formats.common import files
-from rnnstab.formats.common.blocks import Block, Model
+from rnnstab.formats.common.blocks import NAMED_CHAIN, Block, Model
 from rnnstab.formats.common.options import Keywords, Options, contradiction, same_setting
 from rnnstab.formats.common.whole import Whole
 from rnnstab.formats.detection import reader_of
@@ -42,6 +42,10 @@ def load(source: Any, **options: Unpack[Keywords]) -> Network:
         The names of bare arrays, or sums of products such as "J + m@n/512" or "w_in.T*scale".
         `readout` is "matrix" or "matrix + bias"; for a state dict, it names the Linear layer that
         follows the block. With bare arrays, `leak` too may be such a text, as in "dt/tau".
+    chain
+        For a state dict: its layers and activations in the order that they run, as "gru,relu,fc".
+    example
+        For a live torch module: the arguments of one call, if its code does not show them.
     form, transposed
         For bare arrays: "elman" or "rate", and whether the model computes `x @ W`.
     state, set
@@ -173,6 +177,10 @@ def _read(module: str, source: Any, options: Options) -> Model:
         ):
             raise InputError(f"--{name} is for ONNX and TFLite models. Leave the option out.")
     model: Model = reader.read(source, options)
+    if options.chain and not any(NAMED_CHAIN in block.notes for block in model.blocks):
+        raise InputError("--chain is for torch state dicts and modules. Leave the option out.")
+    if options.example is not None and module != "torch.live":
+        raise InputError("example= is for live torch modules. Leave it out.")
     if not model.named_arrays:
         if isinstance(options.leak, str):
             raise InputError(f"--leak must be a number, not {options.leak!r:.40}.")

@@ -16,8 +16,10 @@ def read(path: Path, options: Options) -> Model:
     match document.root:
         case {"model_data": dict(), "state_dict": dict()}:
             return guitarml.read(document, options)
-        case {"layers": list(), "in_shape": _} | {"layers": [{"type": _, "weights": _}, *_]}:
+        case root if rtneural.is_model(root):
             return rtneural.read(document, options)
+        case dict() as named if named and all(map(rtneural.is_model, named.values())):
+            return rtneural.read_collection(document, options)
         case {"architecture": str(), "config": dict()}:
             return nam.read(document)
         case {"class_name": _, "config": _}:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,12 @@ import numpy as np
 from rnnstab.box import Box
 from rnnstab.errors import InputError
 from rnnstab.formats.audio.ranges import plugin_range
-from rnnstab.formats.common import files, wiring
+from rnnstab.formats.common import files, stepwise, wiring
 from rnnstab.formats.common.blocks import Block, Layer, Model
 from rnnstab.formats.common.cells import Cell
 from rnnstab.formats.common.json_document import Document, sample_rate, whole_number
+from rnnstab.formats.common.whole import Whole
+from rnnstab.graphs.flow import Unmodelled
 from rnnstab.networks import LSTM, Dense
 from rnnstab.program.arithmetics import FAST_TANH
 
@@ -30,21 +33,43 @@ Entry = dict[str, Any]  # {"architecture": ..., "config": ..., "weights": ...}
 
 
 def read(document: Document) -> Model:
-    blocks = list(_blocks(document, document.root, ""))
+    parts: list[wiring.Part] = []
+    blocks = list(_blocks(document, document.root, "", parts))
     if not blocks:
         raise InputError(
             f"this NAM model is a {document.root['architecture']!s:.40}, which has no recurrent "
             "layer: it forgets its past after a fixed number of samples. Only LSTMs need checking."
         )
-    return Model("a NAM model", blocks, document.dump)
+    # A container's models are alternatives, so each of its blocks stands alone.
+    in_series = any(part.blocks for part in parts) and not wiring.is_one_block(parts, blocks)
+    whole = partial(_whole, parts, blocks) if in_series else None
+    return Model("a NAM model", blocks, document.dump, whole=whole)
+
+
+def _whole(parts: list[wiring.Part], blocks: list[Block]) -> Whole:
+    if sum(len(part.blocks) for part in parts) < len(blocks):
+        raise Unmodelled("it has LSTMs both in its series and inside a model of that series")
+    first = parts[0].blocks[0] if parts[0].blocks else None
+    box, origin = (first.input_range, first.range_origin) if first else plugin_range(1)
+    assert box is not None
+    whole = stepwise.whole(lambda model, x: [wiring.run_in_order(parts, model, x)], len(box.low))
+    whole.notes += wiring.notes_of(parts)
+    whole.settings = {
+        "input_range": box,
+        "range_origin": origin,
+        "sample_rate": blocks[0].sample_rate,
+    }
+    return whole
 
 
 def _kind(model: Entry) -> str:
     return str(model["architecture"]).strip().upper().replace("CATLSTM", "LSTM")
 
 
-def _blocks(document: Document, whole: Entry, prefix: str) -> Iterator[Block]:
-    parts: list[wiring.Part] = []
+def _blocks(
+    document: Document, whole: Entry, prefix: str, parts: list[wiring.Part]
+) -> Iterator[Block]:
+    """`parts` is filled with the models that run in series."""
     for name, model in _series(document, whole, prefix):
         config, kind = model["config"], _kind(model)
         part = wiring.Part(name + kind.lower(), [before.name for before in parts[-1:]])
@@ -65,9 +90,9 @@ def _blocks(document: Document, whole: Entry, prefix: str) -> Iterator[Block]:
                 "recurrent. Those that are: LSTM, and Sequential or containers of models."
             )
         for index, entry in enumerate(config.get("submodels", ())):
-            yield from _blocks(document, entry["model"], f"{name}submodel_{index}.")
+            yield from _blocks(document, entry["model"], f"{name}submodel_{index}.", [])
         if isinstance(config.get("condition_dsp"), dict):
-            yield from _blocks(document, config["condition_dsp"], f"{name}condition_dsp.")
+            yield from _blocks(document, config["condition_dsp"], f"{name}condition_dsp.", [])
     yield from wiring.blocks_of(parts, [part.name for part in parts[-1:]])
 
 

@@ -37,6 +37,16 @@ OWN_CODE = "The module runs code of its own, which agreed with the stock equatio
 NAMED_FORM = "The arrays do not show their equations, which are taken to be of the form given."
 EVAL_MODE = "It was saved in training mode, with dropout. It is taken as after model.eval()."
 NO_NOISE = "The model adds noise as it runs, which is left out."
+TRACED = "The module's code was traced in one call, and agreed with that in random tests."
+NAMED_CHAIN = "The weights do not show their wiring, which is taken to be the chain that was named."
+OWN_LAYERS = (
+    "A custom layer's code is not read. It is taken to keep no state, and to give anything."
+)
+OWN_START = (
+    "The model computes an initial state. Runs are taken to start in the range that the layer's "
+    "own steps keep its state in."
+)
+OPEN_INPUTS = "There are several inputs and outputs. None is taken to be fed back, but the states."
 # The notes that a verdict depends on, as clauses for its own sentence.
 ASSUMPTIONS = {
     STOCK_TORCH: "the layers follow torch's stock equations",
@@ -46,6 +56,11 @@ ASSUMPTIONS = {
     NAMED_FORM: "the named arrays and form are the model's equations",
     EVAL_MODE: "it runs in eval mode",
     NO_NOISE: "its noise is switched off",
+    TRACED: "the module's code always computes what was traced",
+    NAMED_CHAIN: "the model is the chain that was named",
+    OWN_LAYERS: "the custom layers keep no state",
+    OWN_START: "the computed initial state is in the layer's own range",
+    OPEN_INPUTS: "no output but the layers' states is fed back",
     UNKNOWN_WIRING: "no code around the block feeds back into it",
 }
 

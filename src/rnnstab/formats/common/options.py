@@ -1,7 +1,7 @@
 """The facts about a model that its file may not hold."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, TypedDict
 
@@ -28,6 +28,8 @@ class Keywords(TypedDict, total=False):
     transposed: bool
     reset_state: str | None
     readout: str | None
+    chain: str | Sequence[str] | None
+    example: Any
     state: Mapping[str, str] | str | None
     set: Mapping[str, Any] | str | None
 
@@ -47,6 +49,8 @@ class Options:
     transposed: bool = False
     reset_state: str | None = None
     readout: str | None = None
+    chain: Any = None
+    example: Any = None
     state: Any = None
     set: Any = None
     data_width: int | None = None
@@ -67,6 +71,13 @@ class Options:
         if self.set is not None:
             given = _assignments(self.set, "--set", "NAME=VALUE")
             self.set = {name: _numbers(name, value) for name, value in given.items()}
+        if self.chain is not None:
+            names = (
+                self.chain.replace(",", " ").split() if isinstance(self.chain, str) else self.chain
+            )
+            if not (isinstance(names, list | tuple) and {*map(type, names)} == {str}):
+                raise InputError("--chain takes the names of layers in order, as in gru,relu,fc.")
+            self.chain = list(names)
         if self.form is not None:
             self.form = self.form.strip().lower()
             if self.form not in FORMS:

@@ -81,7 +81,7 @@ def mismatch(reading: Reading, runtime: Runtime) -> Mismatch | None:
             ours = _run(reading, starts, inputs, 0.0, rng)
             jittered = [_run(reading, starts, inputs, noise, rng) for _ in range(JITTERED_RUNS)]
             try:
-                with _generators_kept():
+                with generators_kept():
                     last, outputs = runtime.run(starts.copy(), inputs.copy())
             except Exception as error:  # a model's own code raises every kind
                 said = printable(f"{type(error).__name__}: {error}")
@@ -134,7 +134,7 @@ def leaves(nest: Any) -> list[Any]:
 
 
 @contextmanager
-def _generators_kept() -> Iterator[None]:
+def generators_kept() -> Iterator[None]:
     with ExitStack() as stack:
         stack.callback(random.setstate, random.getstate())
         stack.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002

@@ -1,6 +1,6 @@
 """A whole model, from a call of it that a reader has recorded on symbols."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -47,6 +47,7 @@ class Call(NamedTuple):
     carried: tuple[Ids, Ids] | None = None
     run: Callable[[Array, Ids], Array] | None = None
     precision: float = FLOAT32
+    ports: Mapping[str, Ids] = {}  # the ids of its inputs and outputs, by name and in their shapes
 
     @property
     def sources(self) -> Ids:
@@ -135,7 +136,7 @@ class Whole:
 def of_step(call: Call) -> Whole:
     """A model whose call is one step, which takes a state and returns it."""
     assert call.carried is not None
-    _confirm(call)
+    confirm(call)
     taken, returned = call.carried
     inputs = np.concatenate([rows.ravel() for rows in call.inputs] or [taken[:0]])
     wiring = Wiring(call.recorder.flow, inputs, taken, returned, np.zeros(len(taken)), call.outputs)
@@ -165,7 +166,7 @@ def _rolled(record: Callable[[Recorder, int], Call], steps: int, length: int | N
     wiring = roll(call.recorder.flow, call.inputs, call.outputs, call.carried)
     if not any(layer.is_loop for layer in wiring.layers):
         raise Unmodelled("nothing in it feeds back from one step to the next")
-    _confirm(faithful)
+    confirm(faithful)
     if call.carried is not None:
         return Whole(wiring, call, None, backwards)
     return Whole(
@@ -177,7 +178,7 @@ def _rolled(record: Callable[[Recorder, int], Call], steps: int, length: int | N
     )
 
 
-def _confirm(call: Call) -> None:
+def confirm(call: Call) -> None:
     if call.run is not None:
         reading = _Reading(call, call.run)
         if found := mismatch(reading, Runtime(reading.beside, call.precision, steps=1)):

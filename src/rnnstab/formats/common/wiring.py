@@ -1,7 +1,7 @@
 """From a model's graph of layers to blocks: which layers are chained, and what reads them out."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -9,12 +9,14 @@ from rnnstab.errors import InputError
 from rnnstab.formats.common.blocks import BACKWARDS, Block, Layer, in_front, left_out
 from rnnstab.formats.common.cells import exact
 from rnnstab.formats.common.files import Tensor
+from rnnstab.formats.common.stepwise import Channels, Stepwise
+from rnnstab.formats.common.whole import SOFTMAX
+from rnnstab.graphs.flow import Opaque
 from rnnstab.networks import Dense, Readout
 from rnnstab.networks.chains import Step as Step
 from rnnstab.networks.chains import readout_of as readout_of
 
 WIDEST_DIAGONAL = 4096  # a wider scaling, held as a dense matrix, would outweigh the model
-SOFTMAX = "The output is taken before the final softmax."
 FOLDED = "Batch normalisation was multiplied out in float64."
 
 
@@ -24,7 +26,7 @@ class Part:
 
     It is recurrent if it has `blocks`. Otherwise `steps` is what it does to each sample, or None
     if we do not model it. A recurrent part is `chainable` if it puts out one block's every step.
-    `unknown` says what is not modelled.
+    `unknown` says what is not modelled. `record` is what a part does that has no `steps`.
     """
 
     name: str
@@ -35,6 +37,7 @@ class Part:
     softmax: bool = False
     notes: list[str] = field(default_factory=list)
     unknown: str = ""
+    record: Callable[[Stepwise, Channels], Channels] | None = None
 
     @property
     def label(self) -> str:
@@ -64,15 +67,16 @@ def blocks_of(parts: Sequence[Part], outputs: Iterable[str]) -> list[Block]:
     ends: dict[str, Block] = {}  # each chain, by its last recurrent part
     for part in parts:
         before, between = graph.feeder(part)
-        for block in part.blocks:
-            if before in ends and len(part.blocks) == 1 and BACKWARDS not in block.notes:
+        for own in part.blocks:
+            if before in ends and len(part.blocks) == 1 and BACKWARDS not in own.notes:
                 chain = ends.pop(before)
                 chain.layers[-1].link = _readout(between, chain.layers[-1])
-                chain.layers += block.layers
-                chain.notes += [*block.notes, *(note for p in between for note in p.notes)]
+                chain.layers += own.layers
+                chain.notes += [*own.notes, *(note for p in between for note in p.notes)]
                 block = chain
             else:
-                block.notes += in_front(p.label for p in graph.reach(part, graph.sources))
+                notes = own.notes + in_front(p.label for p in graph.reach(part, graph.sources))
+                block = replace(own, layers=list(own.layers), notes=notes)
                 blocks.append(block)
             graph.last_of[id(block)] = part
             if part.chainable and len(part.blocks) == 1:
@@ -88,6 +92,41 @@ def blocks_of(parts: Sequence[Part], outputs: Iterable[str]) -> list[Block]:
             block.notes += [note for part in head for note in part.notes]
             block.notes += [SOFTMAX] * any(part.softmax for part in head)
     return blocks
+
+
+def is_one_block(parts: Sequence[Part], blocks: Sequence[Block]) -> bool:
+    """Whether the parts run one after another, and their only block holds all that they do."""
+    doing = [part for part in parts if part.steps != [] or part.softmax]
+    in_order = [part.sources for part in parts] == [[], *([part.name] for part in parts[:-1])]
+    modelled = all(part.blocks or part.steps is not None for part in doing)
+    before_softmax = not any(part.softmax for part in doing[:-1])
+    return len(blocks) == 1 and bool(doing[0].blocks) and in_order and modelled and before_softmax
+
+
+def run_in_order(parts: Sequence[Part], model: Stepwise, x: Channels) -> Channels:
+    """Record parts that each feed the next. The outputs of a part's blocks are joined."""
+    for part in parts:
+        model.named(part.name)
+        if part.blocks:
+            sides = [
+                model.recur(side, x, backwards=BACKWARDS in side.notes) for side in part.blocks
+            ]
+            x = Channels(model.recorder.concatenate([y.rows for y, _ in sides], 1))
+        elif part.record is not None:
+            x = part.record(model, x)
+        elif part.steps is None:
+            x = model.opaque(Opaque(part.label), x)
+        else:
+            x = model.through(part.steps, x)
+            x = model.softmax(x) if part.softmax else x
+    return x
+
+
+def notes_of(parts: Sequence[Part]) -> list[str]:
+    """What holds of these parts in a whole model."""
+    unknown = (p.label for p in parts if not (p.blocks or p.record) and p.steps is None)
+    own = [note for part in parts for source in (part, *part.blocks) for note in source.notes]
+    return [note for note in own if note != BACKWARDS] + left_out(unknown, ", as unknown")
 
 
 def _readout(parts: list[Part], layer: Layer) -> Readout | None:

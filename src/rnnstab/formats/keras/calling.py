@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from rnnstab.errors import InputError
 from rnnstab.formats.common import runtime, wiring
 from rnnstab.formats.common.blocks import Layer
+from rnnstab.formats.common.whole import SOFTMAX
 from rnnstab.formats.keras.layers import BUILD_IT, PACKAGES
 from rnnstab.intervals import Array
 from rnnstab.networks import Dense, Network, Stack
@@ -19,6 +21,7 @@ TENSOR_FLOAT32 = 2.0**-10  # in which accelerators multiply float32 by default
 PLAIN_CALL = {"return_sequences": True, "return_state": True} | dict.fromkeys(
     ("stateful", "go_backwards", "time_major"), False
 )
+CHECK_LAYERS = "Open its recurrent layers alone, with layer= or load_all."
 ANY_WIDTH = 3  # for a layer that acts on each value alone
 
 
@@ -28,6 +31,44 @@ def confirm(layer: Any, read: Sequence[Layer]) -> None:
     run = runtime.Runtime(partial(_run_recurrent, layer, networks), _precision(layer))
     cause = own_code(layer) or f"{layer.name} does not compute what its config says"
     runtime.confirm(Stack(networks), run, cause=cause, cure=BUILD_IT)
+
+
+def confirm_model(model: Any, network: Network, widths: dict[str, int], shown: list[int]) -> None:
+    """Refuse a whole network unless, from reset, it gives these outputs of the model.
+
+    `widths` are those of the inputs that are no state, by name. Some may be given once a call.
+    """
+    ends = np.cumsum(list(widths.values()))
+    columns = dict(zip(widths, np.split(np.arange(network.input_size), ends), strict=False))
+    ports = [(tensor._keras_history[0].name, tuple(tensor.shape)) for tensor in model.inputs]
+    ports = [(name if len(ports) > 1 else next(iter(widths)), shape) for name, shape in ports]
+    once = any(len(shape) == 2 and name in columns for name, shape in ports)
+    layers = [layer for layer in model._flatten_layers() if hasattr(layer, "stateful")]
+
+    def run(_: Array, inputs: Array) -> tuple[None, Array]:
+        given = [
+            inputs[:, :, columns[name]] if name in columns else np.zeros((1, len(inputs[0]), n[-1]))
+            for name, n in ports
+        ]
+        given = [
+            (x[0] if len(shape) == 2 else x.swapaxes(0, 1)).astype(model.dtype)
+            for x, (_, shape) in zip(given, ports, strict=True)
+        ]
+        with ExitStack() as stack:
+            for layer in layers:
+                stack.enter_context(_borrowed(layer, {"stateful": False}))
+            # `call` does not insist on the length and the batch that the model was built for.
+            results = runtime.leaves(model.call(given if given[1:] else given[0], training=False))
+        outputs = [_array(results[number]) for number in shown]
+        return None, np.hstack([y[:, -1] if y.ndim == 3 else y for y in outputs])[None]
+
+    if not network.has_readout or SOFTMAX in network.notes:
+        return
+    steps = 1 if once else runtime.STEPS  # what is given once cannot change from step to step
+    beside = runtime.Runtime(run, max(map(_precision, model.layers)), steps, network.reset_state)
+    if (found := runtime.mismatch(network, beside)) and found.ran:
+        cause = own_code(model) or f"{model.name} does not compute what its config says"
+        raise InputError(f"{cause}. Run beside what was read, {found.text}. {CHECK_LAYERS}")
 
 
 def difference(layer: Any, part: wiring.Part) -> str:
@@ -63,7 +104,7 @@ def _run_recurrent(
     nested = [parts if len(parts) > 1 else parts[0] for parts in states]
     inputs = inputs.astype(layer.dtype)
     state = nested if len(states) > 1 else states[0]
-    with _borrowed(layer):
+    with _borrowed(layer, PLAIN_CALL):
         if hasattr(layer, "go_backwards"):
             sequence, *state = layer(inputs.swapaxes(0, 1), initial_state=state, training=False)
             outputs = list(_array(sequence).swapaxes(0, 1))
@@ -76,13 +117,13 @@ def _run_recurrent(
 
 
 @contextmanager
-def _borrowed(layer: Any) -> Iterator[None]:
+def _borrowed(layer: Any, settings: dict[str, bool]) -> Iterator[None]:
     with ExitStack() as stack:
         weights = set(map(id, layer.weights))
         for variable in layer.variables:  # dropout draws its masks even when it uses none
             if id(variable) not in weights:
                 stack.callback(variable.assign, np.array(variable.numpy()))
-        for name, value in PLAIN_CALL.items():
+        for name, value in settings.items():
             if hasattr(layer, name):
                 stack.callback(setattr, layer, name, getattr(layer, name))
                 setattr(layer, name, value)

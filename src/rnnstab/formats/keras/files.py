@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NoReturn
 
 import numpy as np
 
@@ -25,9 +25,10 @@ from rnnstab.formats.common.blocks import (
 )
 from rnnstab.formats.common.cells import Cell
 from rnnstab.formats.common.options import Options
-from rnnstab.formats.keras import graph, layers, legacy_order
+from rnnstab.formats.keras import graph, layers, legacy_order, whole
 from rnnstab.formats.keras.graph import Place
 from rnnstab.formats.keras.layers import Entry, Reader, class_of
+from rnnstab.graphs.flow import Unmodelled
 
 WEIGHTS_MEMBER = "model.weights.h5"
 CLASS_BY_GATES = {1.0: "SimpleRNN", 3.0: "GRU", 4.0: "LSTM"}
@@ -49,19 +50,26 @@ def read(path: Path, options: Options) -> Model:
         changed = store.rewritten(content)
         files.copy_zip(path, {WEIGHTS_MEMBER: changed}, stream) if zipped else stream.write(changed)
 
-    blocks = []
+    blocks, reading = [], None
     if model and graph.has_graph(model):
-        blocks = graph.blocks(model, store.weights, reader)
+        described = graph.Graph(model, store.weights, reader)
+        blocks, reading = described.blocks, whole.reader_of(model, described)
     # Weights alone, or layers inside custom code that the config does not describe.
-    blocks += _undescribed(store, reader, described=bool(blocks))
-    if blocks:
-        return Model("a Keras file", blocks, dump)
+    if hidden := _undescribed(store, reader, described=bool(blocks)):
+        reading = partial(_refuse_hidden, hidden[0].name) if blocks else None
+    if blocks or hidden:
+        read_whole = (lambda: reading().whole) if reading else None
+        return Model("a Keras file", blocks + hidden, dump, whole=read_whole)
     if model and options.weights is None:
         raise InputError(
             "this Keras model has no SimpleRNN, GRU or LSTM layer. For a custom cell of Elman or "
             "rate form, name its arrays with --weights."
         )
     return named_arrays.read("an HDF5 file", store.arrays, options, dump)
+
+
+def _refuse_hidden(name: str) -> NoReturn:
+    raise Unmodelled(f"{name} is inside a custom layer, whose wiring the file does not hold")
 
 
 class Store:

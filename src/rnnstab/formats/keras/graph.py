@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 from rnnstab.errors import InputError
 from rnnstab.formats.common import files, wiring
-from rnnstab.formats.common.blocks import Block
 from rnnstab.formats.keras import layers
 from rnnstab.formats.keras.layers import Entry, Reader, class_of, is_recurrent, is_softmax
 
@@ -43,23 +42,27 @@ def places(entries: list[Entry]) -> Iterator[Place]:
         seen[entry["class_name"]] += 1
 
 
-def blocks(
-    model: Entry, weights: Weights, reader: Reader, compare: Comparison | None = None
-) -> list[Block]:
-    graph = _Graph(weights, reader, compare)
-    outputs = graph.add(model, [], [])
-    found = wiring.blocks_of(graph.parts, outputs)
-    for block in found if graph.masked else ():
-        block.notes.append(MASKED)
-    return found
+class Graph:
+    """The `blocks` of a model, and its parts by name. If `is_plain`, one block is all of it."""
 
-
-class _Graph:
-    def __init__(self, weights: Weights, reader: Reader, compare: Comparison | None) -> None:
+    def __init__(
+        self, model: Entry, weights: Weights, reader: Reader, compare: Comparison | None = None
+    ) -> None:
         self.weights, self.reader, self.compare = weights, reader, compare
         self.in_training: dict[str, str] = {}  # each part that such a layer reaches, and that layer
         self.parts: list[wiring.Part] = []
-        self.masked = False
+        self.paths: dict[str, list[Place]] = {}
+        self.masked = self.given_states = False
+        outputs = self.add(model, [], [])
+        self.named = {part.name: part for part in self.parts}
+        self.blocks = wiring.blocks_of(self.parts, outputs)
+        for block in self.blocks if self.masked else ():
+            block.notes.append(MASKED)
+        ends_plainly = outputs == [part.name for part in self.parts[-1:]] and not self.given_states
+        self.is_plain = ends_plainly and wiring.is_one_block(self.parts, self.blocks)
+
+    def arrays(self, name: str) -> list[files.Tensor]:
+        return self.weights(self.paths[name])
 
     def add(self, model: Entry, path: list[Place], inputs: list[str]) -> list[str]:
         """Add the layers of a model that `inputs` feed, and return the names of its outputs."""
@@ -88,8 +91,10 @@ class _Graph:
 
     def _part(self, name: str, path: list[Place], sources: list[str]) -> wiring.Part:
         entry, part = path[-1].entry, wiring.Part(name, sources)
-        arrays = partial(self.weights, path)
+        arrays, self.paths[name] = partial(self.weights, path), path
         if is_recurrent(entry):
+            calls = entry.get("inbound_nodes", ())
+            self.given_states |= len(list(_references(calls, ""))) > len(calls)
             part.blocks = self.reader.blocks(name, entry, arrays())
             part.chainable = bool(entry["config"].get("return_sequences"))
             # Neither runs along the axis that the layer before it does.

@@ -14,6 +14,7 @@ from rnnstab.formats.common.cells import Cell, gate_count
 from rnnstab.formats.common.files import Tensor, read_only
 from rnnstab.formats.common.options import Options
 from rnnstab.networks import ELU, GRU, LSTM, Activation, Elman, HardSigmoid, LeakyReLU, Network
+from rnnstab.networks.chains import Step
 from rnnstab.program.activations import NAMES
 
 Entry: TypeAlias = dict[str, Any]  # {"class_name": ..., "config": ...}
@@ -34,6 +35,11 @@ def class_of(entry: Entry) -> str:
     package = (entry.get("module") or "").partition(".")[0]
     own = package in (*PACKAGES, "tensorflow") if package else not entry.get("registered_name")
     return str(entry["class_name"]) if own else f"custom {entry['class_name']}"
+
+
+def is_function(entry: Entry) -> bool:
+    """Whether this is one of `keras.ops`, and no layer."""
+    return str(entry.get("module")).startswith("keras.src.ops")
 
 
 def is_recurrent(entry: Entry) -> bool:
@@ -75,11 +81,11 @@ def unknown_in(entry: Entry) -> str:
     """What is not modelled in a layer that has no steps, if its name does not say."""
     inner = next(iter(sides_of(entry).values()))
     if class_of(inner) in ("Dense", "Activation") and inner["config"].get("activation") != "linear":
-        return f"unknown activation {_shown(inner['config'].get('activation'))}"
+        return f"unknown activation {shown(inner['config'].get('activation'))}"
     return f"unknown {class_of(inner):.40}" if class_of(inner).startswith("custom ") else ""
 
 
-def _shown(activation: Any) -> str:
+def shown(activation: Any) -> str:
     return f"{activation.get('config') if isinstance(activation, dict) else activation!s:.40}"
 
 
@@ -105,9 +111,11 @@ class Reader:
             return LeakyReLU(0.2)
         return NAMES[spec or "linear"] if spec is None or spec in SAME_AS_OURS else None
 
-    def steps(self, entry: Entry, arrays: Arrays) -> list[wiring.Step] | None:
+    def steps(self, entry: Entry, arrays: Arrays) -> list[Step] | None:
         """What a layer does to each sample, less any softmax; None if we do not model it."""
         name, config = class_of(entry), entry["config"]
+        if is_function(entry):
+            return None
         if name in PASSING or name == "Softmax":
             return []
         if name == "TimeDistributed":
@@ -195,11 +203,11 @@ class Reader:
                 )
         elif isinstance(spec, dict) and class_of(spec).startswith("custom "):
             raise InputError(
-                f"its {key} {_shown(spec)} is not Keras's own, but custom code. {BUILD_IT}"
+                f"its {key} {shown(spec)} is not Keras's own, but custom code. {BUILD_IT}"
             )
         elif settings[key] is None:
             raise InputError(
-                f"the activation {_shown(spec)} is not modelled. Those that are: "
+                f"the activation {shown(spec)} is not modelled. Those that are: "
                 f"{', '.join(SAME_AS_OURS)}, hard_sigmoid and leaky_relu."
             )
 

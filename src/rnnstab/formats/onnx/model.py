@@ -37,14 +37,19 @@ UNREAD_HEAD = "Left out: what follows the block, which is not a plain readout."
 
 
 def read(path: Path, options: Options) -> Model:
-    model = schema().ModelProto.FromString(path.read_bytes())
+    return read_bytes(path.read_bytes(), path.parent, options)
+
+
+def read_bytes(content: bytes, folder: Path, options: Options) -> Model:
+    """`folder` is where its external data lies."""
+    model = schema().ModelProto.FromString(content)
     if not model.graph.node or not model.opset_import:
         raise ValueError("it has no ONNX graph or no opset")
     if model.functions:
         from onnx.inliner import inline_local_functions
 
         model = inline_local_functions(model)
-    graph = Graph(model, path.parent)
+    graph = Graph(model, folder)
     constants = Evaluator(graph)
     found = [node for node in graph.nodes if node.op in OPERATORS]
     if len(found) > MAX_RECURRENT_NODES:

@@ -121,7 +121,9 @@ class _Model:
                 shape[k] = (length or 1) if shape[k] == 1 else shape[k]
             blanks[port.name] = np.zeros(shape, port.dtype)
         runtime = _Runtime(self._session, given, blanks, recording) if self._runs else None
-        return Call(recorder, inputs, outputs, carried, runtime, self._precision)
+        named = [*tensors, *self.ports.outputs, *(pair.output for pair in pairs)]
+        ports = {p.name: recorder.ids(recording.result(self.named[p.name])) for p in named}
+        return Call(recorder, inputs, outputs, carried, runtime, self._precision, ports)
 
     def _session(self, names: tuple[str, ...]) -> Any:
         extra = tuple(sorted(set(names) - {value.name for value in self.graph.outputs}))

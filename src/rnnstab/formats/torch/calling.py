@@ -40,7 +40,7 @@ def confirm(module: Any, layers: Sequence[Network], both_ways: bool) -> None:
     runtimes = (
         runtime.Runtime(
             _Call(module, layers, layout, layer_axis, stateless).run,
-            torch.finfo(_dtype(module)).eps,
+            torch.finfo(dtype_of(module)).eps,
             1 if both_ways else STATELESS_STEPS if stateless else runtime.STEPS,
             np.zeros(reading.state_size) if stateless else None,
         )
@@ -56,22 +56,26 @@ def has_own_forward(module: Any) -> bool:
     return not any(isinstance(module, cls) and function is cls.forward for cls in STOCK)
 
 
+def has_hooks(module: Any) -> bool:
+    places = (module._forward_hooks, module._forward_pre_hooks)
+    shared = (nn.modules.module._global_forward_hooks, nn.modules.module._global_forward_pre_hooks)
+    hooks = [hook for place in (*places, *shared) for hook in place.values()]
+    return any(not type(hook).__module__.startswith("torch.nn.utils") for hook in hooks)
+
+
 def own_code(module: Any) -> list[str]:
     """What may make the module compute something else than its weights suggest."""
     name, found = type(module).__name__, []
     if has_own_forward(module):
         found.append(f"{name} has a forward of its own")
-    places = (module._forward_hooks, module._forward_pre_hooks)
-    shared = (nn.modules.module._global_forward_hooks, nn.modules.module._global_forward_pre_hooks)
-    hooks = [hook for place in (*places, *shared) for hook in place.values()]
-    if any(not type(hook).__module__.startswith("torch.nn.utils") for hook in hooks):
+    if has_hooks(module):
         found.append(f"{name} has a forward hook")
     if isinstance(module, nn.RNN) and module.mode != f"RNN_{module.nonlinearity.upper()}":
         found.append(f"its mode is {module.mode} but its nonlinearity {module.nonlinearity}")
     return found
 
 
-def _dtype(module: Any) -> torch.dtype:
+def dtype_of(module: Any) -> torch.dtype:
     double = any(parameter.dtype == torch.float64 for parameter in module.parameters())
     return torch.float64 if double else torch.float32
 
@@ -82,7 +86,7 @@ def borrowed(module: Any) -> Iterator[None]:
 
     The object itself runs, since hooks may refer to it. Whatever it sets meanwhile is undone.
     """
-    dtype, saved = _dtype(module), [(part, dict(vars(part))) for part in module.modules()]
+    dtype, saved = dtype_of(module), [(part, dict(vars(part))) for part in module.modules()]
 
     def copied(tensor: Any) -> Any:
         if tensor is None or not tensor.is_floating_point():
@@ -114,7 +118,7 @@ class _Call:
     stateless: bool
 
     def run(self, starts: Array, inputs: Array) -> tuple[Array | None, Array]:
-        x, u = (torch.tensor(array, dtype=_dtype(self.module)) for array in (starts, inputs))
+        x, u = (torch.tensor(array, dtype=dtype_of(self.module)) for array in (starts, inputs))
         x = x.reshape(len(x), len(self.layers), -1).transpose(0, 1)
         parts = [x[..., part].contiguous() for part in self.layers[0].state_parts.values()]
         state = parts if self.layer_axis else [part.squeeze(0) for part in parts]

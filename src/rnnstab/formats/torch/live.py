@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,8 @@ from rnnstab.formats.arrays import named_arrays
 from rnnstab.formats.common import files
 from rnnstab.formats.common.blocks import OWN_CODE, UNKNOWN_WIRING, Block, Model
 from rnnstab.formats.common.options import Options
-from rnnstab.formats.torch import state_dict
+from rnnstab.formats.torch import chains, state_dict
+from rnnstab.formats.torch.stock_layers import StockLayer
 
 
 def read(source: Any, options: Options) -> Model:
@@ -22,7 +23,7 @@ def read(source: Any, options: Options) -> Model:
 
     tensors = {k: v for k, v in source.state_dict().items() if not torch.nn.parameter.is_lazy(v)}
     # The rest of a model may be large, so only what is read is converted.
-    readout = (f"{options.readout}.",) * bool(options.readout)
+    readout = tuple(f"{name}." for name in (options.readout, *(options.chain or ())) if name)
     wanted = (k for k in tensors if state_dict.PARAMETER.fullmatch(k) or k.startswith(readout))
     tensors |= dict(_flattened({key: tensors[key] for key in wanted}, "", 0))
     modules, others = state_dict.modules_of(tensors)
@@ -33,10 +34,12 @@ def read(source: Any, options: Options) -> Model:
     }
     # TorchScript does not let the layers inside it be called.
     scripted = isinstance(source, torch.jit.ScriptModule)
-    if options.weights is not None or scripted or not (modules or stock):
+    # A named readout or chain says how the layers run, whatever the module's code does.
+    traced = not (scripted or readout or options.weights) and _has_forward(source)
+    if options.weights is not None or scripted or not (modules or stock or traced):
         return read(tensors, options)
     others = [key for key in others if not key.startswith(tuple(stock))]
-    blocks, seen = [], set()
+    by_prefix, seen = {}, set()
     for prefix in modules | stock:
         module = stock.get(prefix, source.get_submodule(prefix.rpartition(".")[0]))
         if prefix in stock:
@@ -52,8 +55,45 @@ def read(source: Any, options: Options) -> Model:
         for block in found:
             block.notes += [UNKNOWN_WIRING] * (module is not source or "" in places)
             state_dict.add_surroundings(block, places, tensors, others, options)
-        blocks += found
-    return Model(f"a live {type(source).__name__} module", blocks, named_readout=True)
+        by_prefix[prefix] = found
+    layers = {
+        name: StockLayer(_kind(module), vars(module))
+        for name, module in source.named_modules(remove_duplicate=False)
+    }
+    model = chains.model_of(
+        f"a live {type(source).__name__} module", by_prefix, tensors, layers, options
+    )
+    if traced and not ("" in by_prefix and _is_stock(by_prefix[""])):
+        from rnnstab.formats.torch import exporting
+
+        model.whole = partial(exporting.read_whole, source, options)
+    return model
+
+
+def _has_forward(module: Any) -> bool:
+    """Whether it has code around or in place of torch's recurrent layers."""
+    import torch
+
+    from rnnstab.formats.torch.calling import has_own_forward
+
+    lacking = getattr(module.forward, "__func__", None) is torch.nn.Module.forward
+    return not lacking and has_own_forward(module)
+
+
+def _is_stock(blocks: list[Block]) -> bool:
+    try:
+        blocks[0].layers[0].confirm()
+    except InputError:
+        return False
+    return True
+
+
+def _kind(module: Any) -> str:
+    from rnnstab.formats.torch.calling import has_hooks
+
+    kind = type(module)
+    own = kind.__module__.startswith("torch.nn.modules") and not has_hooks(module)
+    return kind.__name__ if own else f"{kind.__module__}.{kind.__name__}"
 
 
 def _confirmed(module: Any, blocks: list[Block]) -> list[Block]:

@@ -61,27 +61,38 @@ def extra_keys(prefix: str, places: Places, others: list[str]) -> list[str]:
     return [key for key in others if key.startswith(start)]
 
 
-def blocks(
-    tensors: Mapping[str, Any], options: Options, stock: StockLayers | None = None
-) -> list[Block]:
+def blocks(tensors: Mapping[str, Any], options: Options) -> list[Block]:
     """A block for each RNN, GRU, LSTM or cell; for each layer and direction if it has two."""
+    return [block for own in blocks_by_module(tensors, options, {}).values() for block in own]
+
+
+def blocks_by_module(
+    tensors: Mapping[str, Any], options: Options, stock: StockLayers
+) -> dict[str, list[Block]]:
+    """By the prefix of each module's keys."""
     modules, others = modules_of(tensors)
-    found = []
+    found = {}
     for prefix, places in modules.items():
         extra = extra_keys(prefix, places, others)
-        own = replace(options, activation=nonlinearity(stock or {}, prefix) or options.activation)
-        for block in module_blocks(prefix, places, own, extra):
+        own = replace(options, activation=nonlinearity(stock, prefix) or options.activation)
+        found[prefix] = module_blocks(prefix, places, own, extra)
+        for block in found[prefix]:
             block.notes += [STOCK_TORCH, UNKNOWN_WIRING]
             add_surroundings(block, places, tensors, others, options)
-            found.append(block)
     return found
+
+
+def module_name(prefix: str) -> str:
+    return prefix.rstrip("./_") or "rnn"
 
 
 def add_surroundings(
     block: Block, places: Places, tensors: Mapping[str, Any], others: list[str], options: Options
 ) -> None:
     """Give the block the readout that the user names, and notes on the `others` keys."""
-    owners = (owner for owner in map(_owner, others) if owner != options.readout)
+    if options.chain:  # which says all that
+        return
+    owners = (owner for owner in map(owner_of, others) if owner != options.readout)
     block.notes += left_out(owners, ", since the weights do not show how they are wired")
     if options.readout is None:
         block.notes += _readout_hint(tensors, places)
@@ -90,7 +101,7 @@ def add_surroundings(
         block.notes.append(f"The readout is {options.readout}, as given.")
 
 
-def _owner(key: str) -> str:
+def owner_of(key: str) -> str:
     """The module that a key belongs to, with all of an optimiser's state as one."""
     owner = re.split(r"\.state\.|/", key)[0]
     return owner if owner != key else key.rpartition(".")[0] or key
@@ -128,7 +139,7 @@ def place_names(depth: int | None, both_ways: bool) -> list[str]:
 
 def module_blocks(prefix: str, places: Places, options: Options, extra: list[str]) -> list[Block]:
     """The blocks of one module, in torch's order."""
-    name = prefix.rstrip("./_") or "rnn"
+    name = module_name(prefix)
     both_ways = any(place.endswith("_reverse") for place in places)
     depth = None if "" in places else max(len(places) // (1 + both_ways), 1)
     order = place_names(depth, both_ways)
