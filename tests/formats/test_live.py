@@ -55,13 +55,19 @@ def test_hand_written_code_opens_only_if_it_is_stock(kind):
     assert not hasattr(module, "state")
     for source in (kind(1.0), kind(0.01), nn.ModuleList([nn.Linear(1, 2), kind(1.0)])):
         with pytest.raises(rs.InputError, match=r"forward of its own.*differ by"):
-            rs.load(source)
+            rs.load_all(source)
+
+
+@pytest.mark.parametrize("change", [{"forget_bias": 1.0}, {"limit": 0.2}])
+def test_other_hand_written_code_is_read_as_it_runs(change, inputs, agrees):
+    module = OverSequences(**change)
+    agrees(rs.load(module), inputs, module(torch.tensor(inputs)[None]).detach())
 
 
 @pytest.mark.parametrize(("kind", "limit"), [(HandWritten, 50), (OverSequences, 3)])
 def test_a_clamp_far_from_rest_is_found(kind, limit):
     with pytest.raises(rs.InputError, match="differ by"):
-        rs.load(kind(limit=limit))
+        rs.load_all(kind(limit=limit))
 
 
 @pytest.mark.parametrize(

@@ -174,7 +174,10 @@ def test_a_module_with_its_own_forward_is_refused(stock):
             return super().forward(x, h / 2)
 
     with pytest.raises(rs.InputError, match="forward of its own"):
-        rs.load(Halved(2, 3))
+        rs.load_all(Halved(2, 3))
+    if stock is nn.GRU:  # how often it halves depends on the length of a call
+        with pytest.raises(rs.InputError, match="forward of its own"):
+            rs.load(Halved(2, 3))
 
 
 def test_one_layer_of_a_stack():

@@ -44,25 +44,28 @@ def command(
 ) -> None:
     """Write the nearest model that is proved stable, and say how far it moved."""
     from rnnstab import arguments
-    from rnnstab.formats import load_all
     from rnnstab.mending.files import stabilize_file
+    from rnnstab.mending.subjects import subjects
     from rnnstab.report.records.verdicts import mended_record
 
     arguments.rate(rate)
     outputs = [Output(output, MODEL, updates=model), Output(save_proof, PROOF)]
     guard(outputs, [model, data], overwrite)
     with progress("Reading") as tell:
-        blocks = load_all(model, **loading)
+        found = subjects(model, loading)
+        blocks = found.networks
         if len(blocks) > 1 and save_proof:
             raise InputError("A proof is about one block. Choose it with --layer.")
-        box = options.parse_range(input_range, next(iter(blocks.values())).input_size)
-        # One range for all channels suits blocks of any size.
-        alike = len({*zip(box.low, box.high, strict=True)}) == 1
+        box: Any = None
+        if input_range is not None:
+            box = options.parse_range(input_range, found.input_size)
+            if len({*zip(box.low, box.high, strict=True)}) == 1:
+                box = box.low[0], box.high[0]  # which suits blocks of any size
         results = stabilize_file(
             model,
             output,
             rate=rate,
-            input_range=(box.low[0], box.high[0]) if alike else box,
+            input_range=box,
             data=options.parse_data(data, reading),
             steps=steps,
             time_limit=time_limit,

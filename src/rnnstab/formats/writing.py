@@ -1,7 +1,9 @@
 """Put new weights into a copy of the file that a network came from."""
 
+import contextlib
 import os
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Unpack
 
@@ -12,10 +14,12 @@ from rnnstab.atomic import atomic_write
 from rnnstab.encoding import digest
 from rnnstab.errors import InputError
 from rnnstab.formats.common import files
+from rnnstab.formats.common.blocks import Block, Layer, Model
 from rnnstab.formats.common.cells import WRITTEN, Cell
 from rnnstab.formats.common.options import Keywords, Options
-from rnnstab.formats.loading import one_block, open_file
-from rnnstab.networks import Network
+from rnnstab.formats.loading import network_of, one_block, open_file
+from rnnstab.graphs.flow import Unmodelled
+from rnnstab.networks import Network, Traced, Wired
 from rnnstab.storage import PathLike
 
 LOOSEST_ROUNDING = 2.0**-6  # a few units in the last place of bfloat16
@@ -44,25 +48,26 @@ def write_back(
         if same and not overwrite_source:
             raise InputError("this would overwrite the source model. Give another file name.")
         model = open_file(Path(source), checked)
-        block = one_block(model, checked)
         if not model.origin:
             network.save(destination)
             return network
         if model.dump is None:
             raise InputError(f"weights cannot be written back to {model.origin}. {INSTEAD}")
-        _check_fit(block.read(model.origin), network)
-        starts = [network.reset_state[span] for span in network.spans]
-        for place in (block, *block.copies):
-            for layer, new, start in zip(place.layers, network.layers, starts, strict=True):
+        old, places = _held(model, checked, network)
+        _check_fit(old, network)
+        for before, new, own in zip(old.layers, network.layers, places, strict=True):
+            if not own and new.fingerprint != before.fingerprint:
+                raise InputError(f"only stock recurrent layers are written back. {INSTEAD}")
+            for layer in own:
                 cell = layer.open()
                 if not isinstance(cell, Cell):
                     raise InputError(f"{layer.name} cannot be written back. {INSTEAD}")
-                cell.write(new, start if store_reset_state and place is block else None)
+                cell.write(new, new.reset_state if store_reset_state and layer is own[0] else None)
         with tempfile.TemporaryDirectory() as folder:
             draft = Path(folder, Path(source).name)
             with draft.open("wb+") as stream:
                 model.dump(stream)
-            written = one_block(open_file(draft, checked), checked).read(model.origin)
+            written = _held(open_file(draft, checked), checked, network)[0]
             _check_written(written, network)
             content = draft.read_bytes()
     with atomic_write(destination) as stream:
@@ -70,10 +75,43 @@ def write_back(
     return written
 
 
+def _held(model: Model, options: Options, like: Network) -> tuple[Network, list[list[Layer]]]:
+    """The whole model, or its block if that is more `like` this; and where each layer is stored."""
+    if model.whole is not None and options.layer is None:
+        with contextlib.suppress(Unmodelled):
+            whole = model.whole()
+            network = network_of(model, whole, options)
+            if not whole.backwards and (len(model.blocks) != 1 or _kinds(network) == _kinds(like)):
+                names = (layer.name for layer in whole.wiring.layers)
+                return network, list(map(partial(_places, model), network.layers, names))
+    block = one_block(model, options)
+    return block.read(model.origin), _with_copies(block)
+
+
+def _with_copies(block: Block) -> list[list[Layer]]:
+    return [list(own) for own in zip(*(b.layers for b in (block, *block.copies)), strict=True)]
+
+
+def _places(model: Model, layer: Network, name: str) -> list[Layer]:
+    """The file's layers that a layer of the whole model is. Names tell equal ones apart."""
+    equal = []
+    for own in (own for block in model.blocks for own in _with_copies(block)):
+        with contextlib.suppress(InputError):  # a layer that is refused is not in the network
+            equal += [own] * (own[0].read(linked=False).fingerprint == layer.fingerprint)
+    named = [own for own in equal if any(stored.name == name for stored in own)]
+    return [stored for own in named or equal for stored in own]
+
+
+def _kinds(network: Network) -> list[object]:
+    return [isinstance(network, Wired), *map(type, network.layers)]
+
+
 def _check_fit(old: Network, new: Network) -> None:
-    if [type(layer) for layer in old.layers] != [type(layer) for layer in new.layers]:
+    if _kinds(old) != _kinds(new):
         raise InputError(f"it holds {old!r}, which cannot take the weights of {new!r}. {INSTEAD}")
     for held, given in zip(old.layers, new.layers, strict=True):
+        if isinstance(held, Traced):
+            continue
         for name, before in held.own_fields.items():
             after = given.own_fields[name]
             if name in WRITTEN:
@@ -85,7 +123,8 @@ def _check_fit(old: Network, new: Network) -> None:
     readouts = [[part.readout for part in (net, *net.layers[:-1])] for net in (old, new)]
     if new.readout is None or old.readout is None:
         readouts[1][0] = old.readout
-    if digest(readouts[0]) != digest(readouts[1]):
+    wires = [[net.feeds, net.head] if isinstance(net, Wired) else [] for net in (old, new)]
+    if digest([readouts[0], wires[0]]) != digest([readouts[1], wires[1]]):
         raise InputError(
             f"only recurrent layers are written back, but a readout changed. {INSTEAD}"
         )

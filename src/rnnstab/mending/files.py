@@ -16,7 +16,9 @@ from rnnstab.formats import load_all, write_back
 from rnnstab.mending.proving import Proved
 from rnnstab.mending.stabilize import FIT_STEPS, UNPROVED_AS_RUN, Job, Mended
 from rnnstab.mending.stored_starts import refreshed_start
+from rnnstab.mending.subjects import ONE_BLOCK, subjects
 from rnnstab.networks import Network
+from rnnstab.phrases import counted
 from rnnstab.storage import PathLike
 
 _SAME_FORMAT = ({".pt", ".pth", ".ckpt", ".bin"}, {".h5", ".hdf5"})
@@ -36,29 +38,35 @@ def stabilize_file(
     overwrite_source: bool = False,
     **options: Any,
 ) -> dict[str, Mended]:
-    """Stabilize each recurrent block of a model file, and write a copy that holds the new weights.
+    """Stabilize the model in a file, and write a copy that holds the new weights.
 
-    The result, by block, is about the networks as written. `destination` appears whole or not at
-    all. It has the source's format, except that any one block can be saved as `.npz`.
+    A model that is no network is mended block by block, each on the range that reaches it.
+    The result, by name, is about the networks as written. `destination` appears whole or not at
+    all. It has the source's format, except that any one network can be saved as `.npz`.
     A stored initial state that was at rest becomes the mended network's rest state.
     The settings are those of `stabilize`, and the other keywords those of `load`.
     """
-    blocks = load_all(source, **options)
+    found = subjects(source, options)
     as_npz = _check_destination(Path(source), Path(destination), overwrite_source)
-    if len(blocks) > 1 and (as_npz or data is not None):
-        reason = "an .npz holds one" if as_npz else "each takes its own data"
+    by_block = len(found.networks) > 1 or found.inside is not None
+    if by_block and (data is not None or (as_npz and len(found.networks) > 1)):
+        reason = "an .npz holds one" if data is None else "each takes its own data"
         raise InputError(
-            f"{source} has {len(blocks)} recurrent blocks, and {reason}. "
-            f"Choose one with --layer: {', '.join(blocks):.200}."
+            f"{source} is mended as {counted(len(found.networks), 'recurrent block')}, and "
+            f"{reason}. Choose one with --layer: {', '.join(found.networks):.200}."
         )
-    settings = rate, input_range, data, steps, time_limit, seed, progress
-    jobs = {name: Job(net, *settings) for name, net in blocks.items()}
-    results = {}
+    settings = data, steps, time_limit, seed, progress
+    ranges = found.ranges(input_range)
+    jobs = {name: Job(found.networks[name], rate, box, *settings) for name, box in ranges.items()}
+    results: dict[str, Mended] = {}
     with tempfile.TemporaryDirectory() as folder:
         current = Path(source)
         for number, (name, job) in enumerate(jobs.items()):
+            if found.inside is not None and current != Path(source):  # mending moves the ranges
+                box = subjects(current, options).ranges(input_range)[name]
+                job = jobs[name] = Job(job.net, rate, box, *settings)
             draft = Path(folder, f"{number}{current.suffix}")
-            chosen = options | ({"layer": name} if len(jobs) > 1 else {})
+            chosen = options | ({"layer": name} if by_block else {})
             write = _writer(None if as_npz else current, draft, chosen)
             if as_npz:
                 write(job.net)  # the result, if nothing changes
@@ -73,7 +81,11 @@ def stabilize_file(
         if any(result.changed for result in results.values()):
             originals = {"network": job.net} if as_npz else _whole_blocks(source, options)
             _refresh_starts(current, originals, jobs, chosen)
-        results = _as_held(load_all(current, **chosen), results)
+        final = subjects(current, chosen)
+        results = _as_held(final.networks, results)
+        for name, box in final.ranges(input_range).items() if final.inside else ():
+            if not box.interval.within(jobs[name].box.interval).all():
+                raise InputError(f"Mending widened what reaches {name}. {ONE_BLOCK}.")
         with current.open("rb") as content, atomic_write(destination) as stream:
             copyfileobj(content, stream)
     return results
@@ -152,9 +164,9 @@ def _opens_alone(source: Path, folder: Path, options: Mapping[str, Any]) -> bool
 def _whole_blocks(path: PathLike, options: Mapping[str, Any]) -> dict[str, Network]:
     """With the layers that follow a chosen one, since their rest states move with its own."""
     try:
-        return load_all(path, **{key: value for key, value in options.items() if key != "layer"})
+        return subjects(path, {**options, "layer": None}).networks
     except InputError:
-        return load_all(path, **options)
+        return subjects(path, options).networks
 
 
 def _refresh_starts(
@@ -164,23 +176,27 @@ def _refresh_starts(
     options: Mapping[str, Any],
 ) -> None:
     """Make `draft` start at rest where the source did."""
-    for name, new in _whole_blocks(draft, options).items():
+    networks = _whole_blocks(draft, options)
+    for name, new in networks.items():
         old = originals.get(name, new)
         if new.fingerprint == old.fingerprint:
             continue
         job = jobs.get(name) or next(iter(jobs.values()))
         same_input = job.net.layers[0].fingerprint == old.layers[0].fingerprint
+        same_input &= job.net.input_size == old.input_size
         rest_input = job.box.nearest_zero if same_input else np.zeros(old.input_size)
         start = refreshed_start(old, new, rest_input)
         if not np.array_equal(start, new.reset_state):
-            chosen = {**options, "layer": name, "overwrite_source": True, "store_reset_state": True}
+            chosen = {**options, "overwrite_source": True, "store_reset_state": True}
+            chosen["layer"] = name if len(networks) > 1 else None
             write_back(draft, new.replace(reset_state=start), draft, **chosen)
 
 
 def _as_held(final: Mapping[str, Network], results: Mapping[str, Mended]) -> dict[str, Mended]:
     """The results, with the starts that the file holds. Its weights must be the proved ones."""
     held = {}
-    for net, (name, result) in zip(final.values(), results.items(), strict=True):
+    for name, result in results.items():
+        net = final.get(name) or next(iter(final.values()))  # a saved network has its own name
         if net.fingerprint != result.network.fingerprint:
             raise InputError(
                 f"The file does not keep the proved weights of block {name}, which it may share "

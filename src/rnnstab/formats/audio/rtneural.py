@@ -26,8 +26,8 @@ from rnnstab.program.activations import NAMES
 Entry = dict[str, Any]
 
 NO_STATE = (
-    "The file does not show its host's loop. Many hosts add the output to the value that they "
-    "feed back, which is another loop than feeding back the output itself."
+    "The file does not show its host's loop. If the host adds the output to the value that it "
+    "feeds back, as for a state-transition network, give --increments with --feedback."
 )
 ACTIVATIONS = {"": "linear"} | {name: name for name in ("linear", "tanh", "relu", "sigmoid", "elu")}
 

@@ -169,11 +169,11 @@ class _Graph:
         """The parts from `part` to an output of the model, if we model them all."""
         head: list[Part] = []
         while part.name not in self.outputs:
-            readers = self.readers.get(part.name, [])
+            readers = list(dict.fromkeys(self.readers.get(part.name, [])))
             if len(readers) != 1 or part.softmax or len(head) > len(self.parts):
                 return None
             head.append(part := self.parts[readers[0]])
-            if part.steps is None or len(part.sources) != 1:
+            if part.steps is None or len(set(part.sources)) != 1:
                 return None
         return head
 

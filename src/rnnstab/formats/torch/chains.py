@@ -7,7 +7,14 @@ from typing import Any
 
 from rnnstab.errors import InputError
 from rnnstab.formats.common import stepwise, wiring
-from rnnstab.formats.common.blocks import BACKWARDS, NAMED_CHAIN, Block, Model, left_out
+from rnnstab.formats.common.blocks import (
+    ASSUMPTIONS,
+    BACKWARDS,
+    NAMED_CHAIN,
+    Block,
+    Model,
+    left_out,
+)
 from rnnstab.formats.common.cells import exact
 from rnnstab.formats.common.files import listing
 from rnnstab.formats.common.options import Options
@@ -43,11 +50,11 @@ def model_of(
         names = [*options.chain, *filter(None, [options.readout])]
         blocks, whole = _chained(names, modules, tensors, stock)
     elif len(blocks) > len(by_prefix):  # the layers of a bidirectional module feed each other
-        whole = partial(_whole, [_recurrent_parts(*module) for module in by_prefix.items()])
+        whole = partial(_whole, [_recurrent_parts(*module) for module in by_prefix.items()], blocks)
     elif len(blocks) > 1:
         for block in blocks:
-            block.notes.append(
-                f"If {listing(modules, 4)} feed each other, name their order with --chain."
+            block.notes.insert(
+                0, f"If {listing(modules, 4)} feed each other, name their order with --chain."
             )
     return Model(origin, blocks, named_readout=True, whole=whole)
 
@@ -76,10 +83,10 @@ def _chained(
     for block in (block for part in parts for block in part.blocks):
         block.notes += notes
     blocks = wiring.blocks_of(parts, [parts[-1].name])
-    return blocks, None if wiring.is_one_block(parts, blocks) else partial(_whole, [parts])
+    return blocks, None if wiring.is_one_block(parts, blocks) else partial(_whole, [parts], blocks)
 
 
-def _whole(chains: list[list[Part]]) -> Whole:
+def _whole(chains: list[list[Part]], blocks: list[Block]) -> Whole:
     """Each chain takes inputs of its own."""
     widths = [next(filter(None, (_sizes(part)[0] for part in parts))) for parts in chains]
 
@@ -90,6 +97,7 @@ def _whole(chains: list[list[Part]]) -> Whole:
 
     whole = stepwise.whole(run, sum(widths))
     whole.notes += wiring.notes_of([part for parts in chains for part in parts])
+    whole.notes += [note for block in blocks for note in block.notes if note in ASSUMPTIONS]
     return whole
 
 

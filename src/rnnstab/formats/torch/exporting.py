@@ -17,12 +17,11 @@ from rnnstab.formats.common.runtime import generators_kept
 from rnnstab.formats.common.whole import EACH_CALL, Whole
 from rnnstab.formats.onnx.model import read_bytes
 from rnnstab.formats.torch.calling import borrowed, dtype_of
-from rnnstab.formats.torch.trial_calls import Example, example_of, next_states
+from rnnstab.formats.torch.trial_calls import SAME_RUN, Example, example_of, next_states
 from rnnstab.graphs.flow import Ids, Unmodelled
 from rnnstab.intervals import Array
 
 OPSET = 17  # the first with layer normalisation as one node
-SAME_RUN = 1e-4  # between one long call and two short ones, in float32
 
 
 def read_whole(module: Any, options: Options) -> Whole:

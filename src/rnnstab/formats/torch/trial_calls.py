@@ -1,5 +1,6 @@
 """Find how a live module is called, from its signature and the sizes of its weights."""
 
+import contextlib
 import inspect
 import itertools
 import re
@@ -16,6 +17,7 @@ from rnnstab.graphs.flow import Unmodelled
 STATE_NAME = re.compile(r"(.*_)?([hcs][x0t]?|hid(den)?s?|states?|mem(ory)?|carry|cell)(_.*)?")
 STEPS = 16  # of a trial sequence: enough for short convolutions to fill
 MOST_SIZES, DEEPEST_STACK = 8, 4  # of the weights' sizes that are tried, and of layers in a state
+SAME_RUN = 1e-4  # between one long call and two short ones, in float32
 GIVE_EXAMPLE = "Give one call's arguments, as in example=(torch.zeros(1, 3), torch.zeros(1, 8))"
 
 
@@ -107,7 +109,25 @@ def _by_trial(module: Any, signature: inspect.Signature) -> Example:
     if len(working) != 1:
         cause = "inputs of several sizes fit it" if working else "no usual way to call it works"
         raise Unmodelled(f"{cause}. {GIVE_EXAMPLE}")
+    if states and _depends_on_length(module, working[0], data[0]):
+        raise Unmodelled(f"it does between calls what it does not between steps. {GIVE_EXAMPLE}")
     return working[0]
+
+
+def _depends_on_length(module: Any, step: Example, name: str) -> bool:
+    """Whether it also takes two steps in a call, and then ends elsewhere than after two calls."""
+    place = next_states(step, step.call(module))[0]
+    u, *start = (torch.full_like(x, 0.5) for x in step.tensors.values())
+    state = start
+    for _ in range(2):
+        state = step.call(module, [u, *state])[place.start : place.stop]
+    for axis in range(u.ndim - 1):
+        with contextlib.suppress(Exception):  # that axis is not time
+            ends = step.call(module, [torch.cat([u, u], axis), *start])[place.start : place.stop]
+            pairs = list(zip(ends, state, strict=True))
+            if all(a.shape == b.shape for a, b in pairs):
+                return not all(torch.allclose(a, b, SAME_RUN, SAME_RUN) for a, b in pairs)
+    return False
 
 
 def _sizes(module: Any) -> list[int]:
