@@ -200,6 +200,15 @@ def test_a_start_on_a_saddle_and_a_very_slow_latch():
     assert [(a.proved, a.share) for a in slow] == [(True, 2 / 3), (True, 1 / 3)]
 
 
+def test_a_nam_model_is_followed_with_the_curves_that_it_is_played_with():
+    net = rs.Elman([[0.998]], arithmetics=("fast-tanh",))  # whose slope at 0 is 1.0043
+    found = rs.attractors(net, starts=[-0.5, 0.5])
+    assert found.fast_tanh
+    assert [a.proved for a in found] == [True, True]
+    assert found[0].states == pytest.approx(-found[1].states)
+    assert "exact" in rs.fixed_points(net).assumptions[-1]
+
+
 @pytest.mark.parametrize("kind", zoo.KINDS)
 def test_every_kind_of_network_ends_where_plain_runs_do(kind):
     net = zoo.network(kind, 1, units=4, scale=4.0)

@@ -12,9 +12,9 @@ from rnnstab.intervals import Array
 from rnnstab.networks import Network
 from rnnstab.program.evaluation import step
 from rnnstab.program.rewriting import in_single_precision
-from rnnstab.running.long_runs import follow, repeating, runner
+from rnnstab.running.long_runs import affordable_steps, follow, repeating, runner
 
-_BLOCK = 64  # steps between looks at the clock
+_BLOCK, _BLOCK_SECONDS = 4096, 0.05
 _TO_COME = 12  # times the steps of one call, that later calls take and may repay compiling
 _ESCAPED = 1e12  # times the size of the starts and inputs
 
@@ -45,7 +45,7 @@ class Flow:
         """
         dtype = np.float32 if rough else np.float64
         compiled = not rough and self._compiles(steps, len(x))
-        block = self.whole(_BLOCK**2 if compiled else _BLOCK)
+        block = self._block(len(x))
         y: Any = x.astype(dtype)
         take, done = self._steps[dtype], 0
         while done < steps and not (done and self.budget.expired):
@@ -59,14 +59,26 @@ class Flow:
         return y.astype(np.float64), done
 
     def path(self, x: Array, steps: int) -> Array:
-        """One state and the `steps` that follow it."""
-        if self._compiles(steps, 1):
-            return np.vstack([x, running.run_compiled(self.net.program, x, self.feed(0, steps))])
+        """One state and the `steps` that follow it, or as many as there was time for."""
         states, take = np.empty((steps + 1, len(x))), self._steps[np.float64]
-        states[0] = x
-        for k in range(steps):
-            states[k + 1] = x = take(x, k)
+        states[0], compiled, block = x, self._compiles(steps, 1), self._block(1)
+        for start in range(0, steps, block):
+            stop = min(start + block, steps)
+            if compiled:
+                later = running.run_compiled(
+                    self.net.program, states[start], self.feed(start, stop)
+                )
+                states[start + 1 : stop + 1] = later
+            else:
+                for k in range(start, stop):
+                    states[k + 1] = take(states[k], k)
+            if self.budget.expired:
+                return states[: stop + 1]
         return states
+
+    def _block(self, streams: int) -> int:
+        """The steps between looks at the clock."""
+        return self.whole(min(affordable_steps(self.net, Budget(_BLOCK_SECONDS), streams), _BLOCK))
 
     def _compiles(self, steps: int, streams: int) -> bool:
         return (

@@ -15,7 +15,7 @@ _PATIENCE = 16  # a scout's longest stretch, over the age of the other runs
 _GUESS_FROM = 1024  # steps in a stretch; a run that closes in faster needs no Newton's method
 _NUDGE = 1e-6
 _ONE_WAY = 0.95  # of its range: an entry that crosses this much from end to end does not return
-_OVERLAP = 0.1  # two samples of chaos, or of a torus, with this share in common are of one
+_OVERLAP = 0.1  # two samples of chaos with this share in common are of one
 
 
 class Scout:
@@ -35,7 +35,8 @@ class Scout:
         while steps <= longest and self.steps > 0 and not flow.budget.expired:
             path = flow.path(x, steps)
             x, self.steps = path[-1].copy(), self.steps - steps
-            if flow.has_escaped(x) or caught(self.traps, x[None])[0][0] != FREE:
+            trapped = caught(self.traps, x[None])[0][0] != FREE
+            if trapped or flow.has_escaped(x) or flow.budget.expired:
                 break
             lag = returning_lag(flow, path[:: flow.period], guess=steps >= _GUESS_FROM)
             trap = self._orbit(x, *lag) if lag else None
