@@ -1,13 +1,17 @@
-"""`net.run` on one stream, against NumPy loops, torch and onnxruntime.
+"""Compiled runs of one stream, against NumPy loops, torch and onnxruntime.
 
-Everything has one thread and is warm; times are the best of three. The NumPy loops are written for
-the one network, with the input taps taken out of the loop, and are timed on the first 30,000
-samples (all million with `--full`). Torch runs default-initialised float64 modules in inference
-mode. Onnxruntime has no float64 recurrent operators, so it runs the same weights in float32.
+Everything has one thread and is warm; times are the best of three, or of fifteen taken in turns
+beside onnxruntime. The NumPy loops are written for the one network, with the input taps taken out
+of the loop, and are timed on the first 30,000 samples (all million with `--full`). Torch runs
+default-initialised float64 modules in inference mode. Onnxruntime has no float64 recurrent
+operators, so it is compared in float32. The long run is a minute of audio (an hour with `--full`).
 """
 
+import resource
 import sys
+import time
 import tracemalloc
+from functools import partial
 
 from harness import print_table, timed
 
@@ -17,11 +21,16 @@ import onnx
 import onnxruntime
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
+from rich.console import Console
+from rich.progress import track
 
 import rnnstab as rs
+from rnnstab.running.arithmetics import ARITHMETICS
+from rnnstab.running.long_runs import play, repeating
 
 FULL = "--full" in sys.argv
-SAMPLES = 1_000_000
+SAMPLES, AUDIO_RATE = 1_000_000, 48_000
+ONNX_BLOCK = 4_800  # samples a call; longer and shorter blocks are no faster
 # Where each of ONNX's blocks of rows is in torch's order.
 ONNX_ORDER = {"RNN": [0], "GRU": [1, 0, 2], "LSTM": [0, 3, 1, 2]}
 
@@ -76,7 +85,9 @@ def chapter_rows(rng):
         yield name, ours, theirs, theirs / ours, f"{gap:.0e}", extra / 1e6
 
 
-def onnx_session(kind, module):
+def onnx_session(kind, module, head=None):
+    """With a `head`, an LSTM and that readout, which takes its state and gives it back."""
+
     def blocks(name):
         parts = np.split(getattr(module, name).detach().float().numpy(), len(ONNX_ORDER[kind]))
         return np.concatenate([parts[k] for k in ONNX_ORDER[kind]])[None]
@@ -88,11 +99,20 @@ def onnx_session(kind, module):
     }
     extra = {"linear_before_reset": 1} if kind == "GRU" else {}
     make = onnx.helper
-    node = make.make_node(kind, ["X", *weights], ["Y"], hidden_size=module.hidden_size, **extra)
-    x, y = (make.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in "XY")
+    taken, given, operands = ["X"], ["Y"], ["X", *weights]
+    if head is not None:
+        taken, given, operands = ["X", "h", "c"], ["Y", "H", "C"], [*operands, "", "h", "c"]
+    nodes = [make.make_node(kind, operands, given, hidden_size=module.hidden_size, **extra)]
+    if head is not None:
+        weights["head"], given = head.T.astype(np.float32), ["out", "H", "C"]
+        nodes.append(make.make_node("MatMul", ["Y", "head"], ["out"]))
+    x, y = (
+        [make.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in names]
+        for names in (taken, given)
+    )
     tensors = [onnx.numpy_helper.from_array(value, name) for name, value in weights.items()]
     model = make.make_model(
-        make.make_graph([node], "cell", [x], [y], tensors),
+        make.make_graph(nodes, "cell", x, y, tensors),
         opset_imports=[make.make_opsetid("", 17)],
         ir_version=8,
     )
@@ -107,28 +127,65 @@ def cell_row(rng, kind, units, inputs):
     net, session = rs.load(module), onnx_session(kind, module)
     signal = rng.uniform(-1, 1, (steps, inputs))
     tensor, single = torch.from_numpy(signal), signal[:, None].astype(np.float32)
+    in_runtime = partial(session.run, None, {"X": single})
     ours, states = timed(lambda: net.run(signal))
     with torch.inference_mode():
         in_torch, (expected, _) = timed(lambda: module(tensor))
-    in_onnx, (rough,) = timed(lambda: session.run(None, {"X": single}))
-    np.testing.assert_allclose(rough[:, 0, 0], expected, atol=1e-4)
+    turns = [
+        [timed(run, 1)[0] for run in (partial(net.run, signal, arithmetic="float32"), in_runtime)]
+        for _ in range(15)
+    ]
+    in_single, in_onnx = np.min(turns, axis=0)
+    for rough in (in_runtime()[0][:, 0, 0], net.run(signal, arithmetic="float32")[:, :units]):
+        np.testing.assert_allclose(rough, expected, atol=1e-4)
     gap = np.abs(states[:, :units] - expected.numpy()).max()
-    times = [1e9 * seconds / steps for seconds in (ours, in_torch, in_onnx)]
-    return kind, units, inputs, *times, in_torch / ours, in_onnx / ours, f"{gap:.0e}"
+    double, single = (
+        [1e9 * t / steps for t in pair] for pair in ((ours, in_torch), (in_single, in_onnx))
+    )
+    return kind, units, inputs, *double, in_torch / ours, f"{gap:.0e}", *single, in_onnx / in_single
+
+
+def long_run_row(rng):
+    """Both take each second of a looped signal in turn, so that they meet the same load."""
+    seconds, module, head = 3600 if FULL else 60, torch.nn.LSTM(1, 40), rng.normal(size=(1, 40))
+    net = rs.load(module).replace(readout=rs.Readout(rs.Dense(head)))
+    session, signal = onnx_session("LSTM", module, head), rng.uniform(-1, 1, (AUDIO_RATE, 1))
+    blocks = signal.astype(np.float32).reshape(-1, ONNX_BLOCK, 1, 1)
+    x, (h, c) = net.reset_state, np.zeros((2, 1, 1, 40), np.float32)
+    net.run(signal, arithmetic="float32")
+    times, peaks = np.zeros(2), []
+    shown = track(range(seconds), "Seconds of audio", console=Console(stderr=True), transient=True)
+    for second in shown:
+        clock = [time.thread_time()]
+        span = second * AUDIO_RATE, (second + 1) * AUDIO_RATE
+        for piece in play(net, x, repeating(signal), *span, arithmetic=ARITHMETICS["float32"]):
+            x = piece.last
+        clock.append(time.thread_time())
+        for block in blocks:
+            y, h, c = session.run(None, {"X": block, "h": h, "c": c})
+        times += np.diff([*clock, time.thread_time()])
+        peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3)
+    gap = np.abs(piece.outputs[-10:].ravel() - y[-10:].ravel()).max()
+    return seconds, *times, times[0] / times[1], f"{gap:.0e}", peaks[-1] - peaks[1]
 
 
 def main():
     rng = np.random.default_rng(0)
     torch.manual_seed(0)
     torch.set_num_threads(1)
+    # First, so that no other table has raised the peak of memory.
+    print_table(
+        ["Seconds of audio", "Ours, s", "onnxruntime, s", "Share", "Last gap", "Growth, MB"],
+        [long_run_row(rng)],
+    )
     print_table(
         ["A million samples", "ns a step", "NumPy loop", "Ratio", "Gap", "MB beyond the output"],
         chapter_rows(rng),
     )
-    sizes = [(8, 1), (16, 1), (32, 1), (64, 1), (64, 40), (128, 1), (256, 1)]
-    times = ["ns a step", "torch float64", "onnxruntime float32"]
+    sizes = [(8, 1), (16, 1), (32, 1), (40, 1), (64, 1), (64, 40), (128, 1), (256, 1)]
+    double = ["ns a step, float64", "torch", "Ratio", "Gap"]
     print_table(
-        ["Cell", "Units", "Inputs", *times, "Ratio to torch", "To onnxruntime", "Gap to torch"],
+        ["Cell", "Units", "Inputs", *double, "ns a step, float32", "onnxruntime", "Ratio"],
         (cell_row(rng, kind, *size) for kind in ONNX_ORDER for size in sizes),
     )
 

@@ -181,7 +181,8 @@ def stored_by_torch(folder, name):
 
 def stored_by_numpy(folder, name):
     np.savez(folder / "m.npz", W=noise(3, 3).astype(name))
-    return [rs.load(folder / "m.npz", weights="W", form="elman", activation="tanh")]
+    form = {"form": "elman", "activation": "tanh"}
+    return [rs.load(folder / "m.npz", weights=weights, **form) for weights in ("W", "W/2")]
 
 
 def stored_by_onnx(folder, name):
@@ -198,15 +199,23 @@ def stored_by_onnx(folder, name):
     graph = make.make_graph([node], "cell", [x], [y], weights)
     model = make.make_model(graph, opset_imports=[make.make_opsetid("", 17)], ir_version=8)
     onnx.save(model, folder / "m.onnx")
-    return [folder / "m.onnx"]
+    x, h, new = (make.make_tensor_value_info(port, kind, [1, 3]) for port in ("x", "h", "h_out"))
+    steps = [("MatMul", ["h", "W"], "a"), ("Add", ["a", "x"], "v"), ("Tanh", ["v"], "h_out")]
+    nodes = [make.make_node(op, operands, [result]) for op, operands, result in steps]
+    weights = [onnx.numpy_helper.from_array(noise(3, 3).astype(name), "W")]
+    model.graph.CopyFrom(make.make_graph(nodes, "unrolled", [x, h], [new], weights))
+    onnx.save(model, folder / "unrolled.onnx")
+    return [folder / "m.onnx", folder / "unrolled.onnx"]
 
 
 def stored_by_keras(folder, name):
     import keras
 
-    model = keras.Sequential([keras.Input((None, 1), dtype=name), keras.layers.GRU(3, dtype=name)])
+    layer = keras.layers.GRU(3, dtype=name, recurrent_initializer="glorot_uniform")
+    model = keras.Sequential([keras.Input((None, 1)), layer])
     model.save(folder / "m.keras")
-    return [model, folder / "m.keras"]
+    mixed = keras.Sequential([keras.Input((None, 1)), keras.layers.GRU(3, dtype=f"mixed_{name}")])
+    return [mixed, model, folder / "m.keras"]
 
 
 @pytest.mark.parametrize(

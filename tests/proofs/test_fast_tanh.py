@@ -107,4 +107,9 @@ def test_a_mended_file_is_stable_with_both_curves(tmp_path):
     claim = rs.verify(rs.load(mended), result.verdict.proof)
     assert (claim.status, claim.assumptions) == ("stable", ())
     assert claim.rate <= 0.9995
-    assert rs.stabilize(rs.load(source), rate=0.9995).verdict.proof.fast_tanh is not None
+
+
+def test_a_network_that_is_stable_already_is_proved_with_both_curves(tmp_path):
+    result = rs.stabilize(rs.load(nam_file(tmp_path / "calm.nam", 0.9)))
+    assert not result.changed
+    assert "with the fast tanh" in str(result)

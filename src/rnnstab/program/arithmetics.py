@@ -18,6 +18,6 @@ def named(name: Any) -> str:
 
 
 def stored_in(*weights: Any) -> tuple[str, ...]:
-    """The half precisions that these arrays are stored in. None is passed over."""
+    """The half precisions among the dtypes of these arrays. None is passed over."""
     stored = {array.dtype.name for array in weights if array is not None}
     return tuple(name for name in (FLOAT16, BFLOAT16) if name in stored)

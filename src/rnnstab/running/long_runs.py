@@ -67,7 +67,13 @@ def runner(program: Program, steps: int, streams: int, budget: Budget) -> "parti
 
 def repeating(cycle: Array) -> Feed:
     """The rows of `cycle`, over and over."""
-    return lambda start, stop: cycle[np.arange(start, stop) % len(cycle)]
+
+    def feed(start: int, stop: int) -> Array:
+        first, steps = start % len(cycle), stop - start
+        part = cycle[first : first + steps]
+        return part if len(part) == steps else cycle[np.arange(start, stop) % len(cycle)]
+
+    return feed
 
 
 def playing(signal: Array) -> Feed:
@@ -111,7 +117,8 @@ def chunks(
     `arithmetic` is for networks.
     """
     streams = math.prod(x.shape[:-1])
-    fits = _CHUNK_NUMBERS // (streams * (net.state_size + net.input_size + width))
+    numbers = _CHUNK_NUMBERS * 8 // np.dtype(arithmetic.dtype).itemsize
+    fits = numbers // (streams * (net.state_size + net.input_size + width))
     size = max(1, min(fits, affordable_steps(net, Budget(_CHUNK_SECONDS), streams)))
     run: Callable[[Array, Array], Array]
     if isinstance(net, FlatStream):

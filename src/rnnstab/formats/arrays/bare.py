@@ -15,6 +15,7 @@ from rnnstab.formats.common.files import listing
 from rnnstab.formats.common.options import Options, contradiction, same_setting
 from rnnstab.networks import Dense, Elman, RateRNN, Readout
 from rnnstab.program.activations import as_activation
+from rnnstab.program.arithmetics import stored_in
 
 HAND_MADE = {"W", "U", "b", "leak", "activation"}
 EQUATIONS = {
@@ -32,7 +33,8 @@ def block(tensors: Mapping[str, Any], options: Options) -> Block:
         raise InputError(f"{given['W']} must be a square matrix, but has shape {W.shape}.")
     units = W.shape[0]
     kind = RateRNN if options.form == "rate" else Elman
-    settings = _settings(formulas, options)
+    half = stored_in(*(tensors[name] for name in formulas.used))
+    settings = _settings(formulas, options) | {"arithmetics": half}
     U = _input_matrix(formulas.value(given["U"]), given["U"], units, options.transposed)
     biases = tuple(_bias(term, units) for term in formulas.terms(given["b"]))
     if len(biases) > 2:

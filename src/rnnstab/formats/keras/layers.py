@@ -1,5 +1,6 @@
 """What a Keras layer computes, from its config and its arrays in Keras's order."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -172,6 +173,8 @@ class Reader:
         if W.shape != (units, gate_count(kind) * units):
             raise InputError(f"a {name} of {units} units has no recurrent kernel of {W.shape}.")
         settings: dict[str, Any] = {"notes": []}
+        # A mixed policy stores float32, and computes in half precision.
+        settings["arithmetics"] = tuple(re.findall(r"b?float16", str(config.get("dtype"))))
         self._set(settings, "activation", config.get("activation", "tanh"))
         if kind is Elman:
             return Cell(kind, W.T, U.T, tuple(bias), settings=settings)

@@ -23,6 +23,7 @@ from rnnstab.graphs.flow import Ids, Kind, Unmodelled
 from rnnstab.graphs.tensors import Recorder, Symbols, symbols
 from rnnstab.intervals import Array
 from rnnstab.networks import Network
+from rnnstab.program.arithmetics import stored_in
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -49,6 +50,7 @@ def read_whole(graph: Graph, recurrent: Sequence[Recurrent], options: Options) -
             raise failures[0] if failures else Unmodelled("it takes no sequence and no state")
         whole = of_step(model.record(None, False, Recorder(), 1))
     whole.notes += ports.notes
+    whole.settings["arithmetics"] = stored_in(*ports.data)
     return whole
 
 

@@ -14,6 +14,7 @@ from rnnstab.formats.common.blocks import OWN_CODE, UNKNOWN_WIRING, Block, Model
 from rnnstab.formats.common.options import Options
 from rnnstab.formats.torch import chains, state_dict
 from rnnstab.formats.torch.stock_layers import StockLayer
+from rnnstab.program.arithmetics import BFLOAT16, FLOAT16
 
 
 def read(source: Any, options: Options) -> Model:
@@ -122,13 +123,15 @@ def _places(module: Any) -> state_dict.Places:
     whole = isinstance(module, torch.nn.RNNBase)
     places = state_dict.place_names(module.num_layers, module.bidirectional) if whole else [""]
     found: state_dict.Places = {place: {} for place in places}
+    stored = {name: tensor.dtype for name, tensor in module.named_parameters()}
     with borrowed(module):  # in training, reading a spectral norm would move its estimate
         hooked = dict(_hooked(module))
         for place in places:
             for name in ("weight_ih", "weight_hh", "weight_hr", "bias_ih", "bias_hh"):
                 tensor = hooked.get(name + place, getattr(module, name + place, None))
                 if tensor is not None:
-                    found[place][name] = {"": _array(tensor)}
+                    own = tensor.to(stored.get(name + place, tensor.dtype))  # it is lent in float32
+                    found[place][name] = {"": _array(own)}
     return found
 
 
@@ -148,7 +151,8 @@ def _array(tensor: Any) -> files.Tensor:
         raise InputError("The module is on the meta device and has no weights. Load them first.")
     tensor = tensor.detach().cpu().to_dense()
     array: files.Tensor = (tensor.double() if tensor.is_floating_point() else tensor).numpy()
-    return array
+    stored = str(tensor.dtype).removeprefix("torch.")
+    return array.astype(files.dtype_named(stored)) if stored in (FLOAT16, BFLOAT16) else array
 
 
 def _flattened(node: Any, name: str, depth: int) -> Iterator[tuple[str, Any]]:
