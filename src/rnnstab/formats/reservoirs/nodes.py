@@ -82,6 +82,8 @@ def new_name(wanted: str, taken: Sequence[Node]) -> str:
 
 def linked(nodes: list[Node], edges: Sequence[tuple[Node, int, Node]], first_width: Any) -> Graph:
     """The graph as reservoirpy 0.4 runs it. `first_width` counts all that the first node takes."""
+    if any(delay < 0 for _, delay, _ in edges):
+        raise ValueError("an edge has a negative delay")
     for source, delay, node in sorted(edges, key=lambda edge: edge[1] > 0):
         node.sources.append((source, delay))
     for node in nodes:

@@ -69,12 +69,18 @@ def _is_model(call: Call) -> bool:
 
 
 def _members(call: Call) -> list[Call]:
-    members: list[Call] = call.attributes.get("_nodes", call.attributes.get("execution_order"))
+    members = call.attributes.get("_nodes", call.attributes.get("execution_order"))
     if members is None:
         return [call]
     if len(members) > MAX_LAYERS or not all(isinstance(member, Call) for member in members):
         raise InputError(f"a model must be made of nodes, and of at most {MAX_LAYERS}.")
-    return members
+    return list(members)
+
+
+def _key(node: Any) -> Call:
+    if not isinstance(node, Call):  # hashing a deeply nested tuple would overflow the C stack
+        raise ValueError("an edge does not join two nodes")
+    return node
 
 
 def _kind(call: Call) -> str:
@@ -109,7 +115,10 @@ def _graph(model: Call, options: Options) -> Graph:
     nodes: dict[Call, Node] = {}
     for call in members:
         nodes[call] = _node(call, list(nodes.values()), options)
-    edges = [(nodes[a], int(delay), nodes[b]) for a, delay, b in model.attributes.get("edges", ())]
+    edges = [
+        (nodes[_key(a)], int(delay), nodes[_key(b)])
+        for a, delay, b in model.attributes.get("edges", ())
+    ]
     width = array(members[0].attributes.get("input_dim"))
     return linked(list(nodes.values()), edges, None if width is None else int(width))
 
@@ -125,7 +134,7 @@ def _old_graph(model: Call, options: Options) -> Graph:
     givers: dict[Call, Node] = {}
     for call in members:
         order.append(node := _node(call, order, options))
-        node.sources = [(givers[parent], 0) for parent in parents.get(call, ())]
+        node.sources = [(givers[_key(parent)], 0) for parent in parents.get(call, ())]
         node.entry = not node.sources
         receivers[call] = givers[call] = node
         if _is_external(call):  # its state is what goes into the activation
@@ -135,13 +144,13 @@ def _old_graph(model: Call, options: Options) -> Graph:
     for call, node in receivers.items():
         if node.open and (link := call.attributes.get("_feedback")) is not None:
             sender = link.attributes.get("_sender", link)
-            source = givers.get(sender) or Node("its sender", None, sources=[(node, 0)])
+            source = givers.get(_key(sender)) or Node("its sender", None, sources=[(node, 0)])
             function = _stock_function(_fields(call).get("fb_activation"))
             steps = None if function is None else [function]
             feedback = Node(f"{node.name}.feedback", source.size, None, steps, [(source, 1)])
             order.insert(order.index(node), feedback)
             node.sources.append((feedback, 0))
-    outputs = [givers[call] for call in model.attributes.get("_outputs", members)]
+    outputs = [givers[_key(call)] for call in model.attributes.get("_outputs", members)]
     width = array(members[0].attributes.get("_input_dim"))
     return Graph(order, outputs, 0 if width is None else int(width))
 

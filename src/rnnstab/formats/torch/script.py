@@ -73,7 +73,8 @@ class _Archive:
         stored = {*declared.get("__parameters__", ()), *declared.get("__buffers__", ())}
         # A scripted RNN computes with this list, whatever has become of its parameters.
         names, flat = (_listed(attributes.get(f"_flat_weights{end}")) for end in ("_names", ""))
-        for key, value in (attributes | dict(zip(names, flat, strict=False))).items():
+        used = {k: v for k, v in zip(names, flat, strict=False) if isinstance(k, str)}
+        for key, value in (attributes | used).items():
             if (tensor := self.saved.tensor(value)) is not None:
                 if key in stored or key in attributes:
                     group = self.found.tensors if key in stored else self.found.loose
@@ -110,7 +111,7 @@ def _value(node: ast.AST) -> Any:
     """A literal as itself, and anything else as its node."""
     node = node.value if isinstance(node, ast.Expr) else node
     try:
-        return ast.literal_eval(node)  # type: ignore[arg-type]
+        return ast.literal_eval(node)
     except ValueError:
         return node
 
