@@ -3,6 +3,7 @@ from . import predict as predict
 from .bounds.gains import GainBound as GainBound
 from .bounds.local import LocalProof as LocalProof
 from .checking.check import check as check
+from .checking.finding import Finding as Finding
 from .checking.result import Report as Report
 from .checking.unmeasured import BlockReport as BlockReport
 from .data import frames as frames

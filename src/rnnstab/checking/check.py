@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -16,8 +16,11 @@ from rnnstab.bounds.local import LocalProof
 from rnnstab.budget import Budget, Stopwatch
 from rnnstab.checking.driving import bounded, drive
 from rnnstab.checking.result import Report
-from rnnstab.checking.subjects import flattened, inputs_of, unproved, with_data
-from rnnstab.data import knobs, open_data, read_data
+from rnnstab.checking.severities import Signs, severities
+from rnnstab.checking.subjects import flattened, inputs_of, is_audio, unproved, with_data
+from rnnstab.data import Data, knobs, open_data, read_data
+from rnnstab.dynamics.measure.arithmetic import chosen_arithmetics, measure_arithmetics
+from rnnstab.dynamics.measure.levels import Reference
 from rnnstab.dynamics.measure.rollouts import split_data
 from rnnstab.dynamics.measure.settling import (
     Ending,
@@ -26,6 +29,7 @@ from rnnstab.dynamics.measure.settling import (
     settle,
     with_only_equilibrium,
 )
+from rnnstab.dynamics.measure.severity import Severity, Survey
 from rnnstab.dynamics.measure.use import Questions, Use, measure_use, probe_for
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
@@ -42,7 +46,6 @@ if TYPE_CHECKING:
     from rnnstab.checking.sources import Composite
     from rnnstab.checking.unmeasured import BlockReport
     from rnnstab.dynamics.measure.basins import Basin
-    from rnnstab.dynamics.measure.trigger import Trigger
     from rnnstab.formats import Keywords
 
 # Measurements are planned for the time limit, within these bounds; the deadline still ends them.
@@ -50,6 +53,7 @@ _LEAST_PLANNED, _MOST_PLANNED = 10.0, 3600.0
 # Of the time limit. Compiling cannot be interrupted, and must not cost a network its verdict.
 _KEPT_FOR_VERDICT = 0.15
 _FOR_ROLLOUTS = 0.25
+_LONGEST_CLICK = 2**14  # steps that are searched for one, in a run that never rests
 
 
 @quiet
@@ -62,6 +66,7 @@ def check(
     data: Any = None,
     duration: int | str | None = None,
     within_db: float = -40,
+    arithmetic: Any = None,
     window: int | None = None,
     tol: float = 1e-6,
     time_limit: float = 30,
@@ -72,7 +77,7 @@ def check(
     spent: float = 0,
     **loading: Unpack[Keywords],
 ) -> Report | BlockReport:
-    """Decide whether `net` is stable, and measure its rest state, warm-up and memory.
+    """Find what a user of `net` could notice, and decide whether it is stable.
 
     It may be a `Network`; a `Stream`, which is only measured; or a file or live model, which is
     checked as a whole, with the keywords of `load`.
@@ -88,7 +93,9 @@ def check(
         How long to loop the data for aging: steps, or a time such as "1h". It is run to its end,
         outside the time limit. By default it is a count of steps that the model's size sets.
     within_db
-        The level of error that matters, for the reset interval and the context.
+        The level of error that matters, for findings, the reset interval and the context.
+    arithmetic
+        Names to measure besides float32 and the file's own, such as "float16", or "all".
     window
         The steps after which the model is reset in use, if its file does not say.
     tol
@@ -116,7 +123,7 @@ def check(
     rate = model.sample_rate
     if sample_rate is not None:
         rate = arguments.positive(sample_rate, "The sample rate")
-    samples, notes = None, model.notes
+    given, samples, notes = None, None, model.notes
     rollouts, data = split_data(model, data, box, u, Budget.lasting(_FOR_ROLLOUTS * time_limit))
     if data is not None:
         given = read_data(data, model, box)
@@ -124,20 +131,26 @@ def check(
             box = with_data(model, box, given.samples)
         samples, notes = given.samples, (*notes, *given.notes_at(rate))
         rate = rate or given.sample_rate
+    names = chosen_arithmetics(model, arithmetic)
     asked = Questions.of(model, duration, within_db, window, rate)
     spent = watch.seconds + min(arrays.number(spent, "spent"), time_limit / 2)
     planned = min(max(time_limit, _LEAST_PLANNED), _MOST_PLANNED)
     budget = Budget(planned, time_limit=time_limit).ending_in(time_limit - spent)
     exam = _Examination(model, u, tol, budget, seed, tell, composite, samples)
+    run, audio = exam.net, is_audio(model, rate)
+    reach = _reach(model, box, input_range)
 
     # Measurements come first. Their work is planned, whereas a search takes all that it is given.
     exam.tell("Running to the rest state")
-    settling = settle(model, u, tol=tol, budget=budget.part(0.25, work=0.1))
+    settling = settle(run, u, tol=tol, budget=budget.part(0.25, work=0.1))
     span = exam.output_span(settling)
     exam.tell("Measuring the memory and the Lyapunov exponent")
     share = 0.3 if data is None else 0.5
-    driven = drive(model, box, samples, settling, tol, budget.part(share, work=0.02), exam.rng)
-    use = exam.use(box, samples, asked, driven.merging.memory_steps)
+    driven = drive(run, box, samples, settling, tol, budget.part(share, work=0.02), exam.rng)
+    use = exam.use(box, reach, samples, asked, driven.merging.memory_steps)
+    exam.tell("Trying other arithmetics")
+    rounding = exam.budget.part(0.25, work=0.05)
+    effects = measure_arithmetics(model, names, use.reference.samples, u, rounding)
 
     verdict = exam.decide(box, 0.8, tighten=tighten)
     at_rest = _carried_to(u, verdict)
@@ -145,7 +158,7 @@ def check(
         at_rest = exam.decide(Box(low=u, high=u), 0.25)
     certificate = at_rest.proof if isinstance(at_rest.proof, Certificate) else None
     if certificate is not None:
-        settling = with_only_equilibrium(model, u, settling, exam.budget.part(0.3, work=0.1))
+        settling = with_only_equilibrium(run, u, settling, exam.budget.part(0.3, work=0.1))
     proved_warmup = exam.proved_warmup(settling, certificate)
     eigenvalues, local = exam.near(settling.state)
 
@@ -153,9 +166,8 @@ def check(
     at_rest = exam.with_second_rest_state(at_rest, settling, basin)
     if isinstance(at_rest.proof, Witness) and box.holds(u):
         verdict = at_rest.on(box)  # no witness matters more than this one
-    # A constant input leaves no room for a pulse, so the pulse has the range that it replaced.
-    reach = inputs_of(model, None, input_range, None)[0] if box.is_point else box
-    trigger = exam.trigger(_leads(u, verdict, at_rest, basin), reach)
+    found = exam.severities(Signs(verdict, at_rest, settling, basin), reach, given, pauses=audio)
+    verdict = exam.with_latch_at_rest(verdict, found)
 
     return Report(
         network=model,
@@ -171,9 +183,13 @@ def check(
         basin=basin,
         driven=driven,
         use=use,
-        trigger=trigger,
+        arithmetic=effects,
+        severities=tuple(found),
+        knobs=knobs(model, box),
+        is_audio=audio,
+        window=asked.window,
         sample_rate=rate,
-        notes=notes,
+        notes=(*notes, *use.notes),
         seconds=watch.seconds,
         rollouts=rollouts,
         parts=exam.parts,
@@ -191,24 +207,20 @@ def _carried_to(u: Array, verdict: Verdict) -> Verdict | None:
     return None
 
 
-def _leads(
-    u: Array, verdict: Verdict, at_rest: Verdict, basin: Basin | None
-) -> Iterator[tuple[Array, Array]]:
-    """Inputs under which there may be several attractors, with states near the others."""
-    hints = [at_rest.proof.states] if isinstance(at_rest.proof, Witness) else []
-    if basin is not None and len(basin.others):
-        hints.append(basin.others[:2])
-    if hints:
-        yield u[None], np.concatenate([h for h in hints if h.shape[1] == hints[-1].shape[1]])
-    if isinstance(verdict.proof, Witness) and not (verdict.proof.inputs == u).all():
-        yield verdict.proof.inputs, verdict.proof.states
+def _reach(model: Model, box: Box, input_range: Any) -> Box:
+    """Where probes and pulses may go. A constant input has no room, so only its knobs count."""
+    if not box.is_point:
+        return bounded(box)
+    whole = bounded(inputs_of(model, None, input_range, None)[0])
+    held = knobs(model, whole)
+    return Box(np.where(held, box.low, whole.low), np.where(held, box.low, whole.high))
 
 
 @dataclasses.dataclass
 class _Examination:
     """The stages of a check. Each takes a share of the time that is left, or is passed over."""
 
-    net: Model
+    subject: Model
     u: Array
     tol: float
     budget: Budget
@@ -217,6 +229,11 @@ class _Examination:
     composite: Composite | None
     samples: Array | None
     parts: Parts | None = None
+
+    @property
+    def net(self) -> Model:
+        """What is measured. The verdict is about the `subject`, with its exact curves as well."""
+        return self.subject.as_run
 
     @cached_property
     def rng(self) -> np.random.Generator:
@@ -233,9 +250,9 @@ class _Examination:
             found = self.composite.decide(box, self.u, self.samples, self.seed, self.tell, budget)
             self.parts = self.parts or found
             return found.verdict
-        if not isinstance(self.net, Network):
+        if not isinstance(self.subject, Network):
             return unproved(box)
-        return decide(self.net, box, budget, tighten=tighten, seed=self.seed, tell=self.tell)
+        return decide(self.subject, box, budget, tighten=tighten, seed=self.seed, tell=self.tell)
 
     def output_span(self, settling: Settling) -> Array | None:
         net, last, budget = self.net, settling.last, self.budget.part(0.15)
@@ -243,16 +260,22 @@ class _Examination:
             return output_span(net, net.reset_state, self.u, settling.warmup_steps + 1, budget)
         if net.has_readout and settling.ending == Ending.OSCILLATES:
             return output_span(net, last.first, self.u, last.stop - last.start, budget)
+        if net.has_readout and settling.ending != Ending.OVERFLOWS:
+            steps = min(last.stop // 4 + 1, _LONGEST_CLICK)
+            return output_span(net, net.reset_state, self.u, steps, budget)
         return None
 
-    def use(self, box: Box, samples: Array | None, asked: Questions, memory: int | None) -> Use:
+    def use(
+        self, box: Box, reach: Box, samples: Array | None, asked: Questions, memory: int | None
+    ) -> Use:
         net, left, probed = self.net, self.budget.remaining, samples is None
+        held, midway = knobs(net, box), reach.low / 2 + reach.high / 2
+        span = Box(np.where(held, midway, reach.low), np.where(held, midway, reach.high))
         if samples is None:
-            span, held = bounded(box), knobs(net, box)
-            midway = span.low / 2 + span.high / 2
-            span = Box(np.where(held, midway, span.low), np.where(held, midway, span.high))
             samples = probe_for(net, span, asked, memory, self.seed)
         budget = self.budget.part(0.5, work=0.15)
+        if probed and box.is_point:  # there is no use to measure, but levels need a reference
+            return Use(Reference.of(net, samples, budget), probed, asked.within_db)
         use = measure_use(net, samples, self.u, asked, budget, probed=probed, tell=self.tell)
         if asked.duration is not None:
             self.budget = self.budget.ending_in(left)
@@ -263,6 +286,7 @@ class _Examination:
             return None
         if settling.warmup_steps is None or not self._affords_algebra():
             return None
+        certificate = certificate.fast_tanh or certificate
         return forgetting_steps(self.net, certificate, self.net.reset_state, self.tol, self.u)
 
     def near(self, rest: Array | None) -> tuple[Any, LocalProof | None]:
@@ -307,18 +331,29 @@ class _Examination:
         found = refute_with(self.net, states, self.u[None], self.budget.part(0.4))
         return at_rest if found is None else refuted(at_rest.box, found)
 
-    def trigger(self, leads: Iterator[tuple[Array, Array]], reach: Box) -> Trigger | None:
-        reach = bounded(reach)
-        for hold, hints in leads:
-            if not self.net.input_size or self.budget.expired:
-                break
-            if hints.shape[1] != self.net.state_size:  # a witness on one block of a stream
-                continue
-            from rnnstab.dynamics.measure.trigger import find_trigger
+    def severities(
+        self, signs: Signs, reach: Box, data: Data | None, *, pauses: bool
+    ) -> list[Severity]:
+        if self.budget.expired:
+            return []
+        self.tell("Measuring what instability does to the output")
+        turned = knobs(self.net, reach) & (reach.low < reach.high)
+        survey = Survey(self.net, reach, self.u, turned, self.rng)
+        return severities(survey, signs, data, self.budget.part(0.9, work=0.3), pauses=pauses)
 
-            self.tell("Looking for an input that leads to another attractor")
-            low, high = np.minimum(reach.low, hold.min(0)), np.maximum(reach.high, hold.max(0))
-            budget = self.budget.part(0.9, work=0.1)
-            if found := find_trigger(self.net, hold, hints, low, high, budget=budget, rng=self.rng):
-                return found
-        return None
+    def with_latch_at_rest(self, verdict: Verdict, found: list[Severity]) -> Verdict:
+        """A latch that turning the knobs has shown becomes the witness, if it can be proved."""
+        proof, net = verdict.proof, self.net
+        for effect in (each.effect for each in found if each.effect.kind == "latch"):
+            if effect.calm is None or not isinstance(net, Network) or not self._affords_algebra(4):
+                break
+            better = proof is None or (
+                isinstance(proof, Witness)
+                and proof.kind == "two_orbits"
+                and not np.array_equal(proof.inputs, effect.hold)
+            )
+            if better and verdict.box.holds(effect.hold):
+                states = np.array([effect.calm, effect.state])
+                if proved := refute_with(net, states, effect.hold, self.budget.part(0.8)):
+                    return refuted(verdict.box, proved)
+        return verdict

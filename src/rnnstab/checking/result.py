@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from rnnstab.errors import InputError
@@ -10,17 +12,29 @@ from rnnstab.intervals import Array
 from rnnstab.storage import PathLike
 
 if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
     from rnnstab.bounds.local import LocalProof
     from rnnstab.checking.composite import Parts
+    from rnnstab.checking.finding import Finding
+    from rnnstab.dynamics.measure.arithmetic import ArithmeticEffect
     from rnnstab.dynamics.measure.basins import Basin
     from rnnstab.dynamics.measure.exponents import Exponent, Merging
     from rnnstab.dynamics.measure.rollouts import Rollouts
     from rnnstab.dynamics.measure.settling import Drift, Settling
+    from rnnstab.dynamics.measure.severity import Severity
     from rnnstab.dynamics.measure.trigger import Trigger
     from rnnstab.dynamics.measure.use import Use
     from rnnstab.proofs import Box
     from rnnstab.running.long_runs import Model
     from rnnstab.search import Verdict
+
+AFRESH = "each call starts afresh"  # in a reader's note on a file that takes no state
+
+
+def starts_afresh(window: int | None, notes: tuple[str, ...]) -> bool:
+    return window is not None or any(AFRESH in note for note in notes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +53,8 @@ class Report:
     """The verdict on a network, and what it means for whoever runs it. `print` it to read it.
 
     Proved: `verdict` for the input box, `at_rest` for the constant `rest_input`, `local` (the rest
-    state attracts a neighbourhood) and `proved_warmup`. Everything else is measured.
+    state attracts a neighbourhood) and `proved_warmup`. Everything else is measured, with the
+    curves of the model's official runtime.
     """
 
     network: Model
@@ -55,12 +70,51 @@ class Report:
     basin: Basin | None
     driven: Driven
     use: Use
-    trigger: Trigger | None
+    arithmetic: dict[str, ArithmeticEffect]
+    severities: tuple[Severity, ...]
+    knobs: NDArray[np.bool_]
+    is_audio: bool
+    window: int | None
     sample_rate: float | None
     notes: tuple[str, ...]
     seconds: float
     rollouts: Rollouts | None = None  # of a loop, from the data
     parts: Parts | None = None  # the blocks of a model that is no network
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        """What a user could notice, worst first."""
+        from rnnstab.report.text.findings import findings
+
+        return findings(self)
+
+    def db(self, mean_square: float) -> float:
+        """The level of an error. It is inf if the model has no input that moves its output."""
+        if not self.network.input_size:
+            return math.inf if mean_square else -math.inf
+        return self.use.reference.db(mean_square)
+
+    @property
+    def resets_itself(self) -> bool:
+        """Whether the model starts afresh in each window or call."""
+        return starts_afresh(self.window, self.notes)
+
+    @property
+    def trigger(self) -> Trigger | None:
+        """What brings on the worst latch or oscillation that can be brought on from reset."""
+        worst = sorted(self.severities, key=lambda found: -found.effect.power)
+        return next((found.trigger for found in worst if found.trigger is not None), None)
+
+    @property
+    def quiet_state(self) -> Array | None:
+        """A state that stays at rest under `rest_input`, if the run from reset oscillates."""
+        effects = (found.effect for found in self.severities if found.effect.from_reset)
+        return next((e.calm for e in effects if (e.hold == self.rest_input).all()), None)
+
+    @property
+    def start_state(self) -> Array | None:
+        """The best state for a runtime to start from: the rest state, or else the quiet one."""
+        return self.quiet_state if self.rest_state is None else self.rest_state
 
     @property
     def rest_state(self) -> Array | None:
@@ -72,7 +126,7 @@ class Report:
         """The output at rest, which is the DC offset. It needs a rest state and a readout."""
         if self.rest_state is None or not self.network.has_readout:
             return None
-        return self.network.output(self.rest_state, self.rest_input)
+        return self.network.as_run.output(self.rest_state, self.rest_input)
 
     @property
     def warmup_steps(self) -> int | None:
@@ -133,7 +187,7 @@ class Report:
         return self.use.context and self.use.context.steps
 
     def as_dict(self) -> dict[str, Any]:
-        """The findings as plain values, as `--json` prints them."""
+        """The report as plain values, as `--json` prints them."""
         from rnnstab.report.records.check import check_record
 
         return check_record(self)
@@ -145,15 +199,15 @@ class Report:
         save_page(path, [(name or repr(self.network), self)])
 
     def save_rest_state(self, path: PathLike) -> None:
-        """Write the rest state for a runtime: as `.npy`, or by layer as `.npz` or `.json`."""
+        """Write `start_state` for a runtime: as `.npy`, or by layer as `.npz` or `.json`."""
         from rnnstab.report.records.states import save_state
 
-        if self.rest_state is None:
+        if self.start_state is None:
             raise InputError("There is no rest state to save: the run does not come to rest.")
-        save_state(path, self.network, self.rest_state, self.rest_input)
+        save_state(path, self.network, self.start_state, self.rest_input)
 
     def save_trigger(self, path: PathLike) -> None:
-        """Write the input that leads to another attractor, as `.csv`, `.npy` or `.wav`."""
+        """Write the signal of `trigger`, as `.csv`, `.npy` or `.wav`."""
         from rnnstab.formats.signals import write_signal
 
         if self.trigger is None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,6 +14,7 @@ from rnnstab.dynamics.measure.effects import runaway
 from rnnstab.dynamics.measure.settling import Ending, Settling
 from rnnstab.dynamics.measure.severity import Severity, Survey
 from rnnstab.intervals import Array
+from rnnstab.networks import Network
 from rnnstab.proofs import Certificate, Witness
 from rnnstab.running.long_runs import affordable_steps, random_starts
 from rnnstab.search import Verdict
@@ -25,72 +27,77 @@ _QUIET_SEEKERS = 8  # random starts, where the reset state oscillates
 _LONGEST_ESCAPE = 4096
 
 
-def at_rest_inputs(
-    survey: Survey,
-    verdicts: tuple[Verdict, Verdict],
-    settling: Settling,
-    basin: Basin | None,
-    budget: Budget,
+@dataclass(frozen=True)
+class Signs:
+    """What a check has seen so far: the verdicts for the box and at rest, and the runs at rest."""
+
+    verdict: Verdict
+    at_rest: Verdict
+    settling: Settling
+    basin: Basin | None
+
+
+def severities(
+    survey: Survey, signs: Signs, data: Data | None, budget: Budget, *, pauses: bool
 ) -> list[Severity]:
-    """What lasts under the rest input, at any knob setting. `verdicts` are for the box and rest."""
-    net, (verdict, at_rest) = survey.net, verdicts
-    turning = survey.knobs.any() and not isinstance(verdict.proof, Certificate)
-    hints = list(_hints(survey, at_rest, settling, basin))
+    """One of each kind. One at rest, at any knob setting, goes before one under another input."""
+    found = _at_rest(survey, signs, budget.part(0.4, work=0.35))
+    known = {each.effect.kind for each in found}
+    found += _of_witness(survey, signs.verdict, known, budget.part(0.5, work=0.25))
+    for number, each in enumerate(found):
+        own = budget.part(1 / (len(found) - number), work=0.4 / len(found))
+        found[number] = survey.with_trigger(each, own.part(0.7))
+        if data is not None:
+            free = survey.knobs & np.isin(np.arange(len(survey.rest)), data.left_out)
+            found[number] = survey.with_data(found[number], data.samples, free, own, pauses=pauses)
+    return found
+
+
+def _witness(survey: Survey, verdict: Verdict) -> Witness | None:
+    """A stream's witness is about a block inside it, whose states and inputs are not its own."""
+    own = isinstance(survey.net, Network) and isinstance(verdict.proof, Witness)
+    return verdict.proof if own and isinstance(verdict.proof, Witness) else None
+
+
+def _at_rest(survey: Survey, signs: Signs, budget: Budget) -> list[Severity]:
+    turning = survey.knobs.any() and not isinstance(signs.verdict.proof, Certificate)
+    hints = list(_hints(survey, signs))
     if not hints and not turning:
         return []
-    if turning and isinstance(verdict.proof, Witness) and verdict.proof is not at_rest.proof:
-        hints.append(verdict.proof.states)
-    states = np.vstack([np.zeros((0, net.state_size)), *hints])
+    witness = _witness(survey, signs.verdict)
+    if turning and witness is not None and not (witness.inputs == survey.rest).all():
+        hints.append(witness.states)
+    states = np.vstack([np.zeros((0, survey.net.state_size)), *hints])
     found = survey.effects(survey.rest[None], states[np.isfinite(states).all(axis=1)], budget)
-    return found + _escapes(survey, at_rest, budget)
+    return found + _escapes(survey, _witness(survey, signs.at_rest), budget)
 
 
-def _hints(
-    survey: Survey, at_rest: Verdict, settling: Settling, basin: Basin | None
-) -> Iterator[Array]:
-    if isinstance(at_rest.proof, Certificate):
+def _hints(survey: Survey, signs: Signs) -> Iterator[Array]:
+    if isinstance(signs.at_rest.proof, Certificate):
         return
-    if isinstance(at_rest.proof, Witness):
-        yield at_rest.proof.states
-    if basin is not None and len(basin.others):
-        yield basin.others[:_HINTS]
-    if settling.ending == Ending.OSCILLATES:
+    if witness := _witness(survey, signs.at_rest):
+        yield witness.states
+    if signs.basin is not None and len(signs.basin.others):
+        yield signs.basin.others[:_HINTS]
+    if signs.settling.ending == Ending.OSCILLATES:
         yield random_starts(survey.net, _QUIET_SEEKERS, survey.net.reset_state, survey.rng)
 
 
-def of_witness(
-    survey: Survey, verdict: Verdict, known: list[Severity], budget: Budget
+def _of_witness(
+    survey: Survey, verdict: Verdict, known: set[str], budget: Budget
 ) -> list[Severity]:
-    """What lasts under the witness's own input, if it is of a kind that is not `known` at rest."""
-    proof = verdict.proof
-    if not isinstance(proof, Witness) or (proof.inputs == survey.rest).all():
+    witness = _witness(survey, verdict)
+    if witness is None or (witness.inputs == survey.rest).all():
         return []
-    found = _escapes(survey, verdict, budget) or survey.effects(
-        proof.inputs, proof.states, budget.part(0.5, work=0.5)
+    found = _escapes(survey, witness, budget) or survey.effects(
+        witness.inputs, witness.states, budget.part(0.5, work=0.5)
     )
-    kinds = {each.effect.kind for each in known}
-    new = [each for each in found if each.effect.kind not in kinds]
+    new = [each for each in found if each.effect.kind not in known]
     return [survey.with_levels(each, budget.part(1.0, work=0.5 / len(new))) for each in new]
 
 
-def _escapes(survey: Survey, verdict: Verdict, budget: Budget) -> list[Severity]:
-    proof, net = verdict.proof, survey.net
-    if not isinstance(proof, Witness) or proof.kind != "escape":
+def _escapes(survey: Survey, witness: Witness | None, budget: Budget) -> list[Severity]:
+    if witness is None or witness.kind != "escape":
         return []
-    steps = min(affordable_steps(net, budget, 2), _LONGEST_ESCAPE)
-    return [Severity(runaway(net, proof.inputs, proof.states[0], steps, budget))]
-
-
-def with_causes(
-    survey: Survey, found: list[Severity], data: Data | None, budget: Budget, *, pauses: bool
-) -> list[Severity]:
-    """Each with its trigger, and with whether the data brings it on."""
-    results = []
-    for number, each in enumerate(found):
-        own = budget.part(1 / (len(found) - number), work=1 / len(found))
-        each = survey.with_trigger(each, own.part(0.7))
-        if data is not None:
-            free = survey.knobs & np.isin(np.arange(len(survey.rest)), data.left_out)
-            each = survey.with_data(each, data.samples, free, own, pauses=pauses)
-        results.append(each)
-    return results
+    steps = min(affordable_steps(survey.net, budget, 2), _LONGEST_ESCAPE)
+    return [Severity(runaway(survey.net, witness.inputs, witness.states[0], steps, budget))]

@@ -50,6 +50,7 @@ class Outputs(NamedTuple):
     overwrite: bool
     page: Path | None
     files: dict[str, Path]
+    fail_above: float | None = None
 
 
 class _File(NamedTuple):
@@ -71,7 +72,7 @@ _FILES = {
     "proof": _File(lambda: PROOF, _proof_saver),
     "rest_state": _File(
         lambda: REST_STATE,
-        lambda r: None if getattr(r, "rest_state", None) is None else r.save_rest_state,
+        lambda r: None if getattr(r, "start_state", None) is None else r.save_rest_state,
     ),
     "trigger": _File(
         lambda: signal("trigger"),
@@ -121,7 +122,7 @@ def check_files(
             statuses.append(_failure(block, result, outputs.as_json))
         else:
             statuses += [
-                _STATUS[result.verdict.status],
+                _status(result, outputs.fail_above),
                 _deliver(block, result, own, outputs.as_json),
             ]
         entries.append((block.label, str(result) if isinstance(result, Exception) else result))
@@ -140,6 +141,15 @@ def check_files(
         if not outputs.as_json:
             say(printable(f"Saved the page as {outputs.page}"))
     return min(statuses, key=_PRECEDENCE.index)
+
+
+def _status(report: Report | BlockReport, fail_above: float | None) -> Status:
+    if fail_above is None:
+        return _STATUS[report.verdict.status]
+    if isinstance(report, BlockReport) or not (report.findings or report.use.reference.usable):
+        return Status.UNDECIDED  # nothing was measured, so the gate cannot pass it
+    fails = any(finding.size_db > fail_above for finding in report.findings)
+    return Status.UNSTABLE if fails else Status.OK
 
 
 def _guard(request: Request, outputs: Outputs, files: list[dict[str, Path]]) -> None:

@@ -1,5 +1,6 @@
 """`rnnstab check`."""
 
+import math
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,10 +12,26 @@ from rnnstab.cli import options
 from rnnstab.cli.feedback import Feedback, loop_options
 from rnnstab.cli.loading import model_options
 from rnnstab.cli.outputs import Overwrite
+from rnnstab.errors import InputError
+
+_WITHIN_DB = -40.0
 
 
 def _file(name: str, text: str) -> Any:
     return typer.Option(name, metavar="FILE", help=text)
+
+
+def _within(within_db: float | None, fail_above: float | None) -> float:
+    """The least level that is reported, which must not hide what the gate is to catch."""
+    if fail_above is not None and not math.isfinite(fail_above):
+        raise InputError("--fail-above must be a number of dB, such as -30.")
+    gate = math.inf if fail_above is None else fail_above
+    if within_db is not None and within_db > gate:
+        raise InputError(
+            f"--within-db {within_db:g} would hide findings that --fail-above {gate:g} is to "
+            "catch. Lower it, or leave it out."
+        )
+    return min(_WITHIN_DB, gate) if within_db is None else within_db
 
 
 @partial(loop_options, alone=["window"])
@@ -42,8 +59,21 @@ def command(
         ),
     ] = None,
     within_db: Annotated[
-        float, typer.Option(metavar="DB", help="The level of error that matters.")
-    ] = -40,
+        float | None,
+        typer.Option(metavar="DB", help="The level of error that matters.  [default: -40]"),
+    ] = None,
+    arithmetic: Annotated[
+        str | None,
+        typer.Option(
+            metavar="A,B",
+            help="Also measure float16, bfloat16, int8-state, fast-tanh, or all.  "
+            "[default: float32 and the file's own]",
+        ),
+    ] = None,
+    fail_above: Annotated[
+        float | None,
+        typer.Option(metavar="DB", help="Exit 1 if a finding is above this level, and else 0."),
+    ] = None,
     tol: Annotated[
         float, typer.Option(metavar="X", help="How near two states must be to count as one.")
     ] = 1e-6,
@@ -70,7 +100,7 @@ def command(
     loading: dict[str, Any],
     loop: Feedback,
 ) -> None:
-    """Prove a model stable or unstable, and measure its DC offset, warm-up and memory.
+    """Find what a model's users could notice, and prove it stable or unstable.
 
     Exits 0 for stable, 1 for unstable, 2 for bad input and 3 for undecided. With several blocks,
     2 wins, then 1, then 3; the time limit is for each, and saved files are numbered.
@@ -79,14 +109,16 @@ def command(
     from rnnstab.cli.batch import Outputs, Request, check_files
 
     files = {"proof": save_proof, "rest_state": save_rest_state, "trigger": save_trigger}
-    outputs = Outputs(as_json, overwrite, report, {key: p for key, p in files.items() if p})
+    wanted = {key: path for key, path in files.items() if path}
+    outputs = Outputs(as_json, overwrite, report, wanted, fail_above)
     settings: dict[str, Any] = {
         "tol": tol,
         "sample_rate": sample_rate,
         "tighten": tighten,
         "seed": seed,
         "duration": duration,
-        "within_db": within_db,
+        "within_db": _within(within_db, fail_above),
+        "arithmetic": arithmetic,
         "window": None if loop.feedback else loop.window,
     }
     request = Request(

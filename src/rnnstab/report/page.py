@@ -8,17 +8,20 @@ from typing import TypeAlias
 
 from rnnstab import __version__
 from rnnstab.atomic import atomic_write
+from rnnstab.checking.finding import Finding
 from rnnstab.checking.result import Report
 from rnnstab.checking.unmeasured import BlockReport
 from rnnstab.phrases import printable
 from rnnstab.report.plots.figures import pictures
-from rnnstab.report.text.sections import Row, findings
+from rnnstab.report.plots.sounds import sounds
+from rnnstab.report.text.sections import layout
+from rnnstab.report.text.wording import Row
 from rnnstab.storage import PathLike
 
 # A block's name, and its report or why there is none.
 Entry: TypeAlias = tuple[str, Report | BlockReport | str]
 
-_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_POLICY = "default-src 'none'; img-src data:; media-src data:; style-src 'unsafe-inline'"
 # Every rule is under .rnnstab, so that a notebook's own styles are left alone.
 _STYLE = """
 .rnnstab { font: 15px/1.5 system-ui, sans-serif; color: #1c2128; background: #fff;
@@ -37,6 +40,11 @@ _STYLE = """
 .rnnstab dt { font-weight: 600; float: none; width: auto; }
 .rnnstab dd { margin: 0; float: none; width: auto; }
 .rnnstab dt.warning { color: #b04a00; }
+.rnnstab .preface { background: #eef3f8; border-radius: 4px; padding: 8px 12px; }
+.rnnstab .findings dt { color: #b04a00; }
+.rnnstab .findings dd { margin-bottom: 6px; }
+.rnnstab .cure { color: #1a7f37; }
+.rnnstab audio { display: block; margin: 4px 0 10px; }
 .rnnstab ul { margin: 6px 0; padding-left: 20px; }
 .rnnstab .figures { display: grid; gap: 14px 24px; margin-top: 18px;
   grid-template-columns: repeat(auto-fill, minmax(min(380px, 100%), 1fr)); }
@@ -88,20 +96,42 @@ def _body(report: Report | BlockReport | str) -> Iterator[str]:
     if isinstance(report, str):
         yield f"<p>{_badge('error')} {_text(report)}</p>"
         return
-    found = findings(report)
-    yield f"<p>{_badge(found.status)} {_text(found.scope)}</p><p>{_text(found.meaning)}</p>"
+    found = layout(report)
+    if found.preface:
+        yield f'<p class="preface">{_text(found.preface)}</p>'
+    if found.findings:
+        items = "".join(map(_finding, found.findings))
+        yield f'<h2>{_text(found.tally)}</h2><dl class="findings">{items}</dl>'
+        for title, caption, wav in sounds(report) if isinstance(report, Report) else ():
+            source = _embedded("audio/wav", wav)
+            yield _figure(title, caption, f'<audio controls src="{source}"></audio>')
+        yield "<h2>Verdict</h2>"
+    meaning = found.meaning if found.findings else f"{found.meaning} {found.tally}"
+    yield f"<p>{_badge(found.status)} {_text(found.scope)}</p><p>{_text(meaning)}</p>"
     (_, answers), *others = found.sections
     yield _rows(answers)
     yield '<div class="figures">'
     for title, caption, svg in pictures(report) if isinstance(report, Report) else ():
-        source = f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
-        yield (
-            f"<figure><figcaption><b>{_text(title)}.</b> {_text(caption)}</figcaption>"
-            f'<img alt="{_text(title)}" src="{source}"></figure>'
-        )
+        source = _embedded("image/svg+xml", svg)
+        yield _figure(title, caption, f'<img alt="{_text(title)}" src="{source}">')
     yield "</div>"
     for title, rows in others:
         yield f"<h2>{title}</h2>{_rows(rows)}"
+
+
+def _finding(finding: Finding) -> str:
+    cure = f'<br><b class="cure">Cure.</b> {_prose(finding.cure)}' if finding.cure else ""
+    said = f"<b>{_text(finding.what)}</b> {_text(finding.cause)}"
+    return f"<dt>{finding.kind.capitalize()}</dt><dd>{said}{cure}</dd>"
+
+
+def _figure(title: str, caption: str, content: str) -> str:
+    heading = f"<figcaption><b>{_text(title)}.</b> {_text(caption)}</figcaption>"
+    return f"<figure>{heading}{content}</figure>"
+
+
+def _embedded(kind: str, content: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def _rows(rows: list[Row]) -> str:

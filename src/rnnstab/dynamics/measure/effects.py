@@ -1,6 +1,6 @@
 """What runs under one held input go on doing to the output: a shift, or a swing. All measured."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -35,6 +35,7 @@ class Effect:
     runs' outputs there. An oscillation's is its swing, peak to peak, beyond what the hold's own
     period explains, and `outputs` has its ends. `power` is the mean square of either. A drift
     has no bound. `from_reset` says that the hold alone brings it on, within `steps` steps.
+    `calm` is a state that stays calm under the same hold, if one was found.
     """
 
     kind: Literal["latch", "oscillation", "drift"]
@@ -46,14 +47,14 @@ class Effect:
     frequency: float | None
     from_reset: bool
     steps: int
+    calm: Array | None = None
 
 
 class Outcome(NamedTuple):
-    """The largest effect of each kind, the distinct places where runs ended, and the calm ones."""
+    """The largest effect of each kind, and the distinct places where runs ended."""
 
     effects: list[Effect]
     ends: Array
-    calm: Array
     work: int  # steps, over all the runs
 
     def of_kind(self, kind: str) -> Effect | None:
@@ -70,21 +71,22 @@ def outcome(
         if (steady | ~np.isfinite(ends.width)).all():
             break
     if ends is None or budget.expired:
-        return Outcome([], x[:0], x[:0], 0)
+        return Outcome([], x[:0], 0)
     # Chaos never repeats its box, but it turns back, unlike a run that is still on its way.
     turning = np.abs(ends.last - ends.first).max(axis=1) < ends.width * _LASTING
     rows = _distinct(ends, np.isfinite(ends.width) & (steady | turning))
-    effects, calm = [], {}
+    effects, calm = [], []
     for row in rows:
         run = one_run(ends, row)
         if swing := _swing(net, hold, run, row == 0, budget):
             effects.append(swing)
         elif steady[row] and _repeats(net, hold, run.last, budget):
-            calm[row] = run.last
+            calm.append(run.last)
     effects = sorted(effects, key=lambda effect: (not effect.from_reset, -effect.size))[:1]
     if len(calm) > 1:
-        effects.append(_latch(net, hold, np.array(list(calm.values())), ends.stop, budget))
-    return Outcome(effects, ends.last[rows], ends.last[list(calm)], ends.stop * len(x))
+        effects.append(_latch(net, hold, np.array(calm), ends.stop, budget))
+    effects = [replace(effect, calm=calm[0] if calm else None) for effect in effects]
+    return Outcome(effects, ends.last[rows], ends.stop * len(x))
 
 
 def _distinct(ends: Stretch, settled: NDArray[np.bool_]) -> list[int]:

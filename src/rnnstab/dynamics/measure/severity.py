@@ -53,8 +53,7 @@ class Severity:
 
     It is at the worst knob setting at which a trigger was found, and `milder` has the next worst.
     `settings` has its size over the knobs, and `levels` over weaker and stronger constant inputs.
-    `in_data` is the step of the user's data at which it came on. `calm` is a state that stays at
-    rest under the same input.
+    `in_data` is the step of the user's data at which it came on.
     """
 
     effect: Effect
@@ -62,7 +61,6 @@ class Severity:
     settings: Scan | None = None
     levels: Scan | None = None
     in_data: int | None = None
-    calm: Array | None = None
     milder: tuple[Effect, ...] = ()
 
 
@@ -91,20 +89,18 @@ class Survey:
         others = self._swept(settings, seeds, budget.part(1.0, work=0.7))
         found = []
         for kind in ("latch", "oscillation"):
-            seen = [(e, each) for each in (own, *others) if (e := each.of_kind(kind))]
+            seen = [effect for each in (own, *others) if (effect := each.of_kind(kind))]
             if seen:
-                seen.sort(key=lambda pair: -pair[0].size)
-                effect, *milder = _one_for_each_hold(e for e, _ in seen)
+                effect, *milder = _one_for_each_hold(sorted(seen, key=lambda e: -e.size))
                 scan = _scan(kind, settings, others) if others else None
-                calm = next(iter(seen[0][1].calm), None)
-                found.append(Severity(effect, None, scan, calm=calm, milder=(*milder[:_MILDER],)))
+                found.append(Severity(effect, settings=scan, milder=(*milder[:_MILDER],)))
         return found
 
     def with_levels(self, found: Severity, budget: Budget) -> Severity:
         """Try other sizes of a constant input, of both signs, at the same knob setting."""
         hold = found.effect.hold
         direction = np.where(self.knobs, 0.0, hold[0] - self.rest)
-        if len(hold) > 1 or not direction.any():
+        if len(hold) > 1 or not direction.any() or found.effect.kind == "drift":
             return found
         base, moved = hold[0] - direction, direction != 0
         room = (np.array([self.box.low, self.box.high]) - base)[:, moved] / direction[moved]
@@ -136,8 +132,7 @@ class Survey:
         for effect, fixed in tries if self.net.input_size else ():
             part = budget.part(1.0, work=1 / len(tries))
             if trigger := self._trigger(effect, fixed, part):
-                calm = found.calm if effect is found.effect else None
-                return replace(found, effect=effect, trigger=trigger, calm=calm)
+                return replace(found, effect=effect, trigger=trigger)
         return found
 
     def _trigger(self, effect: Effect, fixed: NDArray[np.bool_], budget: Budget) -> Trigger | None:

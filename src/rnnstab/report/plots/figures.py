@@ -14,6 +14,7 @@ from rnnstab.intervals import Array
 from rnnstab.networks import Network
 from rnnstab.proofs import Witness
 from rnnstab.report.plots.style import BLUE, GREY, ORANGE, PALE, styled
+from rnnstab.report.text.use import played
 from rnnstab.report.text.wording import under, unit_name
 from rnnstab.running.long_runs import (
     Feed,
@@ -26,6 +27,8 @@ from rnnstab.running.long_runs import (
 )
 
 _POINTS, _MOST_STEPS, _LARGEST = 1200, 2**18, 1e100
+_SWINGS = 60  # so many can be seen; thousands are a blot
+_DB_SHOWN = (-120, 60)
 
 
 class Picture(NamedTuple):
@@ -36,7 +39,7 @@ class Picture(NamedTuple):
 
 def pictures(report: Report) -> list[Picture]:
     """Every figure that the report has material for."""
-    drawings = (_witness, _trigger, _warmup, _merging, _eigenvalues)
+    drawings = (_trigger, _aging, _context, _witness, _warmup, _merging, _eigenvalues)
     with styled():
         return [picture for draw in drawings for picture in draw(report)]
 
@@ -106,6 +109,7 @@ def _witness(report: Report) -> Iterator[Picture]:
     net, proof = report.network, report.verdict.proof
     if not isinstance(proof, Witness) or not isinstance(net, Network):
         return
+    net = proof.subject(net)
     feed, first, held = repeating(proof.inputs), proof.states[0], under(proof.inputs)
     if proof.kind == "two_orbits":
         probe = _Probe.telling_apart(net, first, proof.states[1], proof.inputs[-1])
@@ -157,8 +161,15 @@ def _departure(net: Model, proof: Witness) -> Array:
 
 
 def _trigger(report: Report) -> Iterator[Picture]:
-    net, trigger = report.network, report.trigger
+    net, trigger = report.network.as_run, report.trigger
     if trigger is None:
+        return
+    if not len(trigger.pulse):
+        probe = _Probe.telling_apart(net, net.reset_state, trigger.other.last, trigger.hold[-1])
+        axes = _axes("step", probe.name)
+        series = probe.along(net.reset_state, repeating(trigger.hold), trigger.hold_steps)
+        _plot(axes, _first_swings(series, 4 * _SWINGS * len(trigger.hold)), ORANGE)
+        yield _picture(axes, "The trigger", f"The run from the reset state{under(trigger.hold)}.")
         return
     probe = _Probe.telling_apart(net, trigger.home.last, trigger.other.last, trigger.hold[-1])
     axes, signal = _axes("step", probe.name), trigger.signal
@@ -178,24 +189,71 @@ def _trigger(report: Report) -> Iterator[Picture]:
 
 
 def _warmup(report: Report) -> Iterator[Picture]:
-    net, u, last = report.network, report.rest_input, report.settling.last
+    net, u, last = report.network.as_run, report.rest_input, report.settling.last
     warmup, drift = report.settling.warmup_steps, report.settling.drift
-    if warmup == 0:
+    if warmup == 0 or report.resets_itself:
         return
     probe = _Probe.telling_apart(net, net.reset_state, last.last, u)
     probe = probe if drift is None else _Probe(net, int(drift.units[0]))
     steps = last.stop if drift else 2000 if warmup is None else warmup + warmup // 5 + 2
     axes = _axes("step", probe.name)
     series = probe.along(net.reset_state, repeating(u[None]), steps)
-    if warmup is None:  # a few dozen swings of an oscillation can be seen; thousands are a blot
-        turns = np.flatnonzero(np.diff(np.diff(series) > 0))
-        series = series[: turns[60]] if drift is None and len(turns) > 60 else series
+    if warmup is None and drift is None:
+        series = _first_swings(series, _SWINGS)
     if len(series) > 200 and warmup is not None:
         axes.set_xscale("log")
     _plot(axes, series, BLUE)
     if warmup is not None and warmup <= len(series):
         axes.axvline(warmup, color=GREY, linestyle=":", label="warmed up")
     yield _picture(axes, "After a reset", f"The run from the reset state{under(u[None])}.")
+
+
+def _first_swings(series: Array, count: int) -> Array:
+    turns = np.flatnonzero(np.diff(np.diff(series) > 0))
+    return series[: turns[count]] if len(turns) > count else series
+
+
+def _level_axes(report: Report, xlabel: str) -> Axes:
+    axes = _axes(xlabel, "error in the output, dB")
+    axes.axhline(report.use.within_db, color=GREY, linestyle=":", label="what matters")
+    return axes
+
+
+def _plot_levels(axes: Axes, times: Array, levels: Array, color: str, label: str | None) -> None:
+    axes.plot(times, np.clip(levels, *_DB_SHOWN), color=color, label=label)
+
+
+def _aging(report: Report) -> Iterator[Picture]:
+    use, rate = report.use, report.sample_rate
+    if use.aging is None or report.resets_itself:
+        return
+    axes = _level_axes(report, f"{'seconds' if rate else 'steps'} since the reset")
+    for aging, color, label in (
+        (use.aging, ORANGE, played(report)),
+        (use.silence, BLUE, "at rest"),
+    ):
+        if aging is not None:  # a run that repeats keeps its last level to the end
+            ages = np.append(aging.ages, aging.steps if aging.repeats else aging.ages[-1])
+            levels = np.append(aging.levels, aging.db)
+            _plot_levels(axes, ages / (rate or 1), levels, color, label)
+    axes.set_xlim(left=0)
+    caption = f"Each pass against the first. Levels below {_DB_SHOWN[0]} dB are drawn there."
+    yield _picture(axes, "Aging", caption)
+
+
+def _context(report: Report) -> Iterator[Picture]:
+    context = report.use.context
+    if context is None:
+        return
+    axes = _level_axes(report, "steps of context")
+    axes.set_xscale("log")
+    _plot_levels(axes, context.lags.astype(float), context.levels, BLUE, None)
+    if report.window is not None:
+        axes.axvline(report.window, color=ORANGE, linestyle="--", label="window")
+    caption = (
+        f"A run reset so many steps earlier, against the unbroken run, under {played(report)}."
+    )
+    yield _picture(axes, "Context", caption)
 
 
 def _merging(report: Report) -> Iterator[Picture]:

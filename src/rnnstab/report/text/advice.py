@@ -10,7 +10,7 @@ from rnnstab.phrases import counted
 from rnnstab.report.text.rollouts import loop_advice
 from rnnstab.report.text.wording import duration, measured_under, unit_name
 
-_NAMED_UNITS = 4
+_NAMED_UNITS = 2
 
 
 def warnings(report: Report) -> Iterator[str]:
@@ -21,9 +21,9 @@ def warnings(report: Report) -> Iterator[str]:
             "Rounding decides the run from the reset state: a change in its last digit sends it "
             "elsewhere, so another runtime may rest, and warm up, differently (measured)."
         )
-    if report.settling.drift is not None:
+    if report.settling.drift is not None and not report.resets_itself:
         yield _drifting(report, report.settling.drift, " at rest")
-    if driven.drift is not None and (drive or report.settling.drift is None):
+    if driven.drift and (drive or report.settling.drift is None) and not report.resets_itself:
         yield _drifting(report, driven.drift, drive)
     if report.eigenvalues is not None and np.abs(report.eigenvalues).max() > 1 + 1e-9:
         yield "The rest state repels: the run stays on it only until something disturbs it."
@@ -59,19 +59,16 @@ def _drifting(report: Report, drift: Drift, where: str) -> str:
 
 def next_steps(report: Report, saved: Collection[str] = ()) -> Iterator[str]:
     """What to do about the findings, having `saved` a "proof", "rest_state" or "trigger"."""
-    verdict, steps = report.verdict, report.warmup_steps
-    if report.rest_state is not None and report.settling.warmup_steps != 0:
-        how = "" if "rest_state" in saved else " (--save-rest-state FILE)"
-        wait = f", or discard the first {counted(steps, 'output')}" if steps else ""
-        yield f"To avoid a transient (a click) after a reset, start from the rest state{how}{wait}."
-    if report.settling.ending == Ending.UNFINISHED:
+    verdict, kinds = report.verdict, {finding.kind for finding in report.findings}
+    if report.settling.ending == Ending.UNFINISHED and not report.resets_itself:
         yield "To follow the run until it rests, raise --time-limit or --tol."
-    if report.drift is not None:
-        yield "Limit the drift: reset the state regularly, clip the cell, or train on longer runs."
-    if report.trigger is not None:
-        how = "" if "trigger" in saved else " (--save-trigger FILE)"
-        yield f"To see the other attractor in your own runtime, reset it and play the trigger{how}."
-    yield from loop_advice(report.network, report.rollouts is not None)
+    if report.use.probed and report.use.aging is not None:
+        yield "Levels are against the output under a built-in probe. For real ones, give --data."
+    if not report.is_audio:
+        yield from loop_advice(report.network, report.rollouts is not None)
     yield from verdict.advice
-    if verdict.proof is not None and "proof" not in saved:
-        yield "To keep the proof, add --save-proof FILE; `rnnstab verify` checks it again."
+    starts = report.quiet_state is not None or ("click" in kinds and report.rest_state is not None)
+    wanted = {"rest_state": starts, "trigger": report.trigger, "proof": verdict.proof}
+    unsaved = [key for key, held in wanted.items() if held and key not in saved]
+    if options := [f"--save-{key.replace('_', '-')} FILE" for key in unsaved]:
+        yield f"To keep what was found, add {', '.join(options)}."

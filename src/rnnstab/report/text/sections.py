@@ -1,21 +1,27 @@
 """A report in words. The terminal and the page both lay out these sections."""
 
 import math
-from collections.abc import Collection, Iterator
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from collections.abc import Collection, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from rnnstab.checking.result import Report
+from rnnstab.checking.finding import Finding
+from rnnstab.checking.result import AFRESH, Report, starts_afresh
 from rnnstab.dynamics.measure.orbits import repelling_orbits
 from rnnstab.dynamics.measure.settling import Ending
 from rnnstab.intervals import Array
+from rnnstab.networks import Network
 from rnnstab.phrases import at_least, at_most, counted
-from rnnstab.proofs import Certificate, Witness
+from rnnstab.program.arithmetics import FLOAT64
+from rnnstab.proofs import Box, Certificate, Witness
 from rnnstab.report.text.advice import next_steps, warnings
+from rnnstab.report.text.arithmetic import arithmetic_rows
 from rnnstab.report.text.blocks import block_lines, meaning, unmeasured
 from rnnstab.report.text.rollouts import rollout_sentences
+from rnnstab.report.text.use import use_rows
 from rnnstab.report.text.wording import (
+    Row,
     architecture,
     duration,
     measured_under,
@@ -23,49 +29,85 @@ from rnnstab.report.text.wording import (
     unit_name,
     values,
 )
-from rnnstab.running.streams import FlatStream
 from rnnstab.search import Verdict
 
 if TYPE_CHECKING:
     from rnnstab.checking.unmeasured import BlockReport
     from rnnstab.dynamics.measure.basins import Basin
-    from rnnstab.dynamics.measure.trigger import Trigger
-
-Row: TypeAlias = tuple[str, str]  # a label, which may be empty, and its sentences
 
 _LONG_WARMUP = 1000
+# The readers' words for a block that is not the whole model.
+_ALONE = ("taken alone", "in front of the block", "the block is run alone")
 
 
-class Findings(NamedTuple):
-    """`scope` follows the status in the headline. The first section has no title."""
+class Layout(NamedTuple):
+    """In the order of reading. `tally` heads the findings, and `scope` follows the status.
+
+    The first of the `sections` has no title.
+    """
 
     status: str
     scope: str
     meaning: str
     sections: list[tuple[str, list[Row]]]
+    preface: str = ""
+    findings: Sequence[Finding] = ()
+    tally: str = ""
 
 
-def findings(report: "Report | BlockReport", saved: Collection[str] = ()) -> Findings:
+def layout(report: "Report | BlockReport", saved: Collection[str] = ()) -> Layout:
     """`saved` is as for `next_steps`."""
     if not isinstance(report, Report):
-        return Findings(*unmeasured(report))
-    read = [f"{architecture(report.network)}.", *report.notes]
+        return Layout(*unmeasured(report), _preface(report))
     sections = [
         ("", [*_answers(report), *(("Warning", warning) for warning in warnings(report))]),
         ("Blocks", [("", line) for line in block_lines(report.parts)] if report.parts else []),
         ("Evidence", list(_evidence(report))),
         ("What next", [("", step) for step in next_steps(report, saved)]),
-        ("What was read", [("", note) for note in read]),
+        ("What was read", [("", note) for note in _read(report)]),
     ]
     present = [(title, rows) for title, rows in sections if rows]
-    return Findings(str(report.verdict.status), _scope(report), _meaning(report), present)
+    verdict = str(report.verdict.status), _scope(report), _meaning(report)
+    return Layout(*verdict, present, _preface(report), report.findings, _tally(report))
+
+
+def _preface(report: "Report | BlockReport") -> str:
+    """What is said first of a model that keeps no state from one window or call to the next."""
+    if not starts_afresh(window := report.window, report.notes):
+        return ""
+    fresh = "Each call" if window is None else f"Each window of {counted(window, 'step')}"
+    return (
+        f"{fresh} starts afresh, so nothing lasts from one to the next. The verdict, and any "
+        "latch or oscillation, are those of the model run without resets."
+    )
+
+
+def _tally(report: Report) -> str:
+    if report.findings:
+        order = ", worst first" * (len(report.findings) > 1)
+        return f"{counted(len(report.findings), 'finding')}{order} (measured)"
+    if report.use.aging is None:
+        return ""
+    return f"Nothing above {report.use.within_db:g} dB was found (measured)."
+
+
+def _read(report: Report) -> Iterator[str]:
+    net, origin = report.network, ""
+    if net.input_size and report.verdict.box == net.input_range:
+        assumed = "an assumption; --input-range gives another"
+        own = net.range_origin or (
+            assumed if net.input_range == Box(-1, 1).for_channels(net.input_size) else ""
+        )
+        origin = own and f" The input range is {own}."
+    yield f"{architecture(net)}.{origin}"
+    yield from (note for note in report.notes if not (report.resets_itself and AFRESH in note))
 
 
 def _scope(report: Report) -> str:
-    box = report.verdict.box
-    block = "" if isinstance(report.network, FlatStream) else " to the recurrent block"
-    inputs = f"for {box}{block}" if report.network.input_size else "with no inputs"
-    return inputs + report.verdict.proviso
+    net, verdict = report.network, report.verdict
+    alone = any(words in said for said in (*net.notes, *net.assumptions) for words in _ALONE)
+    inputs = f"for {verdict.box}{' to the recurrent block' * alone}"
+    return (inputs if net.input_size else "with no inputs") + verdict.proviso
 
 
 def _meaning(report: Report) -> str:
@@ -91,7 +133,8 @@ def _meaning(report: Report) -> str:
     pair = _two_outputs(report, proof.states, proof.inputs[-1])
     outputs = "" if pair is None else f" (with outputs {pair[0]} and {pair[1]})"
     found = f"Proved:{under(proof.inputs)} it has two {things}{outputs}"
-    repelling = repelling_orbits(report.network, proof)
+    net = report.network
+    repelling = repelling_orbits(proof.subject(net), proof) if isinstance(net, Network) else None
     if repelling == 0:
         return f"{found}, so what it does can depend forever on what came before."
     sentence = f"{found}, so runs that start exactly on them never meet."
@@ -115,15 +158,21 @@ def _answers(report: Report) -> Iterator[Row]:
     if report.rollouts is not None:
         yield "Forecasts", " ".join(rollout_sentences(report.rollouts, report.sample_rate))
     yield "DC offset", _offset(report)
-    yield "Warm-up", _warmup(report)
+    if not report.resets_itself:
+        yield "Warm-up", _warmup(report)
     yield "Memory", _memory(report)
+    yield from use_rows(report)
+    yield from arithmetic_rows(report)
 
 
 def _offset(report: Report) -> str:
-    net, last, held = report.network, report.settling.last, under(report.rest_input[None])
+    net, last, held = report.network.as_run, report.settling.last, under(report.rest_input[None])
     ending, span = report.settling.ending, report.output_span
     if report.rest_output is not None:
-        return f"{values(report.rest_output)} at rest{held} (measured)."
+        beside = ""
+        if net is not report.network and (exact := report.arithmetic.get(FLOAT64)):
+            beside = f" with the plug-in's tanh, and {values(exact.rest_output)} with the exact one"
+        return f"{values(report.rest_output)} at rest{held}{beside} (measured)."
     if report.rest_state is not None:
         hidden = values(net.output(report.rest_state, report.rest_input))
         return f"No readout is known. At rest{held} the block puts out {hidden} (measured)."
@@ -149,11 +198,10 @@ def _warmup(report: Report) -> str:
     how = "proved" if report.warmup_is_proved else "measured"
     if not steps:
         return f"None: the reset state is within {report.tol:g} of rest and stays so ({how})."
-    click = f" Until then the output is off by up to {peak:.3g} (measured)." if peak else ""
-    return (
-        f"{duration(steps, rate)} from the reset state to within {report.tol:g} of rest ({how})."
-        f"{click}"
-    )
+    found = f"{duration(steps, rate)} from reset to within {report.tol:g} of rest ({how})."
+    if not peak or any(finding.kind == "click" for finding in report.findings):
+        return found
+    return f"{found} Until then the output is off by up to {peak:.3g}."
 
 
 def _memory(report: Report) -> str:
@@ -182,10 +230,12 @@ def _evidence(report: Report) -> Iterator[Row]:
         yield "Other starts", _other_starts(report.basin)
     elif report.rest_state is not None and not isinstance(at_rest.proof, Certificate):
         yield "Other starts", "Not tried: they would take longer than the time limit allows."
-    if report.trigger is not None:
-        yield "Trigger", _trigger(report, report.trigger)
-    elif report.network.input_size and getattr(verdict.proof, "kind", None) == "two_orbits":
-        yield "Trigger", "No input was found that leads from reset to a second attractor."
+    if (
+        isinstance(verdict.proof, Witness)
+        and isinstance(report.network, Network)
+        and not report.severities
+    ):
+        yield "Effect", "None was measured: no run from beside the witness was seen to stay apart."
     if (exponent := report.lyapunov_exponent) is not None:
         shown = "-inf: gaps vanish outright" if exponent == -math.inf else f"{exponent:+.2g} a step"
         yield "Exponent", f"Largest Lyapunov exponent {shown} (measured{measured_under(report)})."
@@ -213,10 +263,10 @@ def _rest_state(report: Report) -> str:
     sentences = []
     if (local := report.local) is not None:
         sentences.append(
-            f"Proved to attract every start within {at_least(local.radius)} of it, at a rate of at "
-            f"most {at_most(local.rate)} a step."
+            f"Proved to attract starts within {at_least(local.radius)}, at a rate of at most "
+            f"{at_most(local.rate)}."
         )
-    if report.eigenvalues is not None:
+    elif report.eigenvalues is not None:
         sentences.append(f"Spectral radius {np.abs(report.eigenvalues).max():.6g} (measured).")
     slowest = report.settling.slowest_unit
     if slowest is not None and (report.warmup_steps or 0) >= _LONG_WARMUP:
@@ -227,7 +277,7 @@ def _rest_state(report: Report) -> str:
 def _other_starts(basin: "Basin") -> str:
     bound = f": at least {at_least(100 * basin.lower_bound, 3)}% with 95% confidence"
     sentences = [
-        f"{basin.reached} of {basin.starts} random starts reach the rest state"
+        f"{basin.reached} of {basin.starts} random starts reach it"
         f"{bound if basin.reached else ''} (measured)."
     ]
     if basin.stopped:
@@ -235,18 +285,3 @@ def _other_starts(basin: "Basin") -> str:
     if moving := basin.starts - basin.reached - basin.stopped:
         sentences.append(f"{moving} had not settled in {counted(basin.steps, 'step')}.")
     return " ".join(sentences)
-
-
-def _trigger(report: Report, trigger: "Trigger") -> str:
-    moved, where = trigger.channels, ""
-    if len(moved) == 1 < report.network.input_size:
-        where = f" on input {moved[0]}"
-    ends = np.array([trigger.home.last, trigger.other.last])
-    steady = max(trigger.home.width, trigger.other.width) < 1e-4
-    pair = _two_outputs(report, ends, trigger.hold[-1]) if steady else None
-    outcome = "somewhere else" if pair is None else f"at the output {pair[1]}, not {pair[0]}"
-    return (
-        f"A pulse{where} of {duration(len(trigger.pulse), report.sample_rate)} with peak "
-        f"{np.abs(trigger.pulse[:, moved]).max(initial=0):.3g}, played after a reset, makes the run"
-        f"{under(trigger.hold)} end {outcome} (measured)."
-    )

@@ -1,6 +1,8 @@
 """Quantities as a report words them."""
 
+import math
 from collections.abc import Iterator
+from typing import TypeAlias
 
 import numpy as np
 
@@ -10,7 +12,12 @@ from rnnstab.networks import Network
 from rnnstab.phrases import counted
 from rnnstab.running.long_runs import Model
 
+Row: TypeAlias = tuple[str, str]  # a label, which may be empty, and its sentences
+
+USUAL_RATE = 44_100.0  # for an audio model that records none
 _LISTED = 4
+# Each with its length, and the least time that it is used for, in seconds.
+_TIME_UNITS = (("h", 3600, 3598), ("min", 60, 120), ("s", 1, 0.999), ("ms", 1e-3, 0))
 
 
 def values(vector: Array, digits: int = 4) -> str:
@@ -28,8 +35,37 @@ def duration(steps: int, sample_rate: float | None) -> str:
     if sample_rate is None or not steps:
         return counted(steps, "step")
     seconds = steps / sample_rate
-    shown = f"{seconds:,.0f} s" if seconds >= 100 else f"{seconds:.3g} s"
-    return f"{counted(steps, 'step')} ({f'{1e3 * seconds:.3g} ms' if seconds < 0.999 else shown})"
+    unit, length = next((unit, length) for unit, length, least in _TIME_UNITS if seconds >= least)
+    count = seconds / length
+    return f"{counted(steps, 'step')} ({count:{',.0f' if count >= 999 else '.3g'}} {unit})"
+
+
+def level(db: float) -> str:
+    """A level in brackets, with a space before it. Without a reference there is none."""
+    return f" ({round(db):+} dB)" if math.isfinite(db) else ""
+
+
+def pitch(report: Report, cycles: float) -> str:
+    """A frequency in cycles a step, and in hertz where a sample rate is known or usual."""
+    rate = report.sample_rate or (USUAL_RATE if report.is_audio else None)
+    if rate is None:
+        return f"{cycles:.3g} cycles a step"
+    hertz = cycles * rate
+    shown = f"{hertz / 1000:.3g} kHz" if hertz >= 999.5 else f"{hertz:.3g} Hz"
+    return shown if report.sample_rate else f"{shown} (if run at {rate / 1000:g} kHz)"
+
+
+def held_at(report: Report, inputs: Array) -> str:
+    """As `under`, but telling a sound's silence from its knobs."""
+    knobs = report.knobs
+    if not report.is_audio or len(inputs) > 1 or inputs[:, ~knobs].any():
+        return under(inputs)
+    setting = (
+        f" with the knob{'s' * int(knobs.sum() > 1)} at {values(inputs[0, knobs], 2)}"
+        if knobs.any()
+        else ""
+    )
+    return f" in silence{setting}"
 
 
 def under(inputs: Array) -> str:
