@@ -50,10 +50,7 @@ def unmeasured(
     report: BlockReport,
 ) -> tuple[str, str, str, list[tuple[str, list[tuple[str, str]]]]]:
     """The status, scope, meaning and sections of a report that has no measurements."""
-    verdict, afresh = report.verdict, ""
-    if report.window is not None:
-        steps = counted(report.window, "step")
-        afresh = f"The file resets its state every {steps}; the status is for a run with no reset. "
+    verdict = report.verdict
     sections = {
         "": list(block_lines(report.parts)),
         "What next": verdict.advice,
@@ -63,6 +60,6 @@ def unmeasured(
     return (
         str(verdict.status),
         f"for {verdict.box}{verdict.proviso}",
-        afresh + meaning(report.parts),
+        meaning(report.parts),
         rows,
     )
