@@ -176,3 +176,42 @@ def certificate_holds(net, certificate, rng):
                 outside = (after < region.states.low) | (after > region.states.high)
                 outcomes.append(_contracts(J, layer.metric, layer.rate) and not outside.any())
     return all(outcomes) if outcomes else None
+
+
+def _outputs(net, start, inputs):
+    x, outputs = exact(start), []
+    for u in inputs:
+        x = _middles(step(net.program, x, u))
+        outputs.append(step(net.output_program, x, u))
+    return np.array(outputs)
+
+
+def gain_holds(net, bound, start, inputs):
+    """Whether the runs from `start` under the two `inputs` keep to the bound."""
+    with flint.ctx.workprec(200):
+        dy = (_outputs(net, start, inputs[0]) - _outputs(net, start, inputs[1])).ravel()
+        du, upper = (exact(inputs[0]) - exact(inputs[1])).ravel(), arb(bound.upper)
+        if bound.norm == "l2":
+            return bool(dy @ dy <= upper**2 * (du @ du))
+        return all(abs(dy) <= upper * max(abs(du)))
+
+
+def dissipation_holds(net, bound, rng):
+    """An l2 bound's inequality `V(e') + |dy / upper|² <= V(e) + |du|²`, on Jacobians from its box."""
+    size, region = net.state_size, next(bound.certificate.regions(net))
+    with flint.ctx.workprec(BITS):
+
+        def both(x, u):
+            after = step(net.program, x, u)
+            return np.concatenate([after, step(net.output_program, after, u) / arb(bound.upper)])
+
+        def weights(count):
+            whole = exact(np.eye(size + count))
+            whole[:size, :size] = exact(bound.metric.P)
+            return whole
+
+        at = exact(np.append(_somewhere(region.states, rng), _somewhere(region.inputs, rng)))
+        h, here = arb(2) ** (-BITS // 2), both(at[:size], at[size:])
+        moved = [both(*np.split(at + h * direction, [size])) for direction in np.eye(len(at))]
+        J = _middles((np.array(moved) - here).T / h)
+        return _is_definite(weights(net.input_size) - J.T @ weights(net.output_size) @ J)

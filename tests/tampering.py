@@ -79,6 +79,21 @@ def alterations(value):
         yield from (*_NUMBERS, value + 1, value - 1, *(value * factor for factor in _FACTORS))
 
 
+def _constant_holds(net, proof):
+    """Gaps between runs from near the corners and the middle of the region, without any input."""
+    if proof.constant is None:
+        return True
+    states = np.concatenate([region.states.middle for region in proof.regions(net)])
+    radii = np.concatenate([region.states.radius for region in proof.regions(net)])
+    shares = np.random.default_rng(0).choice([-0.99, -1e-3, 0, 1e-3, 0.99], (40, 2, len(radii)))
+    starts = np.where(np.isfinite(states), states, 0) + shares * np.fmin(radii, 9)
+    starts = np.clip(starts, proof.region.low, proof.region.high)
+    runs = np.vstack([starts[None], net.run(np.tile(proof.box.nearest_zero, (12, 1)), starts)])
+    gaps = np.abs(runs[..., 0, :] - runs[..., 1, :]).max(axis=-1)
+    allowed = proof.constant * float(proof.rate) ** np.arange(13.0)[:, None] * gaps[0]
+    return bool((gaps <= allowed + 1e-14).all())
+
+
 def _is_true(net, proof):
     if isinstance(proof, rs.Witness):
         return recheck.witness_holds(net, proof)
@@ -90,7 +105,8 @@ def _is_true(net, proof):
         met = proof.rate == 1 or np.ptp(ends, axis=0).max() < 1e-9
         if not (met and slowest <= proof.rate and proof.region.holds(ends)):
             return False
-    return True
+    with np.errstate(all="ignore"):
+        return _constant_holds(net, proof)
 
 
 def _accepted(net, proof):
@@ -115,4 +131,39 @@ def tamper(name):
         accepted = _accepted(opposite, candidate)
         counts["accepted, and still true" if accepted else "rejected"] += 1
         counts["FAILED: false claim accepted"] += accepted and not _is_true(opposite, candidate)
+    return counts
+
+
+def _with_output(net, weight):
+    return net.replace(readout=rs.Readout(rs.Dense(np.full((1, net.hidden_size), weight))))
+
+
+# A network and a norm for each argument that bounds a gain.
+GAINS = {
+    "quadratic certificate, l2": (rs.Elman(_SHEAR, [1.0, 0.5]), "l2"),
+    "quadratic certificate, peak": (rs.Elman(_SHEAR, [1.0, 0.5], activation="linear"), "peak"),
+    "weighted max norm, peak": (rs.Elman(0.5 * np.abs(_SHEAR), [1.0, 0.1]), "peak"),
+    "the certificate's rate, l2": (rs.Elman([[0.9]], [[1.0]], activation="linear"), "l2"),
+}
+
+
+def tamper_with_gain(name):
+    """As `tamper`. The proof is also moved to a network whose gain is ten times as large."""
+    (net, norm), counts = GAINS[name], Counter()
+    net, louder = _with_output(net, 1.0), _with_output(net, 10.0)
+    proof = rs.gain(net, norm).proof
+    counts["FAILED: another argument"] += f"{proof.method}, {norm}" != name
+    moved = _with(proof, readout=rs.gain(louder, norm).proof.readout)
+    for subject, original in ((net, proof), (louder, moved)):
+        least = {norm: rs.gain(subject, norm).lower for norm in ("l2", "peak")}
+        with np.errstate(all="ignore"):
+            # The certificate's own fields are tried by `tamper`.
+            altered = list(alterations(_with(original, certificate=None)))
+        for candidate in altered[len(_STRANGERS) :]:
+            if candidate.certificate is None:
+                candidate = _with(candidate, certificate=original.certificate)
+            accepted = _accepted(subject, candidate)
+            counts["accepted, and still true" if accepted else "rejected"] += 1
+            if accepted:
+                counts["FAILED: false claim accepted"] += candidate.upper < least[candidate.norm]
     return counts

@@ -3,11 +3,15 @@
 import tracemalloc
 from dataclasses import dataclass
 
+import flint
 import numpy as np
 import pytest
+import recheck
 import zoo
 
 import rnnstab as rs
+from rnnstab.intervals import Interval
+from rnnstab.program import evaluation, tight
 
 LAG = ([[0.6]], [[0.4]], [[0.5]], [[0.1]])
 
@@ -80,9 +84,9 @@ def test_a_controller_matches_python_control():
     for given in (K, system, (system.A, system.B, system.C, system.D)):
         found = outputs_of(rs.feed_back(net, controller=given), r)[:, 0]
         np.testing.assert_allclose(found, expected, atol=1e-10)
-    with pytest.raises(rs.InputError, match="continuous time.*c2d"):
+    with pytest.raises(rs.InputError, match=r"continuous time.*c2d"):
         rs.feed_back(net, controller=control.tf([1], [1, 1]))
-    with pytest.raises(rs.InputError, match="sample time is 0.2 s"):
+    with pytest.raises(rs.InputError, match=r"sample time is 0\.2 s"):
         rs.feed_back(net, controller=control.tf([1], [1, 0.5], 0.2))
     with pytest.raises(rs.InputError, match="no state-space form"):
         rs.feed_back(net, controller=control.tf([1, 0, 0], [1, 0.5], 0.1))
@@ -186,3 +190,53 @@ def test_memory_grows_with_the_window_and_no_faster():
         return size
 
     assert peak(120) < 5 * peak(30)
+
+
+def test_increments_are_added_to_the_input_that_they_feed():
+    step = rs.Stateless([rs.Dense([[0.2, -0.5]], 0.1, "tanh")])
+    loop, value, expected = rs.feed_back(step, channels=1, increments=True), 0.4, []
+    for u in (0.3, 0.0, 1.0, -1.0):
+        expected.append(value := value + np.tanh(0.2 * u - 0.5 * value + 0.1))
+    warm = loop.warmed([[0.3, 0.4]])
+    assert warm.reset_state == pytest.approx(expected[:1])
+    assert outputs_of(warm, [0.0, 1.0, -1.0])[:, 0] == pytest.approx(expected[1:])
+
+
+def wrapping_loop(kind, activation, window):
+    """Its |W| grows plain intervals several times over at each step."""
+    rng, units = np.random.default_rng(3), 12
+    blocks, make = {"elman": (1, rs.Elman), "gru": (3, rs.GRU), "lstm": (4, rs.LSTM)}[kind]
+    W = np.vstack([np.linalg.qr(rng.normal(size=(units, units)))[0] for _ in range(blocks)])
+    W, U = W * (0.95 if kind == "elman" else 2.0), 0.3 * rng.normal(size=(len(W), 1))
+    readout = rs.Readout(rs.Dense(rng.normal(size=(1, units))))
+    return rs.feed_back(make(W, U, activation=activation, readout=readout), window)
+
+
+@pytest.mark.parametrize("radius", [0.0, 1e-9, 1e-5])
+@pytest.mark.parametrize(
+    ("kind", "activation"),
+    [("elman", rs.LeakyReLU(0.9)), ("elman", "tanh"), ("gru", "tanh"), ("lstm", "tanh")],
+)
+def test_enclosures_over_a_window_are_tight_and_true(kind, activation, radius):
+    loop, rng = wrapping_loop(kind, activation, 24), np.random.default_rng(0)
+    x, u = 0.1 * rng.normal(size=24), np.zeros(0)
+    box, nothing = Interval.around(x, radius), Interval.of(u)
+    values = tight.enclose_step(loop.program, box, nothing)
+    slopes = tight.enclose_jacobian(loop.program, box, nothing)
+    assert values.radius[0] < 0.01 * evaluation.enclose_step(loop.program, box, nothing).radius[0]
+    J = loop.jacobian(x)
+    corner = np.clip(x + radius * np.sign(J[0]), box.low, box.high)
+    with flint.ctx.workprec(300):
+        after, h = recheck.step(loop.program, recheck.exact(corner), u), flint.arb(2) ** -120
+        assert all(after >= values.low)
+        assert all(after <= values.high)
+        moved = recheck.step(loop.program, recheck.exact(corner) + h * np.eye(24)[-1], u)
+        assert all(abs((moved - after) / h - slopes.middle[:, -1]) <= slopes.radius[:, -1] + 1e-30)
+
+
+def test_the_corpus_forecaster_is_proved_to_have_two_equilibria(corpus):
+    loop = rs.feed_back(rs.load(corpus / "models" / "hk_temp_simplernn50.keras"), window=30)
+    proof = rs.certify(loop).proof
+    assert (proof.kind, proof.period) == ("two_orbits", 1)
+    for value in loop.output(proof.states)[:, 0]:
+        assert min(abs(value - known) for known in (0.43275, 0.67759, 0.82490)) < 1e-5
