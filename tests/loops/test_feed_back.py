@@ -92,6 +92,27 @@ def test_a_controller_matches_python_control():
         rs.feed_back(net, controller=control.tf([1, 0, 0], [1, 0.5], 0.1))
 
 
+def test_a_gentle_controller_is_proved_and_an_aggressive_one_oscillates():
+    control = pytest.importorskip("control")
+    W, U = 0.2 * np.ones((3, 1)), [[0.1], [0.1], [0.8]]
+    net = rs.GRU(W, U, [0, 1.5, 0], readout=rs.Readout(rs.Dense([[1.0]])))
+    lags = control.tf([0.02, 0.01], np.poly([0.5, 0.7]), True)
+    for gentle in (0.3, LAG, lags):
+        assert rs.certify(rs.feed_back(net, controller=gentle)).status == "stable"
+    r, system = np.linspace(-1, 1, 30), control.ss(lags)
+    realised, as_given = (rs.feed_back(net, controller=K) for K in (lags, system))
+    np.testing.assert_allclose(outputs_of(realised, r), outputs_of(as_given, r), atol=1e-13)
+    loop = rs.feed_back(net, controller=(1, 1, 8, 20), saturation=1)
+    assert rs.certify(loop, input=0).status == "unstable"
+    x, s, u, y = np.zeros(1), 0.0, 0.1, []
+    for _ in range(2000):
+        y.append((x := net.step(x, np.clip(u, -1, 1)))[0])
+        u, s = 8 * s - 20 * y[-1], s - y[-1]
+    cycle = rs.attractors(loop, 0, starts=16)[0]
+    assert cycle.swing == pytest.approx(np.ptp(y[1000:]), rel=0.01)
+    assert cycle.period > 1
+
+
 @pytest.mark.parametrize("limits", [0.2, (-0.1, 0.3), (0.0, np.inf)])
 def test_saturation_clips_the_command(limits):
     net, r = plant("gru", inputs=1), np.random.default_rng(0).uniform(-1, 1, 30)

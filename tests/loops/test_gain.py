@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import recheck
+import scipy.sparse
 import tampering
 import zoo
 
@@ -108,6 +109,19 @@ def test_the_l2_bound_is_near_cvxpys():
     )
     cp.Problem(cp.Minimize(t), [(change + change.T) / 2 << 0]).solve("CLARABEL")
     assert 0.9999 < rs.gain(net, input_range=(-np.inf, np.inf)).upper / np.sqrt(t.value) < 1.03
+
+
+@pytest.mark.parametrize("norm", ORDERS)
+def test_a_large_sparse_network_gets_a_useful_bound(norm):
+    W = 0.1 * scipy.sparse.random(
+        4100, 4100, 5 / 4100, "csr", random_state=np.random.default_rng(0)
+    )
+    net = rs.Elman(W, np.ones(4100), readout=rs.Readout(rs.Dense(np.full((1, 4100), 1 / 4100))))
+    found = rs.gain(net, norm)
+    assert found.proof.method == "weighted max norm"
+    assert found.lower <= found.upper < 4 * found.lower
+    with pytest.raises(rs.InvalidProof):
+        rs.verify(net, replace(found.proof, upper=0.99 * found.upper))
 
 
 def test_a_bound_is_tied_to_the_readout_and_the_reset_state(tmp_path):

@@ -3,12 +3,13 @@
 Two runs start from one state in a certificate's region, under different inputs in its box. Their
 gaps e, du and dy obey a linear system whose matrices are average Jacobians over the region, which
 is convex and is never left. The l2 gain bounds `|dy| / |du|` over all steps and channels, and the
-peak gain `max |dy| / max |du|`. There are four arguments, by the `metric`:
+peak gain `max |dy| / max |du|`. There are five arguments, by the `metric`:
 
 - `Quadratic`, l2: `V(e') + |dy|² / upper² <= V(e) + |du|²`, which is summed over the steps. It is
   the quadratic certificate's inequality, with one more block of channels from dy to du.
 - `Quadratic`, peak: `V(e') <= rate² V(e) + |du|²`, so V stays below `inputs / (1 - rate²)`.
 - `MaxNorm`, peak: gaps within its weights stay within them, while inputs differ by at most 1.
+- `MaxNorm`, l2: in that norm the whole network is one filter `1 / (1 - rate)`.
 - None, either norm: in the certificate's own norms each layer is a filter `1 / (1 - rate)`.
 """
 
@@ -16,12 +17,13 @@ import math
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from rnnstab.box import Box
 from rnnstab.encoding import digest
-from rnnstab.intervals import Ball, Interval
+from rnnstab.intervals import Array, Ball, Interval
 from rnnstab.intervals.rounding import above, down, quiet
 from rnnstab.networks import Network
 from rnnstab.phrases import at_most
@@ -105,21 +107,18 @@ class Passage:
         self.program = trace(equations, net.state_size + net.input_size, 0)
         both = side_by_side([self.states, self.inputs])
         self.registers = enclose(self.program, both, Interval.everything(0))
-        self._system: Loop | None = None
 
-    @property
+    @cached_property
+    def gains(self) -> Gains:
+        return Gains(self.program, self.registers)
+
+    @cached_property
     def system(self) -> Loop:
-        """Rows for x' and for the channels and then y; columns for x, the channels and then u."""
-        if self._system is None:
-            size, (results, channels) = (
-                self.net.state_size,
-                linear_system(self.program, self.registers),
-            )
-            inputs = size + np.flatnonzero(self.varying)
-            columns = np.r_[:size, self.program.state_size : results.shape[1], inputs]
-            rows = _stacked(channels, results[size:])
-            self._system = Loop(results[:size][:, columns], rows[:, columns])
-        return self._system
+        """Rows for x', and for the channels and then y. Columns for x, the channels and then u."""
+        size, (results, channels) = self.net.state_size, linear_system(self.program, self.registers)
+        inputs = size + np.flatnonzero(self.varying)
+        columns = np.r_[:size, self.program.state_size : results.shape[1], inputs]
+        return Loop(results[:size][:, columns], _stacked(channels, results[size:])[:, columns])
 
     @quiet
     def bound(self, norm: str, metric: object, rate: object, claimed: float) -> float:
@@ -131,8 +130,8 @@ class Passage:
             )
         else:
             require(rate is None, "it holds parts of another kind")
-            if type(metric) is MaxNorm and norm == "peak":
-                shown = self._kept(metric)
+            if type(metric) is MaxNorm:
+                shown = self._kept(metric) if norm == "peak" else self._smoothed(metric)
             else:
                 require(metric is None, "its metric is of no known kind")
                 shown = self._filtered(norm)
@@ -180,9 +179,18 @@ class Passage:
     def _kept(self, metric: MaxNorm) -> float:
         gaps = finite(metric.weights, "weights", self.net.state_size)
         require((gaps >= 0).all(), "its weights are negative")
-        after = Gains(self.program, self.registers)(np.append(gaps, self.varying)[None])[0]
+        after = self.gains(np.append(gaps, self.varying)[None])[0]
         require((after[: len(gaps)] <= gaps).all(), "gaps may grow past its weights")
         return float(after[len(gaps) :].max())
+
+    def _smoothed(self, metric: MaxNorm) -> float:
+        gaps, size = finite(metric.weights, "weights", self.net.state_size), self.net.state_size
+        require((gaps > 0).all(), "its weights are not all positive")
+        own = self.gains(np.append(gaps, 0.0 * self.varying)[None])[0]
+        driven = self.gains(np.append(0.0 * gaps, self.varying)[None])[0]
+        rate, push = metric.length(own[:size]), metric.length(driven[:size])
+        require(rate < 1, "gaps do not shrink in its norm")
+        return _length(above(own[size:] * (push / down(1.0 - rate)) + driven[size:], 3))
 
     def _filtered(self, norm: str) -> float:
         """Each source is a signal of size 1 times a vector of gaps; a sum's size is at most the
@@ -204,9 +212,11 @@ class Passage:
             sources.append((gaps, np.zeros((1, net.input_size))))
         output = Gains(net.output_program, enclose(net.output_program, self.states, self.inputs))
         gaps = above(sum(output(x, u)[0] for x, u in sources), len(sources))
-        if norm == "peak":
-            return float(gaps.max())
-        return float(above(np.sqrt(above(gaps @ gaps, len(gaps))), 1))
+        return float(gaps.max()) if norm == "peak" else _length(gaps)
+
+
+def _length(gaps: Array) -> float:
+    return float(above(np.sqrt(above(gaps @ gaps, len(gaps))), 1))
 
 
 def _stacked(*balls: Ball) -> Ball:

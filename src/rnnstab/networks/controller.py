@@ -10,6 +10,7 @@ from rnnstab import arrays
 from rnnstab.errors import InputError
 from rnnstab.program.operations import Builder, Value
 
+_CLEARLY_STABLE = 0.9999  # past this a pole may be an integrator's, which must not be rounded
 _SAME_TIME = 1e-3  # the relative gap between sample times that were typed to a few digits
 
 
@@ -48,8 +49,7 @@ class Controller(arrays.Immutable):
         if isinstance(given, Controller):
             return given
         if hasattr(given, "dt"):
-            system = _state_space(given)
-            given = system.A, system.B, system.C, system.D, given.dt
+            given = *_matrices(given), given.dt
         if not isinstance(given, tuple | list):
             return Controller((), (), (), arrays.numbers(given, "The controller's gain"))
         if len(given) not in (4, 5):
@@ -74,16 +74,28 @@ class Controller(arrays.Immutable):
         return [command, ops.product(ops.constant(poles), s, driven)]
 
 
-def _state_space(system: Any) -> Any:
+def _matrices(system: Any) -> tuple[Any, ...]:
+    """A system's own matrices or, for a transfer function, a realisation that proofs can use."""
     if all(hasattr(system, name) for name in "ABCD"):
-        return system
+        return system.A, system.B, system.C, system.D
     try:
-        return system.to_ss()
+        A, B, C, D = _matrices(system.to_ss())
     except (AttributeError, ValueError, TypeError, NotImplementedError) as error:
         raise InputError(
             f"The controller has no state-space form ({error!s:.100}). Give a proper linear "
             "system, or its matrices (A, B, C, D)."
         ) from error
+    if (
+        len(A) < 2
+        or not np.isfinite(A).all()
+        or np.abs(np.linalg.eigvals(A)).max() > _CLEARLY_STABLE
+    ):
+        return A, B, C, D
+    from scipy.linalg import schur
+
+    # A companion form can map no box into itself, where a triangular one does.
+    triangular, Q = schur(A)
+    return triangular, Q.T @ B, C @ Q, D
 
 
 def _check_time(dt: Any, sample_rate: float | None) -> None:

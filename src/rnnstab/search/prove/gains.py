@@ -15,7 +15,7 @@ from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
 from rnnstab.proofs import Certificate, Claim, verify
 from rnnstab.proofs.stable.constants import Layer
-from rnnstab.proofs.stable.gain import Gains, MaxNorm
+from rnnstab.proofs.stable.gain import MaxNorm
 from rnnstab.proofs.stable.quadratic import Loop, Quadratic
 from rnnstab.search.prove.circle import CircleSearch
 from rnnstab.search.prove.prover import affords_quadratic
@@ -32,7 +32,7 @@ _SLACK = 1e-5  # of the Riccati equation, shared among states that are scaled to
 _ROOM = 1.0 + 1e-6  # for another machine's rounding
 # For the peak gain: shares of the room between 1 and the slowest pole, and scales of multipliers.
 _SHARES, _FACTORS = (0.02, 0.07, 0.17, 0.3, 0.5, 0.7), (1.0, 1.5, 2.2, 3.3, 5.0, 10.0)
-_LARGEST_DENSE, _POLICIES = 2_000, 12
+_LARGEST_DENSE, _POLICIES, _MOST_PUSHES = 2_000, 12, 2_000
 
 
 class Candidate(NamedTuple):
@@ -51,11 +51,13 @@ def bound_gain(
     passage, readout = Passage(net, certificate.box, layers), readout_hash(net)
     candidates = [Candidate(_ROOM * passage.bound(norm, None, None, 0.0))]
     if norm == "peak" and net.state_size <= _LARGEST_DENSE:
-        candidates += _kept_gaps(passage, certificate.rate)
+        candidates += _solved_gaps(passage, certificate.rate)
     if affords_quadratic(passage.program, budget):
         with suppress(InvalidProof, np.linalg.LinAlgError):  # a gain with no bound, or overflow
             search = _QuadraticSearch(passage, certificate.rate, budget)
             candidates += search.l2() if norm == "l2" else search.peak()
+    if len(candidates) == 1:
+        candidates += _iterated_gaps(passage, norm, certificate.rate, budget)
     for found in sorted((c for c in candidates if c.upper < math.inf), key=lambda c: c.upper):
         with suppress(InvalidProof):
             proof = GainBound(net.fingerprint, readout, certificate, norm, *found)
@@ -63,9 +65,23 @@ def bound_gain(
     return None
 
 
-def _kept_gaps(passage: Passage, rate: float) -> Iterator[Candidate]:
+def _iterated_gaps(passage: Passage, norm: str, rate: float, budget: Budget) -> Iterator[Candidate]:
+    """Push gaps through the network until they hold, which needs no dense matrix."""
+    size = passage.net.state_size
+    gaps, keep = np.zeros(size), 1.0 - (0.02 if norm == "peak" else 0.5) * (1.0 - rate)
+    for _ in range(_MOST_PUSHES):
+        after = passage.gains(np.append(gaps, passage.varying)[None])[0, :size]
+        after += 1e-6 * after.max()
+        if (after <= (0.5 + 0.5 * keep) * gaps).all() or budget.expired or not after.max() < 1e100:
+            break
+        gaps = after / keep
+    with suppress(InvalidProof):
+        yield Candidate(_ROOM * passage.bound(norm, MaxNorm(gaps), None, 0.0), MaxNorm(gaps))
+
+
+def _solved_gaps(passage: Passage, rate: float) -> Iterator[Candidate]:
     """Solve for the gaps under the linear map that is worst for the last ones, until they hold."""
-    gains, size = Gains(passage.program, passage.registers), passage.net.state_size
+    gains, size = passage.gains, passage.net.state_size
     gaps, keep = np.ones(size), 1.0 - 1e-4 * (1.0 - rate)
     probes = np.eye(size + 1, size + len(passage.varying))
     probes[size, size:] = passage.varying
