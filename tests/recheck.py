@@ -197,7 +197,7 @@ def gain_holds(net, bound, start, inputs):
 
 
 def dissipation_holds(net, bound, rng):
-    """An l2 bound's inequality `V(e') + |dy / upper|² <= V(e) + |du|²`, on Jacobians from its box."""
+    """An l2 bound's `V(e') + |dy / upper|² <= V(e) + |du|²`, on a Jacobian from its region."""
     size, region = net.state_size, next(bound.certificate.regions(net))
     with flint.ctx.workprec(BITS):
 

@@ -168,7 +168,7 @@ class Passage:
         # For any Z, J e is Zᵀ P e, which Cauchy and Schwarz bound, plus (J - Zᵀ P) e.
         after = enclosed_result(self.program, self.registers)[: net.state_size].meet(self.states)
         J = enclose_jacobian(net.output_program, after, self.inputs)
-        Z = np.linalg.solve(metric.P, J.middle.T).T
+        Z = np.linalg.solve(metric.P, J.middle.T).T.astype(np.float64)
         seen = Ball.of(Z) @ metric.P
         lengths = np.sqrt(((seen * Z) @ np.ones((net.state_size, 1))).magnitude[:, 0])
         rest = above((J - seen).magnitude @ reach, net.state_size)
@@ -211,7 +211,7 @@ class Passage:
             gaps[:, span] = above(length * metric.reach(), 1)
             sources.append((gaps, np.zeros((1, net.input_size))))
         output = Gains(net.output_program, enclose(net.output_program, self.states, self.inputs))
-        gaps = above(sum(output(x, u)[0] for x, u in sources), len(sources))
+        gaps = above(np.sum([output(x, u)[0] for x, u in sources], axis=0), len(sources))
         return float(gaps.max()) if norm == "peak" else _length(gaps)
 
 

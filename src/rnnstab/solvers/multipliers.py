@@ -75,7 +75,7 @@ class _Problem:
             mean = (np.vdot(X, S).real + duals @ x) / pairs
             if max(mean * pairs / x[-1], infeasible) < _GAP or budget.expired:
                 break
-            inverse, target = np.linalg.inv(S), shrink * mean
+            inverse, target = np.linalg.inv(S).astype(np.complex128, copy=False), shrink * mean
             schur, slopes = self._newton(X, inverse)
             wanted = target * (slopes * x + 1.0)  # in units of x, whose entries differ vastly
             wanted[-1] -= x[-1]

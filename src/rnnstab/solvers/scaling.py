@@ -30,7 +30,8 @@ def frequency_points(A: Floats, rate: float, poles: NDArray[Any], count: int) ->
     even = np.exp(1j * np.linspace(0.0, np.pi, count))
     sharp = poles[(np.abs(poles) > 0.9 * rate) & (poles.imag > 0)]
     sharp = sharp[np.argsort(-np.abs(sharp))[: max(_RESONANCES, count // 2)]]
-    return rate * np.concatenate([(even + centre) / (1 + centre * even), sharp / abs(sharp)])
+    points = np.concatenate([(even + centre) / (1 + centre * even), sharp / abs(sharp)])
+    return np.asarray(rate * points)
 
 
 class FrequencyResponse:

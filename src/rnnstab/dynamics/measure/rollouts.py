@@ -117,10 +117,10 @@ def _roll_out(loop: ClosedLoop, series: Array, u: Array, budget: Budget) -> Roll
             if budget.expired:
                 break
         paths, last = np.concatenate(parts), stop == most or budget.expired
-        rests = np.abs(step(loop.program, x, u) - x) <= _STILL * np.maximum(np.abs(x), judge.unit)
+        moves = np.abs(step(loop.program, x, u) - x) / np.maximum(np.abs(x), judge.unit)
         found = [
-            judge.ending(path, int(origin), rests=bool(still), last=last)
-            for path, origin, still in zip(paths.swapaxes(0, 1), going, rests.all(1), strict=True)
+            judge.ending(path, int(origin), rests=move.max() <= _STILL, last=last)
+            for path, origin, move in zip(paths.swapaxes(0, 1), going, moves, strict=True)
         ]
         ended += filter(None, found)
         left = np.array([ending is None for ending in found])
@@ -140,7 +140,7 @@ class _Judge:
         """How the outputs (steps, channels) end; None if more steps are to come and may tell."""
         scaled, quarter = (path - self.low) / self.scale, max(len(path) // 4, 1)
         top = (self.high - self.low) / self.scale
-        outside = ~((scaled >= -_OUTSIDE) & (scaled <= top + _OUTSIDE)).all(axis=1)
+        outside: Any = ~((scaled >= -_OUTSIDE) & (scaled <= top + _OUTSIDE)).all(axis=1)
         if not np.abs(scaled).max() < _HUGE:
             return RolloutEnd("leaves", None, None, None, (origin,), (int(outside.argmax()),))
         before, tail = scaled[-2 * quarter : -quarter], scaled[-quarter:]
