@@ -75,7 +75,7 @@ def test_the_command_reports_rollouts_and_points_to_them(tmp_path, monkeypatch, 
     assert main([*loop, "--json"]) == 1
     endings = json.loads(capsys.readouterr().out)["rollouts"]["endings"]
     assert sorted(round(ending["value"][0], 2) for ending in endings) == [-0.81, 0.81]
-    assert main([*check, "--window", "5"]) == 2
+    assert main([*check, "--channels", "0"]) == 2
     assert "Add --feedback" in capsys.readouterr().err
     np.savez("pi.npz", A=0.0, B=1.0, C=1.0, D=1.0, dt=0)
     assert main([*check, "--feedback", "--controller", "pi.npz"]) == 2
