@@ -84,7 +84,8 @@ def test_the_command_takes_the_same_options(name, corpus, capsys):
 
 def test_every_model_opens_at_once_or_after_one_message(corpus):
     for path in sorted((corpus / "models").iterdir()):
-        if path.suffix == ".tflite":  # a stream, which `load` does not give
+        if path.suffix == ".tflite":
+            assert rs.load_stream(path).reset_state is not None
             continue
         if path.name not in (*OPTIONS, "dynonet_parallel_wh.pt"):
             assert rs.load_all(path)

@@ -104,6 +104,16 @@ def test_new_weights_reach_the_runtime(saver, path, inputs, agrees, nudged):
     assert written.fingerprint != rs.load(path).fingerprint
 
 
+@pytest.mark.parametrize("saver", ["scripted", "traced", "exported", "zipped"])
+def test_a_chain_takes_the_layers_settings_from_the_file(saver, path, inputs, agrees):
+    norm = nn.BatchNorm1d(4, eps=0.3)
+    norm(torch.randn(9, 4) + 1)
+    steps = [nn.Linear(3, 4), nn.ELU(0.5), norm, nn.Dropout(), nn.LeakyReLU(0.3), nn.Linear(4, 2)]
+    model = Policy(nn.LSTM(2, 3), nn.Sequential(*steps, nn.Hardtanh(-0.4, 0.4))).eval()
+    SAVERS[saver](model, path)
+    agrees(rs.load(path, chain="memory,head"), inputs, model(torch.tensor(inputs)).detach())
+
+
 def test_a_scripted_module_is_read_as_it_runs(path, inputs, agrees):
     model = torch.jit.script(MODELS["gru"]())
     model.memory.weight_hh_l0 = nn.Parameter(torch.ones(9, 3))
@@ -212,3 +222,15 @@ def test_a_stable_baselines_zip(path, inputs, agrees, nudged):
     handmade.stable_baselines(path, nn.Linear(2, 3))
     with pytest.raises(rs.InputError, match="RecurrentPPO"):
         rs.load(path)
+
+
+@pytest.mark.parametrize("activation", [None, nn.ELU])
+def test_the_actions_of_a_stable_baselines_policy(activation, path, inputs, agrees):
+    head = nn.Sequential(nn.Linear(3, 4), (activation or nn.Tanh)())
+    policy = nn.ModuleDict({"lstm_actor": nn.LSTM(2, 3), "action_net": nn.Linear(4, 1)})
+    policy["mlp_extractor"] = nn.ModuleDict({"policy_net": head})
+    settings = {"activation_fn": str(activation)} if activation else {}
+    handmade.stable_baselines(path, policy, policy_kwargs=settings)
+    chain = next(n for n in rs.load(path).notes if "lstm_actor," in n).split()[-1].rstrip(".")
+    actions = policy.action_net(head(policy.lstm_actor(torch.tensor(inputs))[0]))
+    agrees(rs.load(path, chain=chain), inputs, actions.detach())

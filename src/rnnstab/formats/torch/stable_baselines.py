@@ -13,6 +13,7 @@ from rnnstab.formats.torch import checkpoint, storages
 from rnnstab.formats.torch.contents import ARGUMENTS, Contents
 
 STOCK_POLICIES = ("sb3_contrib.", "stable_baselines3.")
+ACTIONS = "For the actions, add --chain lstm_actor,mlp_extractor.policy_net,action_net."
 # The library builds each activation with no arguments.
 DEFAULTS = {
     "ELU": ARGUMENTS["elu"],
@@ -44,7 +45,11 @@ def read(path: Path, options: Options) -> Model:
         saved.dump(policy := io.BytesIO())
         files.copy_zip(path, {f"{folder}policy.pth": policy.getvalue()}, stream)
 
-    return found.model("a Stable-Baselines3 zip", options, dump)
+    model = found.model("a Stable-Baselines3 zip", options, dump)
+    for block in model.blocks:
+        if block.name == "lstm_actor" and found.stock and options.chain is None:
+            block.notes.append(ACTIONS)
+    return model
 
 
 def _add_heads(found: Contents, settings: Any) -> None:
