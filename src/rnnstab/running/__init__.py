@@ -67,7 +67,7 @@ def run_in_numpy(
 ) -> Array:
     """The states that follow `x0`, with no compiled code."""
     program, x = arithmetic.adapt(program), arithmetic.held(x0)
-    states = np.empty((len(inputs), *x0.shape), arithmetic.dtype)
+    states: Array = np.empty((len(inputs), *x0.shape), arithmetic.dtype)
     for k, u in enumerate(arithmetic.rounded(inputs)):
         states[k] = x = arithmetic.held(arithmetic.step(program, x, u))
     return states
@@ -89,7 +89,7 @@ def run_compiled(
         one_run = partial(_general_run, lowered, lowered.workspace(len(inputs)))
     if not batch:
         return one_run(x0, inputs)
-    states = np.empty((len(inputs), *x0.shape), arithmetic.dtype)
+    states: Array = np.empty((len(inputs), *x0.shape), arithmetic.dtype)
     inputs = np.expand_dims(inputs, tuple(range(1, 1 + states.ndim - inputs.ndim)))
     inputs = np.broadcast_to(inputs, (len(inputs), *batch, program.input_size))
     for stream in np.ndindex(batch):

@@ -162,7 +162,7 @@ class _Assembler(Rules[Place]):
     def apply(self, operation: Operation, registers: list[Place]) -> Place:
         begun, place = len(self.instructions), super().apply(operation, registers)
         if (half := self.arithmetic.half) is not None:
-            limits = np.array([half.smallest_normal, half.eps, half.max], np.float32)
+            limits = np.array([float(half.smallest_normal), float(half.eps), float(half.max)])
             place = self.emit(TO_HALF, operation.size, place, self.constant(limits, 3))
         if isinstance(operation, Affine) and all(v.register <= INPUT for v in operation.operands):
             self.openings.append(self.instructions[begun:])
