@@ -93,6 +93,21 @@ def test_a_stable_verdict_covers_both_curves(layers, tmp_path):
             rs.verify(net, replace(proof, fast_tanh=second))
 
 
+@pytest.mark.parametrize("gain", [0.9, 0.998])
+@pytest.mark.parametrize(
+    "front",
+    [
+        {"architecture": "WaveNet", "config": {"layers": []}, "weights": []},
+        {"architecture": "Linear", "config": {"receptive_field": 2}, "weights": [0.3, 0.2]},
+    ],
+)
+def test_a_block_behind_another_model_needs_both_curves(front, gain, tmp_path):
+    path = nam_file(tmp_path / "series.nam", gain)
+    config = {"models": [front, json.loads(path.read_text())]}
+    path.write_text(json.dumps({"architecture": "Sequential", "config": config, "weights": []}))
+    assert (rs.check(path, time_limit=10).verdict.status == "stable") == (gain == 0.9)
+
+
 def test_a_loop_around_the_model_has_its_curves(tmp_path):
     net = rs.load(nam_file(tmp_path / "calm.nam", 0.9))
     loop, x = rs.feed_back(net), np.array([0.3, 0.2, 0.1])

@@ -23,7 +23,7 @@ from rnnstab.phrases import at_most, counted, listing
 from rnnstab.proofs import Certificate, Status, Witness
 from rnnstab.proofs.stable.gain import Gains
 from rnnstab.search import Verdict
-from rnnstab.search.certify import certified, decide, refuted
+from rnnstab.search.certify import certified, certified_with_both, decide, refuted
 from rnnstab.search.prove.prover import Prover
 from rnnstab.search.refute.driven import refute_under
 
@@ -165,9 +165,13 @@ def _proved(group: list[Reach], budget: Budget) -> Part:
         np.array([getattr(reach.inputs, end) for reach in group]) for end in ("low", "high")
     )
     net, box = first.cell.network, Box(low.min(axis=0), high.max(axis=0))
-    attempt = Prover(net, box, 1.0, tighten=False).attempt(budget, thorough=True)
-    if attempt.certificate is not None:
-        verdict = certified(box, attempt)
+    exact = attempt = Prover(net, box, 1.0, tighten=False).attempt(budget, thorough=True)
+    if exact.certificate is not None and net.as_run is not net:
+        attempt = Prover(net.as_run, box, 1.0, tighten=False).attempt(budget, thorough=True)
+    if attempt is exact and exact.certificate is not None:
+        verdict = certified(box, exact)
+    elif exact.certificate is not None and attempt.certificate is not None:
+        verdict = certified_with_both(net, exact.certificate, attempt.certificate)
     else:
         nearest = attempt.nearest if np.isfinite(attempt.nearest) else None
         reason = "no test bounds its gain" if nearest is None else f"its best rate is {nearest:.4g}"
@@ -186,6 +190,8 @@ def _gaps(groups: list[list[Reach]], parts: list[Part]) -> Iterator[str]:
             yield f"{part.name} is not proved stable {part.remark}"
         elif causes := [reach.break_in for reach in group if reach.break_in]:
             yield f"{causes[0]} in front of {part.name} can keep runs apart"
+        elif proof.fast_tanh is not None and any(reach.follows for reach in group):
+            yield f"the range that reaches {part.name} is known only for exact tanh"
         elif in_series and proof.rate >= 1:
             yield f"{part.name} has no geometric rate, which blocks in series need"
         elif any(reach.follows for reach in group):
@@ -228,7 +234,11 @@ def _witness(
             if features is None or budget.expired or tried.get(number, 0) >= 2:
                 continue
             tried[number] = tried.get(number, 0) + 1
-            if found := refute_under(cell.network, features, question.seed, budget):
+            # Features that came through another loop are those of exact curves.
+            net, follows = cell.network, any(reach.follows for reach in groups[number])
+            subjects = dict.fromkeys((net,) if follows else (net.as_run, net))
+            attempts = (refute_under(own, features, question.seed, budget) for own in subjects)
+            if found := next(filter(None, attempts), None):
                 remark = f"under {words}, on the features that {player.source} gave it"
                 verdict = refuted(found.witness.span, found)
                 return number, dataclasses.replace(parts[number], remark=remark, verdict=verdict)
