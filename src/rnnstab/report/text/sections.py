@@ -249,7 +249,8 @@ def _proof(verdict: Verdict) -> str:
         sentence = f"{reason} ({verdict.method}, verified with rounding included)."
         if proof.constant is None:
             return sentence
-        return f"{sentence} The constant C of C·rate^k is at most {at_most(proof.constant, 3)}."
+        constant = at_most(max(proof.constant, 1.01), 3)  # near 1, more digits would say nothing
+        return f"{sentence} The constant C of C·rate^k is at most {constant}."
     if proof.kind == "two_orbits":
         things = "equilibria" if proof.period == 1 else "orbits"
         reason = f"Two {things}, about {np.abs(proof.orbits[0] - proof.orbits[1]).max():.3g} apart"
