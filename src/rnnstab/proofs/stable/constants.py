@@ -5,11 +5,12 @@ s is the rate of the layers before it. For any t above the smaller of ρ and s a
 larger, that adds up to at most `t^k (length of e[0] + δ s / (t - min(ρ, s)))`.
 
 A metric that subdivides has a norm only in a smaller box. Until every run is there, gaps are
-bounded step by step with the region's gains.
+bounded step by step with the gains of the box that they have reached.
 """
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ from rnnstab.proofs.stable.gain import Bound, Gains, MaxNorm
 from rnnstab.proofs.stable.metric import Metric, Norm
 from rnnstab.proofs.stable.regions import Region, side_by_side
 
-_LINE_CELLS, _LINE_GRIDS = 256, 8  # enough to reach 1e-16 of the line, if each grid halves well
+_LINE_CELLS, _LINE_GRIDS = 256, 8  # which narrow a line down to rounding, unless runs are slow
 
 
 class Layer(NamedTuple):
@@ -54,14 +55,14 @@ def least_constant(net: Network, inputs: Interval, layers: Sequence[Layer], rate
         entry = _entry(layer)
         if entry is None or rate >= 1:
             return math.inf
-        steps, norm = entry
+        regions, norm = entry
         # Each layer takes an even share of the room that is left below the rate.
         top, left = max(before, layer.rate), len(layers) - index
         t = rate if left == 1 else min(top + (rate - top) / left, rate) if index else top
         earlier = [other.region.states for other in layers[:index]]
         link = received(net, earlier, inputs, gaps, None) if index else None
         link = None if link is None else above(link * before, 1)
-        own, peak = _transient(layer.region, link, steps, t)
+        own, peak = _transient(regions, link, t)
         length = norm.length(own)
         if link is not None:
             room = np.maximum(down(np.array(t - min(before, layer.rate))), 0.0)
@@ -71,35 +72,33 @@ def least_constant(net: Network, inputs: Interval, layers: Sequence[Layer], rate
     return float(np.fmin(gaps, np.inf).max())
 
 
-def _transient(region: Region, link: Bound, steps: int, t: float) -> tuple[Array, Array]:
-    """Bounds on the gap over `t^k`: after so many steps, and at its largest until then."""
-    gap = peak = np.ones((1, region.program.state_size))
-    if steps:
+def _transient(regions: list[Region], link: Bound, t: float) -> tuple[Array, Array]:
+    """Bounds on the gap over `t^k`: once runs are in the last region, and at its largest."""
+    gap = peak = np.ones((1, regions[0].program.state_size))
+    for region, following in pairwise(regions):
         gains = Gains.on(region)
-        for _ in range(steps):
+        for _ in range(following.rounds - region.rounds):
             gap = above(gains(gap, link) / t, 1)
             peak = np.maximum(peak, gap)
     return gap, peak
 
 
-def _entry(layer: Layer) -> tuple[int, Norm] | None:
-    """The steps after which any two runs from the region contract in a norm, and that norm."""
-    region, metric, rate = layer
+def _entry(layer: Layer) -> tuple[list[Region], Norm] | None:
+    """Regions that runs enter in turn, and the norm in which they contract in the last."""
+    regions, metric = [layer.region], layer.metric
     if isinstance(metric, Grids):
         for size in metric.sizes:
-            region = narrowed(region, int(size))
+            regions.append(narrowed(regions[-1], int(size)))
         metric = metric.metric
     elif isinstance(metric, Cuts):
         try:
-            for _ in range(_LINE_GRIDS):
-                if _steepest(region) <= rate:
-                    break
-                region = narrowed(region, _LINE_CELLS)
-            if _steepest(region) <= rate:
-                metric = MaxNorm(np.ones(region.program.state_size))
+            while _steepest(regions[-1]) > layer.rate and len(regions) <= _LINE_GRIDS:
+                regions.append(narrowed(regions[-1], _LINE_CELLS))
         except InvalidProof:  # the line has no end
             return None
-    return None if metric.norm is None else (region.rounds - layer.region.rounds, metric.norm)
+        if _steepest(regions[-1]) <= layer.rate:
+            metric = MaxNorm(np.ones(layer.region.program.state_size))
+    return None if metric.norm is None else (regions, metric.norm)
 
 
 def _steepest(region: Region) -> float:
