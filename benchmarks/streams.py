@@ -1,16 +1,20 @@
 """What a stream costs beside a bare loop over its runtime, and whether its memory grows."""
 
+import tempfile
 import time
 import tracemalloc
+from pathlib import Path
 
 from harness import CORPUS, print_table  # isort: skip
 
 import numpy as np
 import onnxruntime
 from ai_edge_litert.interpreter import Interpreter
+from onnx import helper, numpy_helper
 
 import rnnstab as rs
-from rnnstab.running.long_runs import play, repeating
+from rnnstab.budget import Budget
+from rnnstab.running.long_runs import affordable_steps, play, repeating
 
 SPEECH = CORPUS / "series" / "speech_jfk_16k.wav"
 MODELS = {
@@ -77,16 +81,37 @@ def row(name, stream, rows, bare):
         (bare, ours)[index[1]]()
         times[index] = time.process_time() - start
     peaks = []
-    for steps in (4 * STEPS, 16 * STEPS):
+    short = affordable_steps(model, Budget(0.25))
+    for steps in (short, 8 * short):
         tracemalloc.start()
         ours(steps)
         peaks.append(tracemalloc.get_traced_memory()[1] / 2**20)
         tracemalloc.stop()
     theirs, own = 1e6 * times.min(axis=0) / STEPS
-    return name, theirs, own, own / theirs, *peaks
+    return name, theirs, own, own / theirs, f"{short:,}", *peaks
+
+
+def small_model(folder):
+    """A GRU of 8 units with a readout, where the call itself is nearly all of the cost."""
+    rng, state = np.random.default_rng(0), [1, 1, 8]
+    shapes = {"W": (1, 24, 1), "R": (1, 24, 8), "V": (8, 1)}
+    stored = [numpy_helper.from_array(rng.random(s, np.float32), n) for n, s in shapes.items()]
+    nodes = [
+        helper.make_node("GRU", ["x", "W", "R", "", "", "h"], ["", "hn"], hidden_size=8),
+        helper.make_node("MatMul", ["hn", "V"], ["y"]),
+    ]
+    ports = {"x": [1, 1, 1], "h": state, "y": [1, 1, 1], "hn": state}
+    x, h, y, hn = (helper.make_tensor_value_info(n, 1, shape) for n, shape in ports.items())
+    graph = helper.make_graph(nodes, "gru", [x, h], [y, hn], stored)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    (path := Path(folder) / "gru8.onnx").write_bytes(model.SerializeToString())
+    return path
 
 
 def rows():
+    with tempfile.TemporaryDirectory() as folder:
+        stream, samples = rs.load_stream(path := small_model(folder)), np.sin(np.c_[:STEPS])
+        yield row(path.name, stream, samples, onnx_loop(path, stream.reset_state, samples))
     for name, framing in MODELS.items():
         path, data = CORPUS / "models" / name, rs.frames(SPEECH, **framing)
         stream = rs.load_stream(path, width=data.width, sample_rate=data.sound_rate)
@@ -98,5 +123,5 @@ def rows():
 
 
 if __name__ == "__main__":
-    memory = (f"MiB in {steps:,} steps" for steps in (4 * STEPS, 16 * STEPS))
+    memory = ["Steps", "Peak MiB", "In 8 times as many"]
     print_table(["Model", "Bare loop, µs a step", "Stream, µs", "Ratio", *memory], rows())

@@ -96,9 +96,8 @@ def read_data(data: Any, net: Model, box: Box, *, trials: bool = False) -> Data:
     channels, driven = given.samples.shape[-1], box.low < box.high
     if channels == net.input_size:
         return given
-    if channels != driven.sum() and (given.hop or (is_stream and net.input_size > _MOST_KNOBS)):
-        raise _wrong_width(given, net.input_size)
-    if given.sample_rate and box.is_point:  # no range tells audio from knobs, and audio comes first
+    framed = given.hop or (net.input_size > _MOST_KNOBS and (is_stream or given.sample_rate))
+    if given.sample_rate and box.is_point and not framed:  # audio comes first, and then knobs
         driven = np.arange(net.input_size) < channels
     held = box.low
     turned = driven & knobs(net, box) & np.isfinite(box.high - box.low)
@@ -106,9 +105,9 @@ def read_data(data: Any, net: Model, box: Box, *, trials: bool = False) -> Data:
         driven, held = driven & ~turned, held.copy()
         held[turned] = (box.low[turned] + box.high[turned]) / 2
     if not channels or channels != driven.sum():
+        if framed:
+            raise _wrong_width(given, net.input_size)
         cure = "Choose the inputs with --columns" if channels > net.input_size else _HOLD_KNOBS
-        if given.sample_rate and net.input_size > max(channels, _MOST_KNOBS):
-            cure += f". If it takes frames or spectra, {_FRAME}"
         named = given.columns and not given.sample_rate
         found = counted(channels, "column" if named else "channel")
         found += f" ({', '.join(given.columns):.80})" if named else ""

@@ -9,5 +9,9 @@ class InputError(ValueError):
     """The caller's network, file or argument cannot be used. The message says why."""
 
 
+class WrongFrame(InputError):
+    """A model does not run on frames of the length that it was given."""
+
+
 class InvalidProof(InputError):
     """A proof does not establish its claim about this network."""

@@ -145,6 +145,24 @@ def test_one_command_cuts_a_sound_and_tells_the_model_its_rate(tmp_path, capsys)
     assert "need --frame" in capsys.readouterr().err
 
 
+def test_a_sound_that_was_not_cut_gets_the_cure(tmp_path, capsys):
+    nodes = [
+        node("Unsqueeze", ["input", "axis"], ["row"]),
+        node("Conv", ["row", "K"], ["features"]),
+        node("GRU", ["features", "W", "R", "", "", "h"], ["", "hn"], hidden_size=1),
+        node("Sin", ["hn"], ["y"]),
+    ]
+    nodes.insert(0, node("Constant", [], ["axis"], value_ints=[0]))
+    weights = {"K": np.ones((1, 1, 16)), "W": np.ones((1, 3, 1)), "R": np.ones((1, 3, 1))}
+    inputs, outputs = {"input": (1, "n"), "h": (1, 1, 1)}, dict.fromkeys(["y", "hn"], (1, 1, 1))
+    path = save(tmp_path / "m.onnx", nodes, inputs, outputs, weights)
+    soundfile.write(tmp_path / "s.wav", np.zeros(400), 8000)
+    assert main(["check", str(path), "--data", str(tmp_path / "s.wav")]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "does not run on 1 number a call" in line
+    assert "--frame" in line
+
+
 def test_spectra_are_those_of_torch():
     sound, hann = RNG.normal(size=1000), torch.hann_window(64, dtype=torch.float64)
     padded = torch.tensor(np.r_[np.zeros(48), sound])

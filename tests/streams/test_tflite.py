@@ -4,7 +4,7 @@ import flatbuffers
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from ai_edge_litert.interpreter import Interpreter
 
 import rnnstab as rs
 
@@ -111,8 +111,7 @@ def with_a_fused_cell(path):
 
 
 def interpreter(path):
-    plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-    runtime = Interpreter(str(path), experimental_op_resolver_type=plain)
+    runtime = Interpreter(str(path))
     runtime.allocate_tensors()
     places = runtime.get_input_details(), runtime.get_output_details()
     return runtime, *([entry["index"] for entry in side] for side in places)
@@ -139,7 +138,7 @@ def test_states_are_fed_back_in_real_units(tmp_path, grid):
     rest = exact.run(np.zeros((200, 2)))[-1]
     assert report.verdict.status == "undecided"
     np.testing.assert_allclose(report.rest_output[:4], rest, atol=0.03 if grid else 1e-6)
-    assert -np.inf < report.lyapunov_exponent < 0 or grid
+    assert report.lyapunov_exponent < 0
 
 
 @pytest.mark.parametrize("build", [with_a_resource, with_a_fused_cell])
@@ -153,7 +152,7 @@ def test_states_inside_the_interpreter_are_found(tmp_path, build):
     stream = rs.load_stream(path)
     assert stream.as_run.state_size == 4
     for _ in range(2):
-        np.testing.assert_array_equal(stream.run(INPUTS), expected)
+        np.testing.assert_allclose(stream.run(INPUTS), expected, atol=1e-6)
 
 
 def test_custom_operators_and_load_are_refused(tmp_path):

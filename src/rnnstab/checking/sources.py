@@ -17,7 +17,7 @@ from rnnstab.budget import Budget, Stopwatch
 from rnnstab.checking.composite import Parts, Question, decide_whole, withheld
 from rnnstab.checking.unmeasured import BlockReport
 from rnnstab.data import Data
-from rnnstab.errors import InputError
+from rnnstab.errors import InputError, WrongFrame
 from rnnstab.formats import loading
 from rnnstab.formats.common.blocks import Model
 from rnnstab.formats.common.options import Options
@@ -152,12 +152,11 @@ def _whole(
     except Unmodelled as error:
         cause = str(error)
     if streamed is not None and (whole is None or whole.wiring.origins is None):
-        with (
-            contextlib.suppress(InputError)
-            if whole is None and model.blocks
-            else contextlib.nullcontext()
-        ):
+        try:
             stream = streamed()
+        except InputError as error:
+            if whole is not None or not model.blocks or isinstance(error, WrongFrame):
+                raise
         stream = stream if stream is not None and stream.as_run.state_size else None
     if whole is None and stream is not None and options.data_width != stream.as_run.input_size:
         options.data_width = stream.as_run.input_size  # the file leaves its frame's length open

@@ -44,6 +44,9 @@ class Stream:
         What a step costs, roughly. Runs are planned from it.
     precision
         The relative rounding of the state, if it is coarser than its type, as when quantised.
+    steps
+        A quicker way to take many steps: from a row of inputs for each, and a state, to a row of
+        outputs for each, and the last state.
     resized
         For a model that takes frames of any length, the same model for so many numbers a step.
     """
@@ -59,6 +62,7 @@ class Stream:
     input_sizes: Mapping[str, int] = field(default_factory=dict)
     step_seconds: float | None = None
     precision: float | None = None
+    steps: Callable[[Array, Any], tuple[Array, Any]] | None = None
     resized: Callable[[int], Stream] | None = None
 
     def __post_init__(self) -> None:
@@ -241,7 +245,9 @@ class FlatStream:
         step, nest = self.stream.step, (self.output_nest, self.state_nest)[side]
         (state,), k = self.state_nest.unpack(x[None]), 0
         try:
-            if nest.is_plain_vector:  # the usual output, which is copied with no call
+            if self.stream.steps is not None and not side and len(inputs):
+                kept[:], state = self.stream.steps(inputs, state)
+            elif nest.is_plain_vector:  # the usual output, which is copied with no call
                 for k, u in enumerate(self.input_nest.unpack(inputs)):
                     result = step(u, state)
                     kept[k], state = result[side], result[1]

@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from rnnstab.errors import InputError
+from rnnstab.errors import InputError, WrongFrame
 from rnnstab.formats.common import files
 from rnnstab.formats.common.ports import Signature
+from rnnstab.phrases import counted
 from rnnstab.running.streams import Stream
 
 # From the inputs by name to the other outputs, and then the new states, in the signature's order.
 Call = Callable[[dict[str, Any]], Sequence[Any]]
 
-FRAME_CURE = (
+_FRAME_CURE = (
     "Give --data with a row for each call, or a sound file with --frame and --hop (in Python, "
     "width= of load_stream)"
 )
@@ -54,25 +55,38 @@ def call_stream(
     carried = [(name, count + k) for k, name in enumerate(reset)]
     reshaped = [pair for pair in signature.states if len(pair.output.shape) != len(pair.shape)]
     shown = count or len(reset)  # with no other output, the state is the output
-    cure = FRAME_CURE if framed else "Check --state and --set"
+    cure = _FRAME_CURE if framed else "Check --state and --set"
+
+    def steps(rows: Any, state: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        feeds, length = held | state, len(rows)
+        kept: list[list[Any]] = [[] for _ in range(shown)]
+        try:
+            columns = [
+                (name, np.ascontiguousarray(rows[:, span], dtype).reshape(length, *shape))
+                for name, span, shape, dtype in data
+            ]
+            keepers = list(enumerate(values.append for values in kept))
+            for k in range(length):
+                for name, column in columns:
+                    feeds[name] = column[k, ...]
+                results = call(feeds)
+                for name, place in carried:
+                    feeds[name] = results[place]
+                for pair in reshaped:
+                    feeds[pair.input.name] = feeds[pair.input.name].reshape(pair.shape)
+                for place, keep in keepers:
+                    keep(results[place])
+            outputs = np.hstack([np.array(values).reshape(length, -1) for values in kept])
+        except Exception as error:  # runtimes' errors share no narrower class
+            raise (WrongFrame if framed else InputError)(
+                f"The model does not run on {counted(rows.shape[1], 'number')} a call "
+                f"({said(error)}). {cure}."
+            ) from None
+        return outputs, {name: feeds[name] for name in reset}
 
     def step(u: Any, state: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-        feeds, u, after = held | state, np.asarray(u), {}
-        try:
-            for name, span, shape, dtype in data:
-                feeds[name] = u[span].astype(dtype, copy=False).reshape(shape)
-            results = call(feeds)
-        except Exception as error:  # runtimes' errors share no narrower class
-            raise InputError(
-                f"The model does not run on {u.size:,} numbers a call ({said(error)}). {cure}."
-            ) from None
-        for name, place in carried:
-            after[name] = results[place]
-        for pair in reshaped:
-            after[pair.input.name] = after[pair.input.name].reshape(pair.shape)
-        if shown == 1:
-            return results[0].ravel(), after
-        return np.concatenate([result.ravel() for result in results[:shown]]), after
+        outputs, after = steps(np.asarray(u).reshape(1, -1), state)
+        return outputs[0], after
 
     def resized(width: int) -> Stream:
         return call_stream(
@@ -95,6 +109,7 @@ def call_stream(
         notes=(*_notes(signature, origin), *signature.notes),
         step_seconds=step_seconds,
         precision=precision,
+        steps=steps,
         resized=resized if framed else None,
         input_sizes=dict(zip(shapes, sizes, strict=True)),
     )

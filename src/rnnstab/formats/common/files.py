@@ -11,7 +11,7 @@ from typing import IO, Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from rnnstab.errors import NO_ROOM, InputError
+from rnnstab.errors import NO_ROOM, InputError, WrongFrame
 from rnnstab.phrases import listing as listing
 from rnnstab.phrases import printable
 from rnnstab.storage import MAX_BYTES, MAX_MEMBERS, PathLike
@@ -39,7 +39,8 @@ def reading(path: PathLike) -> Iterator[None]:
             yield
     except InputError as error:
         message = printable(str(error))
-        raise InputError(message if str(path) in message else f"{path}: {message}") from None
+        kind = WrongFrame if isinstance(error, WrongFrame) else InputError
+        raise kind(message if str(path) in message else f"{path}: {message}") from None
     except (FileNotFoundError, PermissionError, NotADirectoryError) as error:
         raise InputError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
     except MemoryError:

@@ -1,6 +1,9 @@
 """A TensorFlow Lite model as a `Stream` on LiteRT. Quantised values are given in real units."""
 
 import math
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -55,6 +58,7 @@ def read_stream(
     model = schema.Model.GetRootAs(content)
     runtime = _interpreter(content)  # first, since it checks the file's offsets
     _refuse_custom_operators(schema, model)
+    _check_sizes(model)
     graph, names = model.Subgraphs(0), _signature_names(model)
     inputs = [_slot(graph, graph.Inputs(k), names[0]) for k in range(graph.InputsLength())]
     outputs = [_slot(graph, graph.Outputs(k), names[1]) for k in range(graph.OutputsLength())]
@@ -114,7 +118,8 @@ class _Call:
             self.shapes = None
             for slot, shape in zip(self.free, shapes, strict=True):
                 runtime.resize_tensor_input(slot.place, shape)
-            runtime.allocate_tensors()
+            with _stderr_muted():
+                runtime.allocate_tensors()
             self.shapes = shapes
         for slot in self.inputs:
             runtime.set_tensor(slot.place, slot.quantised(feeds[slot.port.name]))
@@ -123,19 +128,26 @@ class _Call:
 
 
 def _interpreter(content: bytes) -> Any:
-    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+    from ai_edge_litert.interpreter import Interpreter
 
-    # A delegate would announce itself on stderr, and may keep variables out of reach.
-    plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
     try:
-        return Interpreter(
-            model_content=content, num_threads=1, experimental_op_resolver_type=plain
-        )
+        return Interpreter(model_content=content, num_threads=1)
     except (RuntimeError, ValueError) as error:
         raise InputError(
             f"LiteRT cannot load it ({_said(error)}). Copy or convert it again, with built-in "
             "operators only."
         ) from None
+
+
+@contextmanager
+def _stderr_muted() -> Iterator[None]:
+    """LiteRT announces its delegate there, and the interpreter has no setting against that."""
+    with ExitStack() as stack:
+        with suppress(OSError), open(os.devnull, "wb") as nowhere:  # stderr may be closed
+            stack.callback(os.close, kept := os.dup(2))
+            stack.callback(os.dup2, kept, 2)
+            os.dup2(nowhere.fileno(), 2)
+        yield
 
 
 def _refuse_custom_operators(schema: Any, model: Any) -> None:
@@ -151,6 +163,17 @@ def _refuse_custom_operators(schema: Any, model: Any) -> None:
             f"it uses the custom operators {files.listing(custom)}. Convert it with built-in "
             "operators only, or wrap your own interpreter in rnnstab.Stream."
         )
+
+
+def _check_sizes(model: Any) -> None:
+    """The interpreter would take memory for whatever shapes the file declares."""
+    graphs = map(model.Subgraphs, range(model.SubgraphsLength()))
+    tensors = (graph.Tensors(k) for graph in graphs for k in range(graph.TensorsLength()))
+    files.check_shape([sum(math.prod(_shape(tensor)) for tensor in tensors)])
+
+
+def _shape(tensor: Any) -> tuple[int, ...]:
+    return files.check_shape(map(tensor.Shape, range(tensor.ShapeLength())))
 
 
 def _signature_names(model: Any) -> tuple[dict[int, str], dict[int, str]]:
@@ -173,10 +196,9 @@ def _slot(graph: Any, place: int, names: dict[int, str]) -> _Slot:
     if tensor.Type() not in TYPES:
         raise InputError(f"{name:.60} is not a tensor of real numbers. Convert it as one.")
     stored, free = np.dtype(TYPES[tensor.Type()]), tensor.ShapeSignatureLength()
-    lengths = files.check_shape(map(tensor.Shape, range(tensor.ShapeLength())))
     shape = tuple(
         None if axis < free and tensor.ShapeSignature(axis) < 0 else length
-        for axis, length in enumerate(lengths)
+        for axis, length in enumerate(_shape(tensor))
     )
     grid, scale, zero = tensor.Quantization(), 0.0, 0
     if grid is not None and grid.ScaleLength() and stored.kind in "iu":
