@@ -104,7 +104,7 @@ def test_a_second_rest_state_that_only_random_starts_find_becomes_the_verdict(mo
     def give_up(net, box, budget, **_):
         return rs.Verdict(rs.Status.UNDECIDED, box, "none", "nothing was tried")
 
-    monkeypatch.setattr("rnnstab.checking.check.decide", give_up)
+    monkeypatch.setattr("rnnstab.checking.examination.decide", give_up)
     net = rs.Elman([[3.0]], [[0.1]], [0.2])
     report = rs.check(net, time_limit=2)
     assert report.verdict.status == report.at_rest.status == "unstable"
@@ -125,7 +125,7 @@ def test_a_search_that_takes_all_the_time_leaves_the_measurements_whole(monkeypa
         monkeypatch.setattr(time, "monotonic", lambda: 1e12)
         return rs.Verdict(rs.Status.UNDECIDED, box, "none", "the time ran out")
 
-    monkeypatch.setattr("rnnstab.checking.check.decide", overrun)
+    monkeypatch.setattr("rnnstab.checking.examination.decide", overrun)
     report = rs.check(net, time_limit=2)
     assert report.settling.warmup_steps == unhurried.settling.warmup_steps > 16
     assert report.memory_steps == unhurried.memory_steps > 16

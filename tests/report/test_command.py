@@ -136,7 +136,7 @@ def test_printed_bounds_are_rounded_outwards():
 
 
 @pytest.mark.parametrize("fault", [ZeroDivisionError, EOFError, OSError, MemoryError])
-@pytest.mark.parametrize("place", ["check", "load_all", "text"])
+@pytest.mark.parametrize("place", ["check", "open_subjects", "text"])
 def test_a_crash_never_looks_like_a_verdict(fault, place, rnnstab, lowpass, monkeypatch):
     def fail(*arguments, **keywords):
         raise fault

@@ -45,6 +45,7 @@ _STYLE = """
 .rnnstab .findings dd { margin-bottom: 6px; }
 .rnnstab .cure { color: #1a7f37; }
 .rnnstab audio { display: block; margin: 4px 0 10px; }
+.rnnstab code { white-space: nowrap; }
 .rnnstab ul { margin: 6px 0; padding-left: 20px; }
 .rnnstab .figures { display: grid; gap: 14px 24px; margin-top: 18px;
   grid-template-columns: repeat(auto-fill, minmax(min(380px, 100%), 1fr)); }
@@ -149,7 +150,7 @@ def _badge(status: str) -> str:
 
 
 def _prose(text: str) -> str:
-    return re.sub(r"`(rnnstab [a-z-]+)`", r"<code>\1</code>", _text(text))
+    return re.sub(r"`(rnnstab [a-z-]+)`|(?<= |\()(--[a-z-]+)", r"<code>\1\2</code>", _text(text))
 
 
 def _text(text: str) -> str:

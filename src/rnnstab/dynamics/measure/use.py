@@ -95,18 +95,19 @@ def measure_use(
         return Use(first, probed, asked.within_db, notes=tuple(notes))
 
     tell("Measuring the context")
-    use = Use(
-        first,
-        probed,
-        asked.within_db,
-        reset=reset_cost(model, first, budget.part(0.2)),
-        context=context(model, first, asked.within_db, budget.part(0.35, work=0.3)),
-    )
-    if asked.window is not None:
-        share = budget.part(0.3, work=0.3)
+    use = Use(first, probed, asked.within_db)
+    if asked.window is not None:  # first, as it is all that a windowed model's user asks
+        share = budget.part(0.6, work=0.3)
         use = replace(use, window=window(model, first, asked.window, asked.within_db, share))
         if length <= asked.window:
             notes.append("The data is no longer than the window, so keeping the state is untried.")
+        elif use.window and use.window.kept is None:
+            notes.append("Time ran out before the window was measured. Raise --time-limit.")
+    use = replace(
+        use,
+        reset=reset_cost(model, first, budget.part(0.2)),
+        context=context(model, first, asked.within_db, budget.part(0.35, work=0.3)),
+    )
 
     passes = affordable_steps(model, Budget(_DEFAULT_WORK)) // length
     passes = min(max(passes, _FEWEST_PASSES), _MOST_PASSES)

@@ -215,7 +215,9 @@ def _first_swings(series: Array, count: int) -> Array:
 
 def _level_axes(report: Report, xlabel: str) -> Axes:
     axes = _axes(xlabel, "error in the output, dB")
-    axes.axhline(report.use.within_db, color=GREY, linestyle=":", label="what matters")
+    axes.axhline(
+        report.use.within_db, color=GREY, linestyle=":", label=f"{report.use.within_db:g} dB"
+    )
     return axes
 
 
@@ -237,7 +239,7 @@ def _aging(report: Report) -> Iterator[Picture]:
             levels = np.append(aging.levels, aging.db)
             _plot_levels(axes, ages / (rate or 1), levels, color, label)
     axes.set_xlim(left=0)
-    caption = f"Each pass against the first. Levels below {_DB_SHOWN[0]} dB are drawn there."
+    caption = f"Each pass over the looped input against the first, down to {_DB_SHOWN[0]} dB."
     yield _picture(axes, "Aging", caption)
 
 

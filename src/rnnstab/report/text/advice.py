@@ -37,7 +37,8 @@ def warnings(report: Report) -> Iterator[str]:
             "give different outputs."
         )
     if not box.holds(np.array([driven.span.low, driven.span.high])):
-        yield f"Your data has {driven.span}, which the verdict does not cover."
+        span = f"{driven.span.low.min():.4g} to {driven.span.high.max():.4g}"
+        yield f"Your data, which spans {span}, has inputs that the verdict does not cover."
     if not box.holds(report.rest_input):
         yield "The rest input lies outside the inputs that the verdict covers."
     if driven.samples is not None and driven.exponent.steps < driven.samples:

@@ -12,9 +12,7 @@ from rnnstab.intervals import Array
 from rnnstab.report.text.arithmetic import arithmetic_findings
 from rnnstab.report.text.lasting import lasting_finding
 from rnnstab.report.text.use import decisions, played, trend
-from rnnstab.report.text.wording import duration, held_at, level, unit_name, values
-
-_NAMED_UNITS = 3
+from rnnstab.report.text.wording import duration, held_at, level, values
 
 
 def findings(report: Report) -> list[Finding]:
@@ -74,8 +72,8 @@ def _with_age(report: Report) -> Iterator[Finding]:
             aging.db,
             _in_use(report),
             what=f"After {duration(aging.steps, rate)} of {played(report)}, looped, {_off(aging)}",
-            cause=f"It {trend(aging, rate)}.{decisions(aging.last)}{_drifting(report)}",
-            cure=_reset_cure(report, aging),
+            cause=f"It {trend(aging, rate)}.{decisions(aging.last)}",
+            cure=_reset_cure(report, aging, costed=True),
             signal=use.reference.samples,
         )
     # A run that comes to rest was only warming up, and one that swings has its own finding.
@@ -89,8 +87,8 @@ def _with_age(report: Report) -> Iterator[Finding]:
             aging.db,
             "trigger",
             what=f"After {duration(aging.steps, rate)}{where}, {_off(aging)}",
-            cause=f"It {trend(aging, rate)}.{decisions(aging.last)}{_drifting(report)}",
-            cure=_reset_cure(report, aging),
+            cause=f"It {trend(aging, rate)}.{decisions(aging.last)}",
+            cure=_reset_cure(report, aging, costed=report.reset_interval is None),
             signal=_silence(report, aging.steps),
         )
 
@@ -104,22 +102,14 @@ def _off(aging: Aging) -> str:
     )
 
 
-def _drifting(report: Report) -> str:
-    if (drift := report.drift) is None:
-        return ""
-    names = [unit_name(report.network, int(unit)) for unit in drift.units[:_NAMED_UNITS]]
-    more = len(drift.units) - len(names)
-    return f" Drifting: {', '.join(names)}{f' and {more} more' * bool(more)}."
-
-
-def _reset_cure(report: Report, aging: Aging) -> str | None:
+def _reset_cure(report: Report, aging: Aging, *, costed: bool) -> str | None:
     if aging.reset_interval is None:
         return None
     cure = f"Reset the state before it is {duration(aging.reset_interval, report.sample_rate)} old."
-    if (cost := report.use.reset) is None:
+    if (cost := report.use.reset) is None or not costed or not np.isfinite(cost.db):
         return cure
-    pause = ", no less than the aging, so reset in a pause" * (cost.db >= aging.db)
+    apart = ", so reset between recordings" * (cost.db >= aging.db)
     return (
-        f"{cure} A reset costs {cost.db:.0f} dB over the next "
-        f"{duration(cost.compared, report.sample_rate)}{pause}."
+        f"{cure} A reset in mid-signal costs {round(cost.db):+} dB over the next "
+        f"{duration(cost.compared, report.sample_rate)}{apart}."
     )

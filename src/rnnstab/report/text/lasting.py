@@ -105,9 +105,13 @@ def _spans(scan: Scan, channel: int) -> str:
 
 
 def _onset(report: Report, found: Severity) -> str:
-    trigger = found.trigger
-    if found.effect.from_reset:
-        return "It starts by itself after a reset."
+    effect, trigger = found.effect, found.trigger
+    if effect.from_reset:
+        return (
+            "That input alone starts it from reset."
+            if effect.hold.any()
+            else "It starts by itself."
+        )
     if trigger is None:
         return "No input was found that brings it on from reset."
     moved = trigger.channels
@@ -132,15 +136,14 @@ def _cures(report: Report, found: Severity) -> Iterator[str]:
     effect = found.effect
     if effect.calm is not None and effect.calm is report.quiet_state:
         yield "Start from the quiet state that was found: the run from there stays at rest."
-    elif not effect.from_reset and effect.kind != "drift":
+    elif found.trigger is not None and not effect.from_reset:
         yield "A reset undoes it."
     if (scan := found.levels) is not None:
         strengths = _strengths(report, scan)
         safe = strengths[strengths < strengths[scan.sizes > 0].min()]
         if safe.any():
-            yield (
-                f"Keep a steady input{' (DC)' * report.is_audio} within {safe.max():.2g} of rest: "
-                f"{counted(len(safe), 'such level')} did not bring it on."
-            )
+            limit, tried = f"{safe.max():.3g}", counted(len(safe), "such level")
+            steady = "a steady input" + " (DC)" * report.is_audio
+            yield f"Keep {steady} within {limit} of rest: {tried} did not bring it on."
     elif (scan := found.settings) is not None and (spared := int((scan.sizes == 0).sum())):
         yield f"The other {counted(spared, 'knob setting')} tried did not have it."

@@ -86,7 +86,7 @@ def _tally(report: Report) -> str:
     if report.findings:
         order = ", worst first" * (len(report.findings) > 1)
         return f"{counted(len(report.findings), 'finding')}{order} (measured)"
-    if report.use.aging is None:
+    if report.use.aging is None or report.resets_itself:
         return ""
     return f"Nothing above {report.use.within_db:g} dB was found (measured)."
 
@@ -94,11 +94,10 @@ def _tally(report: Report) -> str:
 def _read(report: Report) -> Iterator[str]:
     net, origin = report.network, ""
     if net.input_size and report.verdict.box == net.input_range:
-        assumed = "an assumption; --input-range gives another"
-        own = net.range_origin or (
-            assumed if net.input_range == Box(-1, 1).for_channels(net.input_size) else ""
-        )
-        origin = own and f" The input range is {own}."
+        if net.range_origin:
+            origin = f" The range is {net.range_origin}."
+        elif net.input_range == Box(-1, 1).for_channels(net.input_size):
+            origin = " The range is an assumption (--input-range)."
     yield f"{architecture(net)}.{origin}"
     yield from (note for note in report.notes if not (report.resets_itself and AFRESH in note))
 
@@ -186,7 +185,7 @@ def _offset(report: Report) -> str:
         return f"None found: {run} was still oscillating {after}{output} (measured)."
     doing = "drifting" if ending == Ending.DRIFTS else "settling when the time ran out,"
     output = values(net.output(last.last, report.rest_input))
-    now = f", with the output at {output}" if net.has_readout else ""
+    now = f", with the output at {output}" if net.has_readout and net.output_size <= 2 else ""
     return f"Unknown: {run} was still {doing} {after}{now} (measured)."
 
 
@@ -223,7 +222,9 @@ def _evidence(report: Report) -> Iterator[Row]:
     if not (verdict.box.is_point and verdict.box == at_rest.box):
         status = f"{str(at_rest.status).capitalize()}{under(report.rest_input[None])}"
         same = at_rest.proof is verdict.proof and verdict.proof is not None
-        yield "At rest", f"{status}, by the same proof." if same else f"{status}. {_proof(at_rest)}"
+        why = ", by the same proof." if same else f". {_proof(at_rest)}"
+        alike = at_rest.proof is None and at_rest.reason == verdict.reason
+        yield "At rest", f"{status}{', for the same reason.' if alike else why}"
     if sentences := _rest_state(report):
         yield "Rest state", sentences
     if report.basin is not None:

@@ -15,14 +15,14 @@ _ROUNDING_DB = -120.0  # a level below this says only how a run was rounded
 def use_rows(report: Report) -> Iterator[Row]:
     use, rate = report.use, report.sample_rate
     if use.context is not None:
-        needed, within = use.context.steps, f"to within {use.within_db:g} dB"
-        steps = duration(needed or use.context.longest, rate)
-        found = steps if needed else f"More than {steps}"
-        yield "Context", f"{found} give the output {within} (measured under {played(report)})."
+        steps = duration(use.context.steps or use.context.longest, rate)
+        found = steps if use.context.steps else f"More than {steps}"
+        error = f"an error below {use.within_db:g} dB"
+        yield "Context", f"{found}, for {error} (measured under {played(report)})."
     if use.window is not None and (kept := use.window.kept) is not None:
         yield (
             "Window",
-            f"{duration(use.window.steps, rate)} are {'' if use.window.enough else 'not '}enough: "
+            f"{duration(use.window.steps, rate)} is {'' if use.window.enough else 'not '}enough: "
             f"keeping the state would move the output by {kept.rms:.2g} rms{level(kept.db)}, and "
             f"by up to {kept.peak:.2g} (measured).{decisions(kept)}",
         )
@@ -36,22 +36,24 @@ def played(report: Report) -> str:
 
 def _aging(report: Report, aging: Aging) -> str:
     rate, silence, own = report.sample_rate, report.use.silence, _level(aging)
-    found = f"{own[0].upper()}{own[1:]} in {duration(aging.steps, rate)} of {played(report)}"
+    found = (
+        f"{own[0].upper()}{own[1:]} measured in {duration(aging.steps, rate)} of {played(report)}"
+    )
     # Two stretches of an oscillation differ only by their phase.
     if silence is not None and report.settling.ending != Ending.OSCILLATES:
         where = "in silence" if report.is_audio else "at rest"
         alike = own == _level(silence) == "none"
         found += f" or {where}" if alike else f", and {_level(silence)} {where}"
     if aging.reset_interval is not None:
-        return f"{found} (measured)."
+        return f"{found}."
     if aging.levels_off_after is not None:
-        return f"{found}: no reset needed (measured)."
-    return f"{found} (measured). It {trend(aging, rate)}: try a longer --duration."
+        return f"{found}. No reset is needed."
+    return f"{found}. It {trend(aging, rate)}: try a longer --duration."
 
 
 def _level(aging: Aging) -> str:
     if aging.db == math.inf:
-        return "an overflow"
+        return "overflow"
     return "none" if aging.db < _ROUNDING_DB else f"{aging.db:.1f} dB"
 
 
