@@ -169,22 +169,22 @@ class Report:
     @property
     def aging_db(self) -> float | None:
         """The level of the last pass over the looped data minus the first; -inf if they agree."""
-        return self.use.aging and self.use.aging.db
+        return None if self.use.aging is None else self.use.aging.db
 
     @property
     def levels_off_after(self) -> int | None:
         """The age in steps from which that level stays within 1 dB; None if it is still rising."""
-        return self.use.aging and self.use.aging.levels_off_after
+        return None if self.use.aging is None else self.use.aging.levels_off_after
 
     @property
     def reset_interval(self) -> int | None:
         """The age at which that level first passes `within_db`; None if no reset is needed."""
-        return self.use.aging and self.use.aging.reset_interval
+        return None if self.use.aging is None else self.use.aging.reset_interval
 
     @property
     def context_steps(self) -> int | None:
         """How many steps after a reset the output is the unbroken run's, to `within_db`."""
-        return self.use.context and self.use.context.steps
+        return None if self.use.context is None else self.use.context.steps
 
     def as_dict(self) -> dict[str, Any]:
         """The report as plain values, as `--json` prints them."""

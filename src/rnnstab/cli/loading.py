@@ -50,8 +50,7 @@ def model_options(command: Callable[..., None]) -> Callable[..., None]:
     added = {}
     for name, (placeholder, text) in OPTIONS.items():
         option = typer.Option(f"--{name.replace('_', '-')}", metavar=placeholder, help=text)
-        kind, default = (str | None, None) if placeholder else (bool, False)
-        if name in REPEATABLE:
-            kind = list[str] | None
+        typed = list[str] | None if name in REPEATABLE else str | None
+        kind, default = (typed, None) if placeholder else (bool, False)
         added[name] = Annotated[kind, option], default
     return with_parameters(with_options, "loading", added)

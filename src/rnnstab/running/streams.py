@@ -121,7 +121,6 @@ class FlatStream:
         self.input_range = given.for_channels(self.input_size)
 
         # The state's types are those that a step returns, so a reset state of plain zeros will do.
-        Nest(stream.reset_state, "state")  # refuses what cannot be copied
         y, state = self._first_step()
         self.output_nest, self.state_nest = Nest(y, "output"), Nest(state, "state")
         self.output_size, self.state_size = self.output_nest.size, self.state_nest.size
@@ -169,7 +168,7 @@ class FlatStream:
         return self
 
     @property
-    def layers(self) -> tuple[FlatStream]:
+    def layers(self) -> tuple[Any, ...]:
         return (self,)
 
     @property

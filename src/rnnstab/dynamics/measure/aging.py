@@ -107,7 +107,8 @@ def aging(
         return x
 
     x, middle, done = first.last, first.middle, length
-    ages, differences, repeats = [], [], False
+    differences: list[Difference] = []
+    ages, repeats = [], False
     for number in _compared_passes(passes):
         age, tally = number * length + half, Tally(first)
         later = run(x, done, age)

@@ -123,7 +123,8 @@ def _from_reset(
     for batch in (starts[k::batches] for k in range(batches)):
 
         def feed(start: int, stop: int, batch: NDArray[np.intp] = batch) -> Array:
-            return first.samples[np.minimum(np.arange(start, stop)[:, None] + batch, last)]
+            rows: Array = first.samples[np.minimum(np.arange(start, stop)[:, None] + batch, last)]
+            return rows
 
         x = np.tile(model.reset_state, (len(batch), 1))
         for piece in play(model, x, feed, 0, length, budget, length * batches):

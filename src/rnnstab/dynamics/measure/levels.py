@@ -82,8 +82,7 @@ class Reference:
 
     def decisions(self, outputs: Array) -> Array:
         """Whether a probability is above a half, or the likeliest class."""
-        decided: Array = outputs.argmax(axis=1) if self.decision == "class" else outputs[:, 0] > 0.5
-        return decided
+        return np.asarray(outputs.argmax(1) if self.decision == "class" else outputs[:, 0] > 0.5)
 
 
 def _decision(model: Model, outputs: Array) -> str | None:

@@ -108,7 +108,9 @@ def sort_ports(
     free = [port for port in inputs if port.name not in constants]
     pairs, question = _pairs(free, outputs, options.state)
     free = [port for port in free if all(port is not pair.input for pair in pairs)]
-    questions, notes, data, starts = [question] if question else [], [], [], []
+    questions, notes = [question] if question else [], []
+    data: list[Port] = []
+    starts: list[Port] = []
     for port in free:
         is_rate = port.least_size == 1 and RATE_NAME.fullmatch("".join(_words(port.name)))
         if is_rate and sample_rate is not None:
