@@ -174,3 +174,27 @@ def test_a_plugin_has_audio_in_full_scale_and_knobs_from_zero_to_one(tmp_path):
     config = LATCH["config"] | {"input_size": 2, "parametric": knob}
     path.write_text(json.dumps(LATCH | {"config": config, "weights": [0.1] * 20}))
     assert rs.load(path).input_range == rs.Box(low=[-1, 0], high=[1, 10])
+
+
+def test_a_nam_sequential_is_read_from_its_input(tmp_path, inputs, agrees):
+    (path := tmp_path / "a.nam").write_text(json.dumps(LATCH))
+    alone, u = rs.load(path), inputs[:, :1]
+    whole = rs.load(nam_sequential(path, [GAIN, LATCH], old=False))
+    agrees(whole, u, alone.output(alone.run(2 * u + 1)))
+    assert whole.arithmetics == alone.arithmetics
+
+
+def test_dense_networks_open_without_a_state(tmp_path):
+    first, second = nn.Linear(2, 3), nn.Linear(3, 1)
+    entries = [
+        {"type": "dense", "activation": name, "weights": [d.weight.T.tolist(), d.bias.tolist()]}
+        for d, name in ((first, "tanh"), (second, ""))
+    ]
+    model = {"in_shape": [None, 2], "layers": entries}
+    (path := tmp_path / "a.json").write_text(json.dumps({"low": model, "high": model}))
+    assert list(rs.load_all(path)) == ["low", "high"]
+    loop = rs.feed_back(rs.load(path, layer="low"), channels=[1])
+    y = torch.tensor(loop.output(loop.reset_state), dtype=torch.float32)
+    for _ in range(3):
+        y = second(first(torch.cat([torch.ones(1), y])).tanh())
+    assert loop.output(loop.run([1, 1, 1]))[-1] == pytest.approx(y.item(), abs=1e-6)

@@ -192,6 +192,7 @@ def test_pyrenn(sizes, delays, tmp_path, inputs, agrees):
     theirs["normY"] = rng.uniform(1, 9, sizes[-1])
     pyrenn.saveNN(theirs, path := tmp_path / "a.csv")
     network = rs.load(path)
+    assert network.input_range == rs.Box(low=-theirs["normP"], high=theirs["normP"])
     agrees(network, inputs, pyrenn.NNOut(inputs.T.astype(float), theirs).T, 1e-12)
     text = path.read_text()
     path.write_text("My model\n\n" + text.upper().replace(",", ";").replace(".", ","))

@@ -223,7 +223,7 @@ def test_a_start_at_rest_stays_at_rest(suffix, layer, tmp_path):
     old, new = as_nam(*resting_lstm(), tmp_path / "old.nam"), tmp_path / f"new.{suffix}"
     (mended,) = rs.stabilize_file(old, new, layer=layer).values()
     before, after = rs.load(old), rs.load(new)
-    assert max(click(before), click(after), click(mended.network)) < 1e-5
+    assert max(click(before), click(after.as_run), click(mended.network.as_run)) < 1e-5
     assert click(after.replace(reset_state=before.reset_state)) > 1e-2
 
 

@@ -81,6 +81,7 @@ def read(model: Entry, graph: Graph) -> Reading:
     whole.notes += [*(note for part in used for note in part.notes), *run.notes]
     whole.notes += left_out(run.unknown, ", as unknown")
     whole.notes += [MASKED] * graph.masked + [LATE_START] * run.operations.shifted
+    whole.notes = list(dict.fromkeys(whole.notes))
     return Reading(whole, widths, plan.shown, not (run.operations.shifted or plan.cut))
 
 

@@ -96,8 +96,9 @@ def _whole(chains: list[list[Part]], blocks: list[Block]) -> Whole:
         return [wiring.run_in_order(p, model, own) for p, own in zip(chains, given, strict=True)]
 
     whole = stepwise.whole(run, sum(widths))
-    whole.notes += wiring.notes_of([part for parts in chains for part in parts])
-    whole.notes += [note for block in blocks for note in block.notes if note in ASSUMPTIONS]
+    notes = wiring.notes_of([part for parts in chains for part in parts])
+    notes += [note for block in blocks for note in block.notes if note in ASSUMPTIONS]
+    whole.notes += dict.fromkeys(notes)
     return whole
 
 

@@ -36,7 +36,8 @@ def read(source: Any, options: Options) -> Model:
     # TorchScript does not let the layers inside it be called.
     scripted = isinstance(source, torch.jit.ScriptModule)
     # A named readout or chain says how the layers run, whatever the module's code does.
-    traced = not (scripted or readout or options.weights) and _has_forward(source)
+    bare = options.weights or (options.activation and not (modules or stock))
+    traced = not (scripted or readout or bare) and _has_forward(source)
     if options.weights is not None or scripted or not (modules or stock or traced):
         return read(tensors, options)
     others = [key for key in others if not key.startswith(tuple(stock))]
