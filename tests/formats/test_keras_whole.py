@@ -150,6 +150,7 @@ def test_the_window_is_the_fixed_length(front, length, stateful, window):
         (lambda: [layers.Conv1D(3, 3, strides=2), layers.MaxPooling1D(), layers.Dense(2)], True),
         (lambda: [layers.Bidirectional(layers.SimpleRNN(2, **ALL)), layers.Dense(2, "gelu")], True),
         (lambda: [layers.GRU(2, go_backwards=True), layers.RepeatVector(3)], True),
+        (lambda: [layers.Lambda(ops.square), layers.Rescaling(3)], False),
         (lambda: [layers.Dense(2, "exponential"), layers.Rescaling(3)], False),
     ],
 )

@@ -44,6 +44,7 @@ def test_a_named_chain_agrees_with_torch(tmp_path, inputs, agrees):
         expected,
     )
     agrees(rs.load(model), inputs, expected)
+    agrees(rs.load(model.double()), inputs, expected)
     assert isinstance(rs.load(path, chain="gru, lstm"), rs.Stack)
 
 
@@ -71,7 +72,7 @@ class MinGRU(nn.Module):
     def forward(self, x, h=None):
         z, candidate = self.both(x).chunk(2, -1)
         h = torch.zeros_like(z) if h is None else h
-        h = (1 - z.sigmoid()) * h + z.sigmoid() * candidate
+        h = torch.lerp(h, candidate, z.sigmoid())
         return self.out(h), h
 
 
@@ -99,6 +100,23 @@ class Diagonal(nn.Module):
             h = torch.exp(-self.rate.exp()) * h + self.B(u)
             outputs.append(self.C(h))
         return torch.stack(outputs, 1)
+
+
+class DiagonalStep(Diagonal):
+    """A state of one value would broadcast, and has the shape of the output."""
+
+    def __init__(self):
+        super().__init__()
+        self.B = nn.Linear(1, 4)
+
+    def forward(self, u, state):
+        state = self.rate.sigmoid() * state + self.B(u)
+        return self.C(state), state
+
+
+def test_the_output_is_not_taken_for_the_state(inputs, agrees):
+    module, u = DiagonalStep(), inputs[:, :1]
+    agrees(rs.load(module), u, stepped(module, 4, u))
 
 
 class Transition(nn.Module):

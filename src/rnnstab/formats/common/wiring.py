@@ -126,7 +126,9 @@ def notes_of(parts: Sequence[Part]) -> list[str]:
     """What holds of these parts in a whole model."""
     unknown = (p.label for p in parts if not (p.blocks or p.record) and p.steps is None)
     own = [note for part in parts for source in (part, *part.blocks) for note in source.notes]
-    return [note for note in dict.fromkeys(own) if note != BACKWARDS] + left_out(unknown, ", as unknown")
+    return [note for note in dict.fromkeys(own) if note != BACKWARDS] + left_out(
+        unknown, ", as unknown"
+    )
 
 
 def _readout(parts: list[Part], layer: Layer) -> Readout | None:

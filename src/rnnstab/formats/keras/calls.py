@@ -51,7 +51,7 @@ def calls_of(model: Entry) -> tuple[list[Call], list[Output]]:
     return calls, _add(model, "", list(map(Output, range(len(calls)))), calls)
 
 
-def found(nest: Any, kind: type = Output) -> Iterator[Any]:
+def found(nest: Any, kind: Any = Output) -> Iterator[Any]:
     """What is of this kind in a nest of arguments, in Keras's order."""
     if isinstance(nest, kind):
         yield nest

@@ -3,6 +3,7 @@
 import functools
 import math
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,17 @@ GLOBAL = ("Global", "Flatten", "Reshape", "Permute", "GetItem", "SlicingOpLambda
 JOINING = ("Concatenate", "Maximum", "Minimum", "Average")
 # Smooth curves that stay below relu, and fall no further under zero than this.
 RECTIFIERS, RECTIFIER_DIP = ("gelu", "mish", "hard_silu", "hard_swish", "relu6"), 0.4
+CURVES = ("Tanh", "Sigmoid", "Relu", "Softplus", "Softsign")
+FUNCTIONS = (
+    *CURVES,
+    "Add",
+    "Subtract",
+    "Multiply",
+    "TrueDivide",
+    "Divide",
+    "Concatenate",
+    "GetItem",
+)
 TF_FUNCTIONS = {
     "__operators__.add": "Add",
     "math.add": "Add",
@@ -68,12 +80,16 @@ class Operations:
             return inner and (x.holding(inner.channels) if inner.rank == ONCE else inner)
         name = TF_FUNCTIONS.get(config.get("function"), name) if name == "TFOpLambda" else name
         values, stored = list(found(args, Value)), lambda: [exact(a, name) for a in arrays()]
+        if is_function(entry) and name not in FUNCTIONS:  # a layer of that name may differ
+            return self._in_range(name, values) if name in ("Reshape", "Transpose") else None
         result = self._merged(name, config, args, values)
         if result is None and len(values) == 1:
             result = self._by_channel(name, entry, stored, values[0])
             result = result or self._along_time(name, config, stored, values[0])
             result = result or self._reshaped(name, config, args, values[0])
-        return result or self._in_range(name, values)
+        with_constants = name in JOINING and len(list(found(args, Value | Real))) > len(values)
+        overshoots = config.get("interpolation", "nearest") not in ("nearest", "bilinear")
+        return result or (None if with_constants or overshoots else self._in_range(name, values))
 
     def unknown(self, name: str, values: list[Value]) -> Value:
         return Value(self.model.opaque(Opaque(name), *(x.channels for x in values)), None)
@@ -115,7 +131,9 @@ class Operations:
         if None in widths:
             # Each column that stands for many is a value of its own, even if two are one tensor.
             alone = (self.model.opaque(rearranging(name), x.channels) for x in values)
-            result = Value(Channels(functools.reduce(operation, (x.rows for x in alone)), False))
+            result = values[0].holding(
+                Channels(functools.reduce(operation, (x.rows for x in alone)), False)
+            )
         elif len({*widths} - {1}) > 1:
             return None
         else:
@@ -178,7 +196,7 @@ class Operations:
             ends = tables[0].min(), tables[0].max()
             known = Opaque(name, lambda *_: ends)
             return Value(self.model.opaque(known, channels, width=tables[0].shape[1]))
-        if is_function(entry) and name in ("Tanh", "Sigmoid", "Relu", "Softplus", "Softsign"):
+        if is_function(entry) and name in CURVES:
             return self.activated(name.lower(), x)
         return None
 

@@ -18,6 +18,7 @@ from rnnstab.formats.keras.stateless import ONCE, SEQUENCE, Operations, Value
 from rnnstab.graphs.flow import Kind, Opaque, Unmodelled
 
 UNFIXED = "The layers are not stateful, so each call starts afresh. The file fixes no length."
+FOREIGN_CODE = ("Lambda", "TorchModuleWrapper", "JaxLayer", "FlaxLayer", "TFSMLayer", "Pipeline")
 MERGES = {"concat": "Concatenate", "sum": "Add", "mul": "Multiply", "ave": "Average"}
 
 
@@ -237,7 +238,7 @@ class _Run:
             self.unknown += [part.label] * (cause.kind == Kind.OPAQUE and bool(part.unknown))
             return [result]
         self.unknown.append(part.label)
-        if "custom " in part.unknown or name == "Lambda":
+        if "custom " in part.unknown or name in FOREIGN_CODE:
             self.notes.append(OWN_LAYERS)
         return [self.operations.unknown(part.label, values)]
 

@@ -136,6 +136,8 @@ class _Model:
     @cached_property
     def _runs(self) -> bool:
         """False for what ONNX allows and onnxruntime lacks, such as an LSTM in float64."""
+        if self.recurrent and any(port.dtype == np.float64 for port in self.ports.data):
+            return False  # it would open such a model, and fail only when run
         with contextlib.suppress(InputError):
             return self._session(()) is not None
         return False

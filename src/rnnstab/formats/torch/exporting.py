@@ -91,6 +91,16 @@ def _is_computed_from(later: Any, earlier: Any) -> bool:
     return slope is not None
 
 
+class _PlainLerp(torch.overrides.TorchFunctionMode):
+    """The exporter would write `lerp` as a choice between two equal formulas."""
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function in (torch.lerp, torch.Tensor.lerp) and not kwargs:
+            start, end, weight = args
+            return start + weight * (end - start)
+        return function(*args, **kwargs or {})
+
+
 class _Flat(torch.nn.Module):
     """Takes and returns plain tensors, and no tensor twice."""
 
@@ -99,7 +109,9 @@ class _Flat(torch.nn.Module):
         self.module, self.example = module, example
 
     def forward(self, *tensors: Any) -> tuple[Any, ...]:
-        return tuple(result.clone() for result in self.example.call(self.module, list(tensors)))
+        with _PlainLerp():
+            results = self.example.call(self.module, list(tensors))
+        return tuple(result.clone() for result in results)
 
 
 def _exported(module: Any, example: Example, outputs: list[str]) -> bytes:

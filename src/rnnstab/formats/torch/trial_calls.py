@@ -161,7 +161,8 @@ def _steps(
         forms += [
             [single] * count for count in dict.fromkeys((len(states), 2)) for single in singles
         ]
-        for form in filter(None, forms):
+        # A state of one value fits any by broadcasting, and could be mistaken for the output.
+        for form in sorted(filter(None, forms), key=lambda f: any(p[-1:] == (1,) for p in f)):
             parts = [torch.zeros(part, dtype=dtype) for part in form]
             nests = parts if len(parts) == len(states) else [tuple(parts)]
             if len(nests) == len(states):
