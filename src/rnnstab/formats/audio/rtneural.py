@@ -98,7 +98,8 @@ def _fill(
         part.softmax = activation == "softmax"
         part.steps = [last] if kind == "activation" else [wiring.dense_layer(*arrays()), last]
     elif kind == "conv1d" and activation in ACTIVATIONS and np.max(entry.get("strides", 1)) == 1:
-        kernel, bias = (*(exact(array, part.name) for array in arrays()), None)[:2]
+        kernel, *rest = (exact(array, part.name) for array in arrays())
+        bias = rest[0] if rest else None
         dilation = whole_number({"dilation": np.ravel(entry.get("dilation", 1))[-1]}, "dilation")
         part.record = lambda model, x: model.through(
             [last], model.filtered(x, kernel, bias, dilation)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from rnnstab.errors import InputError
 from rnnstab.formats.common.blocks import Block
 from rnnstab.formats.common.whole import EACH_CALL, Call, Whole, of_sequence
 from rnnstab.graphs.flow import Opaque, Unmodelled
@@ -136,7 +137,13 @@ def whole(run: Callable[[Stepwise, Channels], Sequence[Channels]], width: int) -
 
     def record(recorder: Recorder, steps: int) -> Call:
         x = recorder.sequence(steps, width)
-        outputs = [y.rows for y in run(Stepwise(recorder, steps), Channels(x))]
+        try:
+            outputs = [y.rows for y in run(Stepwise(recorder, steps), Channels(x))]
+        except InputError:
+            raise
+        except (LookupError, TypeError, ValueError) as error:  # its blocks may still be read
+            where = recorder.flow.name
+            raise Unmodelled(f"{where:.80} cannot be followed ({error!s:.160})") from None
         return Call(recorder, [np.asarray(x)], np.asarray(recorder.concatenate(outputs, 1)).ravel())
 
     found = of_sequence(record, None)

@@ -13,8 +13,7 @@ from rnnstab.formats.common.stepwise import Channels, Stepwise
 from rnnstab.formats.common.whole import SOFTMAX
 from rnnstab.graphs.flow import Opaque
 from rnnstab.networks import Dense, Readout
-from rnnstab.networks.chains import Step as Step
-from rnnstab.networks.chains import readout_of as readout_of
+from rnnstab.networks.chains import Step, readout_of
 
 WIDEST_DIAGONAL = 4096  # a wider scaling, held as a dense matrix, would outweigh the model
 FOLDED = "Batch normalisation was multiplied out in float64."
@@ -125,10 +124,10 @@ def run_in_order(parts: Sequence[Part], model: Stepwise, x: Channels) -> Channel
 def notes_of(parts: Sequence[Part]) -> list[str]:
     """What holds of these parts in a whole model."""
     unknown = (p.label for p in parts if not (p.blocks or p.record) and p.steps is None)
-    own = [note for part in parts for source in (part, *part.blocks) for note in source.notes]
-    return [note for note in dict.fromkeys(own) if note != BACKWARDS] + left_out(
-        unknown, ", as unknown"
-    )
+    own = [note for part in parts for block in part.blocks for note in block.notes]
+    own += [note for part in parts for note in part.notes]
+    kept = [note for note in dict.fromkeys(own) if note != BACKWARDS]
+    return kept + left_out(unknown, ", as unknown")
 
 
 def _readout(parts: list[Part], layer: Layer) -> Readout | None:

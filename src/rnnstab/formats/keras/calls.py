@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from rnnstab.formats.keras.graph import has_graph, places
+from rnnstab.formats.keras.graph import entries_of, has_graph, places
 from rnnstab.formats.keras.layers import Entry, class_of
 from rnnstab.graphs.flow import Unmodelled
 
-MAX_CALLS = 5000  # shared models inside shared models multiply
+MAX_CALLS = 2000  # shared models inside shared models multiply
 _MALFORMED = "its config does not show which layer feeds which"
 
 
@@ -38,17 +38,20 @@ class Call(NamedTuple):
 
 def calls_of(model: Entry) -> tuple[list[Call], list[Output]]:
     """The calls, of which the first are the model's InputLayers, and the model's outputs."""
-    config, calls = model["config"], list[Call]()
-    entries = config if isinstance(config, list) else config["layers"]
-    if class_of(model) == "Sequential":
-        built = {} if isinstance(config, list) else {"batch_shape": config.get("build_input_shape")}
-        entry = {"class_name": "InputLayer", "config": built | entries[0]["config"]}
-        calls.append(Call("its input", entry, [], {}))
-    else:
+    calls = inputs_of(model)
+    return calls, _add(model, "", list(map(Output, range(len(calls)))), calls)
+
+
+def inputs_of(model: Entry) -> list[Call]:
+    config, entries = model["config"], entries_of(model)
+    if class_of(model) != "Sequential":
         named = {place.name: place.entry for place in places(entries)}
         mentions = found(_parsed(config["input_layers"]), _Mention)
-        calls += [Call(mention.name, named[mention.name], [], {}) for mention in mentions]
-    return calls, _add(model, "", list(map(Output, range(len(calls)))), calls)
+        return [Call(mention.name, named[mention.name], [], {}) for mention in mentions]
+    # Its first layer may hold the shape, whatever layer that is.
+    built = {} if isinstance(config, list) else {"built_shape": config.get("build_input_shape")}
+    entry = {"class_name": "InputLayer", "config": built | entries[0]["config"]}
+    return [Call("its input", entry, [], {})]
 
 
 def found(nest: Any, kind: Any = Output) -> Iterator[Any]:
@@ -61,8 +64,7 @@ def found(nest: Any, kind: Any = Output) -> Iterator[Any]:
 
 
 def _add(model: Entry, prefix: str, inputs: list[Output], calls: list[Call]) -> list[Any]:
-    config = model["config"]
-    entries = config if isinstance(config, list) else config["layers"]
+    config, entries = model["config"], entries_of(model)
     layers = [place for place in places(entries) if class_of(place.entry) != "InputLayer"]
     if class_of(model) == "Sequential":
         for place in layers:

@@ -35,6 +35,11 @@ def has_graph(entry: Any) -> bool:
     return stock and (isinstance(entry["config"], list) or "layers" in entry["config"])
 
 
+def entries_of(model: Entry) -> list[Entry]:
+    config = model["config"]
+    return config if isinstance(config, list) else list(config["layers"])
+
+
 def places(entries: list[Entry]) -> Iterator[Place]:
     seen: Counter[str] = Counter()
     for entry in entries:
@@ -68,8 +73,7 @@ class Graph:
         """Add the layers of a model that `inputs` feed, and return the names of its outputs."""
         if len(path) > files.MAX_DEPTH:
             raise InputError(f"its models are nested past the limit of {files.MAX_DEPTH} levels.")
-        config = model["config"]
-        entries = config if isinstance(config, list) else config["layers"]
+        config, entries = model["config"], entries_of(model)
         prefix = "".join(f"{place.name}." for place in path)
         sequential = class_of(model) == "Sequential"
         latest = inputs

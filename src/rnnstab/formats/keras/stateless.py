@@ -230,17 +230,18 @@ class Operations:
             return replace(x, ahead=x.ahead + sign * int(np.ravel(config[key])[-1]))
         if name not in ("Conv1D", "Conv2D", "Conv3D"):
             return None
-        kernel, *bias = stored()
-        if len(bias) != config.get("use_bias", True):
+        kernel, *rest = stored()
+        if len(rest) != config.get("use_bias", True):
             return None
+        bias = rest[0] if rest else None
         if name == "Conv1D" and in_order and np.max(config["strides"]) == 1:
             dilation = int(np.max(config["dilation_rate"]))
             reach, padding = (len(kernel) - 1) * dilation, config["padding"]
             self.shifted |= bool(reach) and padding != "causal"
-            channels = self.model.filtered(x.channels, kernel, *bias or [None], dilation)
+            channels = self.model.filtered(x.channels, kernel, bias, dilation)
             y = Value(channels, ahead=x.ahead + math.ceil(reach / 2) * (padding == "same"))
         else:
-            y = Value(self.model.weighted_sums(name, x.channels, kernel, *bias or [None]), None)
+            y = Value(self.model.weighted_sums(name, x.channels, kernel, bias), None)
         return self.activated(config.get("activation"), y)
 
     def _reshaped(self, name: str, config: Entry, args: list[Any], x: Value) -> Value | None:

@@ -36,8 +36,8 @@ class Reading:
 
 
 def shape_of(entry: Entry) -> list[int | None]:
-    config = entry["config"]
-    return list(config.get("batch_shape") or config.get("batch_input_shape") or ())
+    given = map(entry["config"].get, ("batch_shape", "batch_input_shape", "built_shape"))
+    return list(next(filter(None, given), ()))
 
 
 def resets(entries: list[Entry], length: int | None) -> tuple[int | None, list[str]]:
@@ -52,7 +52,7 @@ def reader_of(model: Entry, graph: Graph) -> Callable[[], Reading] | None:
     """None if the model is no more than its one block, which is then given its window."""
     if not graph.is_plain:
         return partial(read, model, graph)
-    shape = shape_of(calls.calls_of(model)[0][0].entry)
+    shape = shape_of(calls.inputs_of(model)[0].entry)
     recurrent = [graph.paths[part.name][-1].entry for part in graph.parts if part.blocks]
     graph.blocks[0].window, notes = resets(recurrent, shape[1] if len(shape) == SEQUENCE else None)
     graph.blocks[0].notes += notes
@@ -158,7 +158,9 @@ class _Plan:
         if len(shape) < ONCE:
             raise Unmodelled("its config does not give the shape of its input")
         readers = [call for call in self.calls if Output(number) in found(call.args)]
-        target = readers[0].entry["config"].get("target_shape", ()) if len(readers) == 1 else ()
+        target: Any = (
+            readers[0].entry["config"].get("target_shape", ()) if len(readers) == 1 else ()
+        )
         if len(target) == 2 and target[1] > 0 and shape[-1] and len(shape) == ONCE:
             return [None, shape[-1] // target[1], target[1]]  # a sequence, given flat
         if readers and all(class_of(call.entry) == "Embedding" for call in readers):

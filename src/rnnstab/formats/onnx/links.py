@@ -17,6 +17,7 @@ from rnnstab.formats.onnx.cells import Recurrent
 from rnnstab.formats.onnx.graph import Graph, Node, Value
 from rnnstab.formats.onnx.values import MAX_CHAIN, Evaluator, activation_of
 from rnnstab.networks import Dense, Elman, Linear, Readout
+from rnnstab.networks.chains import Step, readout_of
 
 LAYOUT = {
     *("Identity", "Dropout", "Cast", "Squeeze", "Unsqueeze", "Transpose", "Reshape", "Flatten"),
@@ -111,7 +112,7 @@ class Links:
             _, rows, units = source.stored["R"].shape
             if rows < units:
                 return
-            readout = wiring.readout_of(self._steps(path, units), units)
+            readout = readout_of(self._steps(path, units), units)
             # Only the readout of this network is used.
             reader = Elman(np.zeros((units, units)), readout=readout)
         except (ValueError, KeyError, IndexError):
@@ -131,8 +132,8 @@ class Links:
             if got is not None and not np.isnan(got).any():
                 yield readout, got.astype(np.float64), reader.output(states)
 
-    def _steps(self, path: list[Node], size: int) -> list[wiring.Step]:
-        steps: list[wiring.Step] = []
+    def _steps(self, path: list[Node], size: int) -> list[Step]:
+        steps: list[Step] = []
         for node in (node for node in path if node.op not in LAYOUT | {"Concat"}):
             if activation := activation_of(node):
                 steps.append(activation)

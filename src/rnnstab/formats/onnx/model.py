@@ -8,7 +8,7 @@ from typing import IO
 from rnnstab.box import Box
 from rnnstab.encoding import digest
 from rnnstab.errors import InputError
-from rnnstab.formats.common import files, wiring
+from rnnstab.formats.common import files
 from rnnstab.formats.common.blocks import (
     BACKWARDS,
     OUTER_LOOP,
@@ -19,7 +19,7 @@ from rnnstab.formats.common.blocks import (
     in_front,
 )
 from rnnstab.formats.common.options import Options
-from rnnstab.formats.common.whole import Unanswered, Whole
+from rnnstab.formats.common.whole import SOFTMAX, Unanswered, Whole
 from rnnstab.formats.onnx.cells import INITIAL_H, OPERATORS, Recurrent
 from rnnstab.formats.onnx.graph import EXTERNAL, Graph, Node, Value, ancestors, schema
 from rnnstab.formats.onnx.links import LAYOUT, Links
@@ -136,9 +136,7 @@ class _Assembly:
                 first_of[key] = members, block
                 block.notes += self._notes(members)
                 _bound_inputs(block, members[0])
-                block.notes += [wiring.SOFTMAX] * softmax + [UNREAD_HEAD] * (
-                    members[-1] not in heads
-                )
+                block.notes += [SOFTMAX] * softmax + [UNREAD_HEAD] * (members[-1] not in heads)
                 continue
             earlier, first = first_of[key]
             if len(first.copies) < COPIES_TRACED and _feeds(

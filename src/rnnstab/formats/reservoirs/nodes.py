@@ -13,6 +13,7 @@ from rnnstab.formats.common import files, wiring
 from rnnstab.formats.common.blocks import OUTER_LOOP, Block, Layer
 from rnnstab.formats.common.options import Options
 from rnnstab.networks import Dense, Network, Traced, Wired
+from rnnstab.networks.chains import Step
 from rnnstab.program.activations import as_activation
 from rnnstab.program.operations import Builder, Value, trace
 from rnnstab.program.rewriting import joined
@@ -38,7 +39,7 @@ class Node:
     name: str
     size: Any
     open: Callable[[], Network] | None = None
-    steps: list[wiring.Step] | None = None
+    steps: list[Step] | None = None
     sources: list[tuple["Node", int]] = field(default_factory=list)
     entry: bool = False
     notes: list[str] = field(default_factory=list)
@@ -64,7 +65,7 @@ class Graph:
         return [(source, delay) for node in self.nodes for source, delay in node.sources if delay]
 
 
-def plain_steps(kind: str, Wout: Any, bias: Any) -> list[wiring.Step] | None:
+def plain_steps(kind: str, Wout: Any, bias: Any) -> list[Step] | None:
     """What a stock node of that class does, if it has no state and we model it."""
     if kind in ("Input", "Output", "Identity", "Concat"):
         return []
