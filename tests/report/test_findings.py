@@ -119,6 +119,15 @@ def test_a_latch_that_no_input_reaches_says_so():
     assert (latch.reached, latch.signal, report.trigger) == ("no", None, None)
 
 
+def test_a_saddle_beyond_which_runs_explode_is_a_drift_with_a_trigger():
+    net = rs.Elman([[2.0]], [[3.0]], [-1.0], "relu")
+    report = rs.check(net, time_limit=2)
+    drift = of_kind(report, "drift")
+    assert (drift.size, drift.reached) == (np.inf, "trigger")
+    assert net.run(drift.signal)[-1, 0] > 1e38 > net.run(0 * drift.signal)[-1, 0]
+    assert 'alt="The trigger"' in report._repr_html_()
+
+
 def test_aging_has_a_reset_interval_as_its_cure_and_a_window_takes_both_away():
     data = np.sin(np.arange(1000) * np.pi / 10)
     report = rs.check(counter(), data=data, duration=30_000, time_limit=5)

@@ -55,7 +55,7 @@ def severities(
 
 def _witness(survey: Survey, verdict: Verdict) -> Witness | None:
     """A stream's witness is about a block inside it, whose states and inputs are not its own."""
-    own = isinstance(survey.net, Network) and isinstance(verdict.proof, Witness)
+    own = isinstance(survey.net, Network)
     return verdict.proof if own and isinstance(verdict.proof, Witness) else None
 
 
@@ -69,7 +69,14 @@ def _at_rest(survey: Survey, signs: Signs, budget: Budget) -> list[Severity]:
         hints.append(witness.states)
     states = np.vstack([np.zeros((0, survey.net.state_size)), *hints])
     found = survey.effects(survey.rest[None], states[np.isfinite(states).all(axis=1)], budget)
-    return found + _escapes(survey, _witness(survey, signs.at_rest), budget)
+    if signs.settling.state is not None:  # then what a shorter run from reset did was a transient
+        found = [each for each in found if not _at_once(survey, each)]
+    escapes = _escapes(survey, _witness(survey, signs.at_rest), budget)
+    return escapes + [each for each in found if not escapes or each.effect.kind != "drift"]
+
+
+def _at_once(survey: Survey, found: Severity) -> bool:
+    return found.effect.from_reset and bool((found.effect.hold == survey.rest).all())
 
 
 def _hints(survey: Survey, signs: Signs) -> Iterator[Array]:

@@ -24,6 +24,7 @@ from rnnstab.running.long_runs import (
 _STILL = 1e-4  # a state that moves less than this is at rest, as for `is_elsewhere`
 _LASTING = 0.9  # a swing that keeps less of itself than this over a window is dying away
 _WINDOW, _FEWEST_TURNS = 2048, 32  # the least steps, and periods of the hold, to measure one on
+_UNBOUNDED = 1e38  # a state that moves this far has overflowed in float32
 _KEPT_NUMBERS = 2**21  # of the outputs in a window
 
 
@@ -68,13 +69,13 @@ def outcome(
     """Follow the states `x` for up to `steps` steps each. The first stands for the reset state."""
     ends = None
     for ends, steady in held(net, x, hold, steps, budget, expected):
-        if (steady | ~np.isfinite(ends.width)).all():
+        if (steady | ~(ends.width < _UNBOUNDED)).all():
             break
     if ends is None or budget.expired:
         return Outcome([], x[:0], 0)
     # Chaos never repeats its box, but it turns back, unlike a run that is still on its way.
     turning = np.abs(ends.last - ends.first).max(axis=1) < ends.width * _LASTING
-    rows = _distinct(ends, np.isfinite(ends.width) & (steady | turning))
+    rows = _distinct(ends, (ends.width < _UNBOUNDED) & (steady | turning))
     effects, calm = [], []
     for row in rows:
         run = one_run(ends, row)
@@ -83,6 +84,11 @@ def outcome(
         elif steady[row] and _repeats(net, hold, run.last, budget):
             calm.append(run.last)
     effects = sorted(effects, key=lambda effect: (not effect.from_reset, -effect.size))[:1]
+    if (lost := ~(ends.width < _UNBOUNDED)).any():
+        row, outputs = int(lost.argmax()), np.zeros((0, net.output_size))
+        effects += [
+            Effect("drift", hold, x[row], np.inf, np.inf, outputs, None, not row, ends.stop)
+        ]
     if len(calm) > 1:
         effects.append(_latch(net, hold, np.array(calm), ends.stop, budget))
     effects = [replace(effect, calm=calm[0] if calm else None) for effect in effects]
@@ -161,4 +167,6 @@ def runaway(net: Model, hold: Array, start: Array, steps: int, budget: Budget) -
     grows = ~(np.abs(last - x).max(axis=1) <= 1.5 * np.abs(half - x).max(axis=1))
     outputs = [_periods(net, hold, states[1], 1, budget)[-1, -1] for states in (half, last)]
     size = 0.0 if np.allclose(*outputs) and np.isfinite(outputs).all() else np.inf
-    return Effect("drift", hold, start, size, size, np.array(outputs), None, grows[0], 2 * steps)
+    return Effect(
+        "drift", hold, start, size, size, np.array(outputs), None, bool(grows[0]), 2 * steps
+    )

@@ -33,6 +33,7 @@ _RANDOM_STARTS, _CARRIED = 2, 3  # at each setting: fresh runs, and those from t
 _FEWEST_STEPS, _MOST_STEPS = 256, 2**16  # to wait for a run to settle
 _NEAR = 0.025  # data is at a held input if within this share of each channel's range
 _DWELL = 16  # steps that data must stay there, or two turns of an oscillation if that is longer
+_PUSHES = ((0.25, 8), (1.0, 8), (1.0, 256))  # towards an escape: a share of the box, and periods
 _MOMENTS = 12  # in the data, from which runs are tried
 
 
@@ -88,7 +89,7 @@ class Survey:
         seeds = np.vstack([own.ends[1:], hints])[:_CARRIED]
         others = self._swept(settings, seeds, budget.part(1.0, work=0.7))
         found = []
-        for kind in ("latch", "oscillation"):
+        for kind in ("latch", "oscillation", "drift"):
             seen = [effect for each in (own, *others) if (effect := each.of_kind(kind))]
             if seen:
                 effect, *milder = _one_for_each_hold(sorted(seen, key=lambda e: -e.size))
@@ -142,6 +143,8 @@ class Survey:
             return Trigger(hold[:0], hold, effect.steps, end, end)
         low = np.minimum(np.where(fixed, np.inf, self.box.low), hold.min(axis=0))
         high = np.maximum(np.where(fixed, -np.inf, self.box.high), hold.max(axis=0))
+        if effect.kind == "drift":
+            return self._escape_trigger(effect, low, high, budget)
         hints = effect.state[None]
         found = find_trigger(
             net, hold, hints, low, high, budget=budget, rng=self.rng, to_hints=True
@@ -149,6 +152,24 @@ class Survey:
         if found is None or effect.kind != "oscillation":
             return found
         return replace(found, hold_steps=found.hold_steps + effect.steps)  # long enough to measure
+
+    def _escape_trigger(
+        self, effect: Effect, low: Array, high: Array, budget: Budget
+    ) -> Trigger | None:
+        """An escape never settles, so corners of the box are tried, weak ones first."""
+        net, hold = self.net, effect.hold
+        corners = np.vstack([low, high, mix(low, high, self.rng.random((6, len(low))).round())])
+        steps = self._steps(budget, len(corners) * len(_PUSHES))
+        for share, turns in _PUSHES:
+            level = repeating(hold)(0, turns * len(hold))[:, None]
+            pulses = level + share * (corners - level)
+            x = np.tile(net.reset_state, (len(corners), 1))
+            after = follow(net, x, playing(pulses), 0, len(pulses), budget).last
+            if lost := outcome(net, hold, after, steps, budget).of_kind("drift"):
+                row = next(k for k, x in enumerate(after) if np.array_equal(x, lost.state, True))
+                end = Stretch.between(0, lost.steps, net.reset_state, lost.state)
+                return Trigger(pulses[:, row], hold, lost.steps, end, end)
+        return None
 
     @quiet
     def with_data(
@@ -267,7 +288,7 @@ def _scan(kind: str, inputs: Array, outcomes: Iterable[Outcome]) -> Scan:
 
 def _follows(effect: Effect, net: Model, hold: Array, x: Array, steps: int, budget: Budget) -> bool:
     """Whether the run from `x` under `hold` has an effect of this kind."""
-    if effect.kind == "drift":
-        return effect.from_reset
+    if effect.kind == "drift" and effect.from_reset:
+        return True
     starts = np.array([net.reset_state, x] if effect.kind == "latch" else [x])
     return outcome(net, hold, starts, steps, budget).of_kind(effect.kind) is not None

@@ -27,7 +27,7 @@ def sounds(report: Report) -> list[Sound]:
     net, rate = report.network, round(report.sample_rate or USUAL_RATE)
     found = []
     for severity in report.severities if report.is_audio else ():
-        if (trigger := severity.trigger) is None:
+        if (trigger := severity.trigger) is None or severity.effect.kind == "drift":
             continue
         held = repeating(trigger.hold)(0, max(trigger.hold_steps, round(_SECONDS * rate)))
         signal = np.concatenate([trigger.pulse, held])

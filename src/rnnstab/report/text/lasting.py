@@ -141,7 +141,10 @@ def _cures(report: Report, found: Severity) -> Iterator[str]:
     if (scan := found.levels) is not None:
         strengths = _strengths(report, scan)
         safe = strengths[strengths < strengths[scan.sizes > 0].min()]
-        if safe.any():
+        if safe.any() and len(moved := _moved(scan)) > 1:  # only its multiples were tried
+            share = safe.max() / np.abs(effect.hold[0] - report.rest_input)[moved].max()
+            yield f"Keep that input to {share:.0%} of its size: no such multiple brought it on."
+        elif safe.any():
             limit, tried = f"{safe.max():.3g}", counted(len(safe), "such level")
             steady = "a steady input" + " (DC)" * report.is_audio
             yield f"Keep {steady} within {limit} of rest: {tried} did not bring it on."

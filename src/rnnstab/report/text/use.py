@@ -37,14 +37,15 @@ def played(report: Report) -> str:
 def _aging(report: Report, aging: Aging) -> str:
     rate, silence, own = report.sample_rate, report.use.silence, _level(aging)
     found = (
-        f"{own[0].upper()}{own[1:]} measured in {duration(aging.steps, rate)} of {played(report)}"
+        f"{own[0].upper()}{own[1:]} in {duration(aging.steps, rate)} of {played(report)}"
     )
     # Two stretches of an oscillation differ only by their phase.
     if silence is not None and report.settling.ending != Ending.OSCILLATES:
         where = "in silence" if report.is_audio else "at rest"
         alike = own == _level(silence) == "none"
         found += f" or {where}" if alike else f", and {_level(silence)} {where}"
-    if aging.reset_interval is not None:
+    found += " (measured)"
+    if aging.reset_interval is not None or own == "none":
         return f"{found}."
     if aging.levels_off_after is not None:
         return f"{found}. No reset is needed."
