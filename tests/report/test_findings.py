@@ -173,6 +173,11 @@ def test_the_gate_passes_an_unstable_model_and_sees_below_the_usual_level(rnnsta
     assert [rnnstab("check", "faint.npz", "--fail-above", db).status for db in (-40, -80)] == [0, 1]
 
 
+def test_the_gate_does_not_pass_what_it_had_no_time_to_measure(rnnstab, latch):
+    outcome = rnnstab("check", latch, "--fail-above", 60, "--time-limit", 1e-9)
+    assert (outcome.status, "Time ran out before" in outcome.words) == (3, True)
+
+
 def test_only_a_block_taken_alone_has_inputs_of_its_own():
     torch.manual_seed(0)
     weights = {name: value / 4 for name, value in torch.nn.GRU(1, 2, 2).state_dict().items()}

@@ -173,7 +173,7 @@ def check(
         is_audio=audio,
         window=asked.window,
         sample_rate=rate,
-        notes=(*notes, *use.notes),
+        notes=(*notes, *use.notes, *exam.notes),
         seconds=watch.seconds,
         rollouts=rollouts,
         parts=exam.parts,

@@ -12,6 +12,7 @@ import numpy as np
 from rnnstab.bounds.distances import forgetting_steps
 from rnnstab.bounds.local import LocalProof
 from rnnstab.budget import Budget
+from rnnstab.checking.result import TIME_RAN_OUT
 from rnnstab.checking.severities import Signs, severities
 from rnnstab.checking.subjects import unproved
 from rnnstab.data import Data, knobs
@@ -54,6 +55,7 @@ class Examination:
     composite: Composite | None
     samples: Array | None
     parts: Parts | None = None
+    notes: tuple[str, ...] = ()
 
     @property
     def net(self) -> Model:
@@ -159,12 +161,15 @@ class Examination:
     def severities(
         self, signs: Signs, reach: Box, data: Data | None, *, pauses: bool
     ) -> list[Severity]:
-        if self.budget.expired:
-            return []
         self.tell("Measuring what instability does to the output")
         turned = knobs(self.net, reach) & (reach.low < reach.high)
         survey = Survey(self.net, reach, self.u, turned, self.rng)
-        return severities(survey, signs, data, self.budget.part(0.9, work=0.3), pauses=pauses)
+        found = severities(survey, signs, data, self.budget.part(0.9, work=0.3), pauses=pauses)
+        if survey.cut_short:
+            self.notes += (
+                f"{TIME_RAN_OUT} latches and oscillations were sized. Raise --time-limit.",
+            )
+        return found
 
     def with_latch_at_rest(self, verdict: Verdict, found: list[Severity]) -> Verdict:
         """A latch that turning the knobs has shown becomes the witness, if it can be proved."""

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from rnnstab.search import Verdict
 
 AFRESH = "each call starts afresh"  # in a reader's note on a file that takes no state
+TIME_RAN_OUT = "Time ran out before"  # how a note on a missing measurement begins
 
 
 def starts_afresh(window: int | None, notes: tuple[str, ...]) -> bool:
@@ -98,6 +99,12 @@ class Report:
     def resets_itself(self) -> bool:
         """Whether the model starts afresh in each window or call."""
         return starts_afresh(self.window, self.notes)
+
+    @property
+    def fully_measured(self) -> bool:
+        """Whether a lack of findings means anything: levels have a reference, and time sufficed."""
+        hurried = any(note.startswith(TIME_RAN_OUT) for note in self.notes)
+        return self.use.reference.usable and not hurried
 
     @property
     def trigger(self) -> Trigger | None:

@@ -146,10 +146,11 @@ def check_files(
 def _status(report: Report | BlockReport, fail_above: float | None) -> Status:
     if fail_above is None:
         return _STATUS[report.verdict.status]
-    if isinstance(report, BlockReport) or not (report.findings or report.use.reference.usable):
-        return Status.UNDECIDED  # nothing was measured, so the gate cannot pass it
-    fails = any(finding.size_db > fail_above for finding in report.findings)
-    return Status.UNSTABLE if fails else Status.OK
+    if isinstance(report, BlockReport):
+        return Status.UNDECIDED
+    if any(finding.size_db > fail_above for finding in report.findings):
+        return Status.UNSTABLE
+    return Status.OK if report.fully_measured else Status.UNDECIDED
 
 
 def _guard(request: Request, outputs: Outputs, files: list[dict[str, Path]]) -> None:

@@ -69,6 +69,7 @@ class Survey:
     """Measures effects in a bounded `box`, around the input `rest`. `knobs` marks those channels.
 
     Each method plans its work from the budget that it is given, so that a seed repeats.
+    `cut_short` says that a deadline ended the search for an effect.
     """
 
     def __init__(
@@ -80,9 +81,13 @@ class Survey:
         rng: np.random.Generator,
     ) -> None:
         self.net, self.box, self.rest, self.knobs, self.rng = net, box, rest, knobs, rng
+        self.cut_short = False
 
     def effects(self, hold: Array, hints: Array, budget: Budget) -> list[Severity]:
         """What lasts under `hold`, from reset or from beside the `hints`, over all the knobs."""
+        if budget.expired:
+            self.cut_short = True
+            return []
         starts = np.vstack([self.net.reset_state, nudged(hints, self.rng)])
         own = self._outcome(hold, starts, budget.part(0.5, work=0.3))
         settings = self._settings(hold) if len(hold) == 1 else hold[:0]
@@ -215,7 +220,9 @@ class Survey:
         return min(affordable_steps(self.net, budget, runs), _MOST_STEPS)
 
     def _outcome(self, hold: Array, starts: Array, budget: Budget) -> Outcome:
-        return outcome(self.net, hold, starts, self._steps(budget, len(starts)), budget)
+        found = outcome(self.net, hold, starts, self._steps(budget, len(starts)), budget)
+        self.cut_short |= budget.expired
+        return found
 
     def _settings(self, hold: Array) -> Array:
         """The input with each knob turned through its range, the rest midway; then others."""
@@ -271,6 +278,9 @@ class Survey:
             )
             outcomes.append(found)
             work -= found.work
+            if budget.expired:
+                break
+        self.cut_short |= thorough and budget.expired
         return [] if budget.expired else outcomes
 
 

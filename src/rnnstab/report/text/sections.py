@@ -86,7 +86,7 @@ def _tally(report: Report) -> str:
     if report.findings:
         order = ", worst first" * (len(report.findings) > 1)
         return f"{counted(len(report.findings), 'finding')}{order} (measured)"
-    if report.use.aging is None or report.resets_itself:
+    if report.use.aging is None or report.resets_itself or not report.fully_measured:
         return ""
     return f"Nothing above {report.use.within_db:g} dB was found (measured)."
 

@@ -36,9 +36,7 @@ def played(report: Report) -> str:
 
 def _aging(report: Report, aging: Aging) -> str:
     rate, silence, own = report.sample_rate, report.use.silence, _level(aging)
-    found = (
-        f"{own[0].upper()}{own[1:]} in {duration(aging.steps, rate)} of {played(report)}"
-    )
+    found = f"{own[0].upper()}{own[1:]} in {duration(aging.steps, rate)} of {played(report)}"
     # Two stretches of an oscillation differ only by their phase.
     if silence is not None and report.settling.ending != Ending.OSCILLATES:
         where = "in silence" if report.is_audio else "at rest"
