@@ -24,7 +24,7 @@ def column_costs(plan: Plan) -> Array:
 
 
 def squashed(plan: Plan, free: Array) -> Array:
-    """Map any matrix, or a stack of them, one to one on to the feedback inside the bound."""
+    """Map any matrix one to one on to the feedback inside the bound."""
     return _stretched(plan, free, 1.0) / column_costs(plan)
 
 
@@ -32,6 +32,24 @@ def unsquashed(plan: Plan, feedback: Array) -> Array:
     """The inverse of `squashed`. It is not finite for feedback that is not inside the bound."""
     with np.errstate(all="ignore"):
         return _stretched(plan, feedback * column_costs(plan), -1.0)
+
+
+def squashed_slopes(plan: Plan, free: Array) -> Array:
+    """The Jacobian of `squashed` at one matrix, with both flattened."""
+    changes = np.eye(free.size).reshape(-1, *free.shape)
+    if math.isinf(plan.rate):
+        slopes = changes
+    elif plan.has_readout:  # a function of a symmetric matrix, by Daleckii and Krein's formula
+        squares, vectors = np.linalg.eigh(free.T @ free)
+        roots, turned, moved = np.sqrt(1 + squares), free @ vectors, changes @ vectors
+        half = turned.T @ moved
+        inner = (half + half.mT) / (roots * roots[:, None] * (roots + roots[:, None]))
+        slopes = (moved / roots - turned @ inner) @ vectors.T
+    else:
+        sums = np.abs(free).sum(axis=-1, keepdims=True)
+        growth = (np.sign(free) * changes).sum(axis=-1, keepdims=True)
+        slopes = (changes - free * sums * growth / (1 + sums**2)) / np.sqrt(1 + sums**2)
+    return np.asarray((slopes / column_costs(plan)).reshape(free.size, -1).T)
 
 
 def _stretched(plan: Plan, matrix: Array, sign: float) -> Array:

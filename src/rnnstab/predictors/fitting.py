@@ -9,6 +9,8 @@ through `contraction.squashed`, so no step can leave the bound.
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
+from threadpoolctl import threadpool_limits
 
 from rnnstab.intervals import Array
 from rnnstab.predictors import contraction, running, scaling
@@ -19,7 +21,9 @@ from rnnstab.predictors.updates import LEAST_NOISE
 _FIRST_ESTIMATE = 3  # iterations before the residuals say anything about the priors
 _WASHOUT = 60  # samples, past the taps, in which the state still shows its start
 _CURVATURE = 3.0
+_WORTH_THREADS = 10**9  # products in one curvature
 _TRIALS = 12
+_RIDGES = (1e-11, 1e-8, 1e-4)  # shares of the diagonal; the first is the size of rounding
 _SETTLED = 0.1  # a fall in the cost, twice a log-probability, that is too small to go on for
 _PROBE = 0.1  # the share of a step at which its curvature is measured
 _CAUTION = 4.0  # samples that each well-determined weight is taken to use up
@@ -41,10 +45,12 @@ class Descent:
         self.unknown = np.isnan(batch.targets)
         self.count = int((~self.unknown).sum())
         kinds = running.weight_kinds(plan).ravel()
-        self.free = np.flatnonzero(kinds != running.FIXED)
+        fed_back = kinds == running.FEEDBACK
+        others = np.flatnonzero(~fed_back & (kinds != running.FIXED))
+        self.free = np.concatenate([others, np.flatnonzero(fed_back)])
+        self.fed_back = slice(len(others), None)
         self.kinds = kinds[self.free]
         self.groups = self.kinds * plan.width + np.minimum(self.free % plan.width, plan.window + 1)
-        self.fed_back = np.flatnonzero(self.kinds == running.FEEDBACK)
         self.point = weights.ravel()[self.free]
         if plan.rate:
             feedback = weights[: plan.neurons, feedback_columns(plan)]
@@ -58,14 +64,13 @@ class Descent:
     def settled(self) -> bool:
         return self.stalls >= 3
 
-    def _squashed(self, free: Array) -> Array:
-        matrices = free.reshape(*free.shape[:-1], self.plan.neurons, -1)
-        return contraction.squashed(self.plan, matrices).reshape(free.shape)
+    def _feedback(self, point: Array) -> Array:
+        return point[self.fed_back].reshape(self.plan.neurons, -1)
 
     def weights(self, point: Array) -> Array:
         values, weights = point.copy(), np.zeros(self.plan.size)
         if self.plan.rate:
-            values[self.fed_back] = self._squashed(point[self.fed_back])
+            values[self.fed_back] = contraction.squashed(self.plan, self._feedback(point)).ravel()
         weights[self.free] = values
         return weights.reshape(-1, self.plan.width)
 
@@ -77,11 +82,10 @@ class Descent:
     def _linearise(self) -> Linearisation:
         errors = self._errors(self.point, self.jacobian)
         self.jacobian[self.unknown] = 0.0
-        curvature = (self.jacobian.T @ self.jacobian)[np.ix_(self.free, self.free)]
+        curvature = (self.jacobian.T @ self.jacobian).take(self.free, 0).take(self.free, 1)
         chain = np.zeros((0, 0))
         if self.plan.rate:
-            free, nudges = self.point[self.fed_back], 1e-7 * np.eye(len(self.fed_back))
-            chain = ((self._squashed(free + nudges) - self._squashed(free)) / 1e-7).T
+            chain = contraction.squashed_slopes(self.plan, self._feedback(self.point))
         return Linearisation(errors, self._transformed(curvature, chain.T), chain)
 
     def _transformed(self, matrix: Array, chain: Array) -> Array:
@@ -105,12 +109,20 @@ class Descent:
     def _cost(self, point: Array, errors: Array) -> float:
         return float(errors @ errors / self.noise + self.precision @ point**2)
 
-    def _hessian(self, damping: float = 0.0) -> Array:
-        """A ridge of the size of rounding keeps it definite on a series with no noise."""
-        hessian = self.here.curvature / self.noise
-        diagonal = hessian.diagonal() * (1 + 1e-11) + self.precision + damping / self.noise
-        np.fill_diagonal(hessian, diagonal)
-        return hessian
+    def _root(self, damping: float = 0.0) -> Array:
+        """The Hessian's lower Cholesky factor. A ridge keeps it definite if there is no noise."""
+        for ridge in _RIDGES:
+            hessian = self.here.curvature / self.noise
+            diagonal = hessian.diagonal() * (1 + ridge) + self.precision + damping / self.noise
+            np.fill_diagonal(hessian, diagonal)
+            root, failed = lapack.dpotrf(hessian.T, lower=True, overwrite_a=True)
+            if not failed:
+                return np.asarray(root)
+        return np.diag(np.sqrt(np.abs(diagonal)))
+
+    def _inverse_root(self) -> Array:
+        """R, where `RᵀR` is the Hessian's inverse."""
+        return np.asarray(lapack.dtrtri(self._root(), lower=True, overwrite_c=True)[0])
 
     def iterate(self) -> None:
         """Take one step, with geodesic acceleration (Transtrum and Sethna)."""
@@ -118,11 +130,11 @@ class Descent:
         cost, slope = self._cost(point, errors), self._pulled(errors) - self.precision * point
         fall = 0.0
         for _ in range(_TRIALS):
-            hessian = self._hessian(self.damping)
-            velocity = np.linalg.solve(hessian, slope)
+            root = self._root(self.damping)
+            velocity = lapack.dpotrs(root, slope, lower=True)[0]
             change = (errors - self._errors(point + _PROBE * velocity)) / _PROBE
             bend = self._pulled(2 / _PROBE * (change - self._pushed(velocity)))
-            acceleration = -np.linalg.solve(hessian, bend)
+            acceleration = -lapack.dpotrs(root, bend, lower=True)[0]
             if not np.linalg.norm(acceleration) <= np.linalg.norm(velocity):
                 self.damping *= 2.0
                 continue
@@ -139,7 +151,8 @@ class Descent:
             self._estimate_priors()
 
     def _estimate_priors(self) -> None:
-        determined = np.clip(1 - self.precision * np.linalg.inv(self._hessian()).diagonal(), 0, 1)
+        root = self._inverse_root()
+        determined = np.clip(1 - self.precision * np.einsum("ij,ij->j", root, root), 0, 1)
         spare = max(self.count - _CAUTION * determined.sum(), self.count / 10)
         self.noise = max(float(self.here.errors @ self.here.errors / spare), LEAST_NOISE)
         # A kind's estimate starts from its default, and a tap's from its kind's.
@@ -153,8 +166,8 @@ class Descent:
         """Give `memory` these weights, the state they lead to, and how sure they are."""
         # A weight that moves by d leaves an error of about d² that the filter cannot foresee.
         self.precision += _CURVATURE / np.sqrt(self.noise)
-        inverse = np.linalg.inv(self._hessian()).astype(np.float64, copy=False)
-        covariance = self._transformed(inverse, self.here.chain)
+        root = self._inverse_root()
+        covariance = self._transformed(root.T @ root, self.here.chain)
         memory.covariance[:] = 0.0
         memory.covariance[np.ix_(self.free, self.free)] = (covariance + covariance.T) / 2
         memory.status["noise"] = memory.status["usual_noise"] = self.noise
@@ -182,10 +195,12 @@ def fit(
     running.run(plan, memory, columns, batch=batch, progress=progress)
     if np.isnan(batch.targets).all():
         return 0
-    descent = Descent(plan, batch, weights, zeros(count, plan.size))
-    while descent.iterations < iterations and not descent.settled:
-        if progress:
-            progress(f"Fitting: iteration {descent.iterations + 1} of at most {iterations}")
-        descent.iterate()
-    descent.hand_over(plan, memory)
+    # NumPy and SciPy each bring a pool of threads, and used in turn they hold each other up.
+    with threadpool_limits(1 if count * plan.size**2 < _WORTH_THREADS else None, "blas"):
+        descent = Descent(plan, batch, weights, zeros(count, plan.size))
+        while descent.iterations < iterations and not descent.settled:
+            if progress:
+                progress(f"Fitting: iteration {descent.iterations + 1} of at most {iterations}")
+            descent.iterate()
+        descent.hand_over(plan, memory)
     return descent.iterations

@@ -1,6 +1,5 @@
 """The settings that every predictor has, kept as scikit-learn expects and checked on use."""
 
-import dataclasses
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -69,7 +68,7 @@ class Settings(ABC):
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The settings, by name."""
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     def set_params(self, **settings: Any) -> Self:
         """Change settings. They are checked when next used."""
