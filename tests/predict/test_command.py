@@ -252,3 +252,17 @@ def test_a_long_file_shows_progress_and_stops_cleanly_on_ctrl_c(run):
     os.close(screen)
     assert child.returncode == 130
     assert set(Path().iterdir()) == before
+
+
+def test_the_report_says_where_the_networks_own_loop_goes(run):
+    weights = np.zeros((2, 3))
+    for slope, kind, words in ((1.5, "runaway", "runs away"), (0.5, "point", "goes flat at")):
+        weights[1, 0] = slope
+        frozen = {"blend": False, "method": "gradient", "learning_rate": 0}
+        predictor = RNNPredictor(neurons=1, taps=1, initial_weights=weights, **frozen)
+        predictor.partial_fit(X).save("p.npz")
+        record = run("x.npy", "--resume", "p.npz", "--json")
+        end = predictor.partial_fit(X).set_params(forecaster="network").forecast(500)[-1]
+        assert (record["status"], record["closed_loop"]["kind"]) == ("stable", kind)
+        assert record["closed_loop"]["low"] == pytest.approx(end)
+        assert words in run("x.npy", "--resume", "p.npz")

@@ -11,6 +11,7 @@ from predict import generated
 import rnnstab as rs
 from rnnstab.formats.signals import read_signal
 from rnnstab.predict import HorizonWarning, NARMAPredictor, RNNPredictor
+from rnnstab.predictors import contraction
 from rnnstab.predictors.forecasting import structural
 from rnnstab.predictors.forecasting.history import KEPT
 from rnnstab.predictors.forecasting.seasons import find_seasons
@@ -40,6 +41,11 @@ def test_seasons_are_found_under_a_trend_and_gaps(count, periods):
 def test_seasons_are_seldom_found_where_there_are_none(make):
     outlooks = (small().partial_fit(make(200, seed)).outlook(0) for seed in range(20))
     assert sum(bool(outlook.seasons) for outlook in outlooks) <= 2
+
+
+def test_two_and_a_half_years_of_months_show_their_season():
+    months = (np.resize(generated.noise(12, seed), 30) for seed in range(10))
+    assert all(find_seasons(x + 0.1 * generated.noise(30, 99))[0].period == 12 for x in months)
 
 
 def test_seasons_can_be_given_or_ruled_out():
@@ -203,3 +209,23 @@ def test_the_history_is_the_last_samples_however_they_came():
     assert whole.outlook(1).samples == KEPT
     assert_array_equal(pieces.forecast(5), whole.forecast(5))
     assert_array_equal(early.partial_fit(x[-600:]).forecast(5), whole.forecast(5))
+
+
+@pytest.mark.parametrize("taps", [1, 4])
+@pytest.mark.parametrize("helped", [False, True])
+def test_the_closed_loop_is_the_one_that_makes_the_networks_forecast(taps, helped):
+    x = 50 + 9 * generated.henon(300)
+    inputs = np.r_[generated.noise(290), np.ones(10)] if helped else None
+    predictor = small(taps=taps, forecaster="network", method="normalised").fit(x, inputs=inputs)
+    loop = predictor.loop_
+    held = np.tile(loop.input_range.low, (12, 1))
+    assert_allclose(loop.output(loop.run(held), held)[:, 0], predictor.forecast(12), rtol=1e-9)
+
+
+@pytest.mark.parametrize("predictor", [small(), small(rate=None), NARMAPredictor()])
+def test_the_slopes_of_the_bounded_feedback_match_differences(predictor):
+    plan = predictor._plan(0)
+    free, change = generated.noise((2, plan.neurons, plan.neurons * plan.delays))
+    ends = [contraction.squashed(plan, free + step * change) for step in (1e-6, -1e-6)]
+    found = contraction.squashed_slopes(plan, free) @ change.ravel()
+    assert_allclose(found, (ends[0] - ends[1]).ravel() / 2e-6, atol=1e-8)

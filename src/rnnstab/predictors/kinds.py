@@ -1,14 +1,17 @@
 """The three predictors, and the network that each one holds."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from rnnstab import arguments, storage
+from rnnstab.box import Box
 from rnnstab.intervals import Array
 from rnnstab.networks import NARMA, NARX, Dense, Elman, Link, Network, Pipelined, Readout
-from rnnstab.predictors import layout
+from rnnstab.networks.closed_loop import ClosedLoop, feed_back
+from rnnstab.predictors import layout, scaling
 from rnnstab.predictors.base import Predictor, restore
 from rnnstab.predictors.layout import Memory, Plan
 
@@ -45,6 +48,29 @@ class RNNPredictor(Predictor):
             readout=readout,
             reset_state=memory.states[0],
         )
+
+    @property
+    def loop_(self) -> ClosedLoop:
+        """`network_` fed its own predictions, from the present state: `forecaster="network"`.
+
+        Its `input_range` is one point: a reference of zero, and any outside inputs' last values.
+        """
+        plan, memory = self._started.plan, self._started.memory
+        series, status = memory.channels[0], memory.status.view(np.recarray)[0]
+        window = series["centre"] + series["scale"] * memory.windows[0, : plan.taps]
+        limits = [scaling.plausible(status, end) for end in (-math.inf, math.inf)]
+        # The controller is a delay line. It acts on the reference less the output, so it negates.
+        shift, head = np.eye(plan.taps, plan.taps - 1, -1), -np.eye(plan.taps, 1)
+        loop = feed_back(
+            self.network_,
+            channels=range(plan.taps),
+            controller=(shift[:-1], head[:-1], shift, head),
+            saturation=limits if limits[0] < limits[1] else None,
+        )
+        inputs = np.repeat(np.nan_to_num(memory.channels["last"][1:]), plan.input_taps)
+        held = np.concatenate([[0.0], inputs])
+        start = np.concatenate([window[:1], memory.states[0], window, window[:-1]])
+        return loop.replace(reset_state=start, input_range=Box(held, held))
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -13,6 +13,8 @@ from rnnstab.predictors.base import Predictor
 from rnnstab.predictors.baselines import linear_rls, persistence
 from rnnstab.predictors.forecasting.backtest import ORIGINS, Backtest, roll, spread_origins
 from rnnstab.predictors.forecasting.outlook import Outlook, history_for
+from rnnstab.predictors.forecasting.own_loop import LoopEnd, loop_end
+from rnnstab.predictors.kinds import RNNPredictor
 from rnnstab.predictors.running import Progress
 from rnnstab.predictors.series import prediction_gain
 from rnnstab.search import Verdict, certify
@@ -27,6 +29,7 @@ class Trial:
     """`predictions` has a value for every sample. Gains count those from `scored_from` on.
 
     `verdict` is about the network as the samples drive it, and says nothing of the forecast.
+    `loop` is where the network goes from the last sample, when it is fed its own predictions.
     """
 
     predictor: Predictor
@@ -39,6 +42,7 @@ class Trial:
     trained: int
     scored_from: int
     verdict: Verdict
+    loop: LoopEnd | None
 
     def gains(self) -> dict[str, float]:
         scored = slice(self.scored_from, None)
@@ -98,7 +102,11 @@ def run_trial(
     interval = None if outlook.too_far else outlook.interval(level)
     progress("Proving the network stable")
     verdict = certify(predictor.network_, input_range=(-math.inf, math.inf))
+    ends = None
+    if steps and isinstance(predictor, RNNPredictor):
+        progress("Feeding the network its own predictions")
+        ends = loop_end(predictor, 0 if inputs is None else inputs.shape[1])
     # A start from nothing would outweigh all later errors on a series that is far from zero.
     start = int(present[min(len(present) // 4, _LONGEST_START)])
     forecast = (outlook, level, interval, backtest)
-    return Trial(predictor, series, predictions, *forecast, train, train or start, verdict)
+    return Trial(predictor, series, predictions, *forecast, train, train or start, verdict, ends)

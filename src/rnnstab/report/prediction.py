@@ -8,6 +8,7 @@ import numpy as np
 from rnnstab.phrases import at_most, counted
 from rnnstab.predictors.forecasting.backtest import Backtest
 from rnnstab.predictors.forecasting.outlook import NETWORK, Outlook, history_for
+from rnnstab.predictors.forecasting.own_loop import RUNAWAY, LoopEnd
 from rnnstab.predictors.trial import Trial
 from rnnstab.report.records.plain import Record, record
 from rnnstab.search import Verdict
@@ -40,6 +41,7 @@ def trial_record(trial: Trial, times: Sequence[str] | None) -> Record:
         lags=outlook.lags,
         interval=interval and record(level=trial.level, low=interval[0], high=interval[1]),
         backtest=backtest and record(backtest, *figures),
+        closed_loop=trial.loop and trial.loop._asdict(),
         horizon_warning=outlook.too_far,
     )
 
@@ -96,14 +98,31 @@ def _forecast_lines(trial: Trial, times: Sequence[str] | None) -> list[str]:
         for name, values in rows.items()
     ]
     if times:
-        lines.insert(0, f"From {times[0]} to {times[-1]}")
+        lines.insert(0, f"From {times[0]} to {times[-1]}" if steps > 1 else f"For {times[0]}")
     if outlook.too_far:
         lines.append(f"Warning: {outlook.too_far} This forecast is untested, and has no interval.")
     seasons = " and ".join(f"{period:.5g}" for period in outlook.seasons)
     lines.append(f"Seasons: {seasons} samples." if seasons else "Seasons: none.")
     shares = sorted(_shares(outlook).items(), key=lambda pair: -pair[1])
     named = (f"{name} {s:.0%}" for name, s in shares if s >= _NAMED_SHARE or name == NETWORK)
-    return [*lines, f"Largest shares in it: {', '.join(named)}. No proof covers the forecast."]
+    lines.append(f"Largest shares in it: {', '.join(named)}.")
+    if trial.loop is not None:
+        lines.append(f"Fed its own predictions, the network alone {_fate(trial.loop)} (measured).")
+    return [*lines, "No proof covers the forecast."]
+
+
+def _fate(end: LoopEnd) -> str:
+    low, high = f"{end.low:.6g}", f"{end.high:.6g}"
+    place = f"at {low}" if low == high else f"between {low} and {high}"
+    if end.kind == RUNAWAY:
+        return f"runs away from the series, and is stopped {place}"
+    if end.kind == "point" or end.low == end.high:
+        return f"goes flat {place}"
+    if end.kind == "chaos":
+        return f"is chaotic, {place}"
+    if end.period and end.period > 1:
+        return f"oscillates {place}, with a period of {end.period:.4g}"
+    return f"wanders {place}"
 
 
 def _shares(outlook: Outlook) -> dict[str, float]:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rnnstab.intervals import Array
-from rnnstab.predictors.forecasting.history import Places
+from rnnstab.predictors.forecasting.history import Places, held
 from rnnstab.predictors.forecasting.outlook import Outlook
 from rnnstab.predictors.running import Progress
 
@@ -99,7 +99,7 @@ def roll(
 
     An origin is left out if its history cannot support the horizon, or if nothing is known after.
     """
-    predictions, rows, kept, season = [], [], [], 1
+    predictions, rows, kept = [], [], []
     for begin, end in zip([start, *origins], [*origins, len(series)], strict=True):
         given = None if inputs is None else inputs[begin:end]
         tell = progress and _stretch(progress, end, len(series))
@@ -111,11 +111,16 @@ def roll(
         if not (outlook := learner.outlook(steps, inputs=future)).too_far:
             rows.append([actual, outlook.values, outlook.naive, *outlook.interval(level)])
             kept.append(end)
-            season = round(outlook.seasons[0]) if outlook.seasons else 1
     one_step = np.concatenate([np.zeros(0), *predictions])
     if not rows:
         return one_step, None
     actual, forecasts, naive, low, high = np.swapaxes(rows, 0, 1)
+    # The rival gets one season for all origins, found with the whole series in view.
+    season = round(next(iter(learner.outlook(0, inputs=None).seasons), 1))
+    filled = held(series[None])[0]
+    for row, origin in zip(naive, kept, strict=True):
+        if origin >= season:  # or else the cycle lies before a resumed series
+            row[:] = np.resize(filled[origin - season : origin], steps)
     return one_step, Backtest(np.array(kept), actual, forecasts, naive, low, high, level, season)
 
 

@@ -63,7 +63,8 @@ class Forecaster:
         if self.varies:
             self._fit(series, periods)
         count = len(series)
-        start = min(max(count // 4, round(max(self.seasons, default=0)) + 2), count // 2)
+        longest = max(self.seasons, default=0.0)
+        start = min(max(count // 4, round(longest) + 2), count // 2)
         # Closer together near the end, so that recent errors count for more.
         back = 1 + (count - start - 1) * np.linspace(0, 1, _ORIGINS) ** 2
         self.origins = np.unique(count - np.rint(back).astype(int))
@@ -75,7 +76,7 @@ class Forecaster:
         effects = np.linalg.lstsq(np.diff(inputs).T, np.diff(plain))[0]
         seasons = find_seasons(plain - effects @ inputs, periods)
         designs = [Design(scale.apply(series), seasons, inputs) for scale in scales]
-        costs, choices = zip(*(d.likeliest(DRIFT, FIRST_CHOICE) for d in designs), strict=True)
+        costs, choices = zip(*(d.likeliest(DRIFT, FIRST_CHOICE, 2) for d in designs), strict=True)
         tuned = series[~np.isnan(series)][-designs[0].tuned :][2:]
         best = int(np.argmin([c + s.stretch(tuned) for c, s in zip(costs, scales, strict=True)]))
         self.scale, design = scales[best], designs[best]
@@ -83,7 +84,8 @@ class Forecaster:
         self.reach = Reach.of(bridged(self.series), self.scale)
 
         structural = [
-            Structural(design, trend, design.likeliest(trend, choices[best])[1]) for trend in TRENDS
+            Structural(design, trend, design.likeliest(trend, choices[best], 1)[1])
+            for trend in TRENDS
         ]
         filled = np.where(np.isnan(series), structural[-1].one_step(), self.series)
         lags = [round(season.period) for season in seasons if season.period <= len(series)]

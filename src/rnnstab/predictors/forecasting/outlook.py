@@ -54,15 +54,17 @@ class Outlook:
     def too_far(self) -> str | None:
         """Why the history cannot support so many steps, if it cannot."""
         steps = len(self.values)
-        most = 0 if self.record is None else max(int(self.samples / _SUPPORT) - self.record.gap, 0)
+        gap = self.record.gap if self.record else 0
+        most = max(int(self.samples / _SUPPORT) - gap, 0) if self.record else 0
         if steps <= most:
             return None
         cure = "Ask for fewer steps, or give a longer series"
         if history_for(steps) > KEPT:
             cure = f"Only the last {KEPT:,} samples are kept: ask for fewer steps, or resample"
+        since = f", after the {gap:,} that are missing at the end" * bool(gap)
         return (
             f"A horizon of {counted(steps, 'step')} is longer than the history supports: "
-            f"{counted(self.samples, 'sample')} are enough for {most:,}. {cure}."
+            f"{counted(self.samples, 'sample')} are enough for {most:,}{since}. {cure}."
         )
 
     def interval(self, level: float = LEVEL) -> tuple[Array, Array]:

@@ -22,6 +22,8 @@ _TOLL = 1.2
 _ENOUGH, _CALENDAR_BONUS, _WHOLE_BONUS = 2.2, 1.1, 0.2
 _HOLLOW = 1.5  # lost by a period whose own line is missing: it may only join unrelated ones
 _CALENDAR_SHARE, _WHOLE_SHARE = 0.92, 0.99  # of the best power, at which a round period stands
+_ECHOING, _FEW_CYCLES = (4, 7, 12), 4.5  # the periods that `_echo` tries, and up to what length
+_ECHO = 2.7  # standard deviations, by which a correlation has to show
 _CLEAR = 3.5  # the height of a harmonic that a long season keeps
 
 
@@ -39,6 +41,7 @@ class _Spectrum:
         # A trend that bends would leak into the longest periods.
         steps = np.linspace(-1, 1, count)
         changes -= np.polyval(np.polyfit(steps, changes, 1), steps)
+        self.changes = changes
         # A short taper keeps a strong line from hiding a weak one.
         edge = np.minimum(np.arange(count), np.arange(count)[::-1]) + 1.0
         taper = np.sin(np.pi / 2 * np.minimum(edge / (0.05 * count), 1.0)) ** 2
@@ -94,6 +97,8 @@ def find_seasons(series: Array, periods: Sequence[float] | None = None) -> list[
     room, taken = _MOST_HARMONICS, np.zeros(0)
     for number in range(_MOST_SEASONS if periods is None else len(periods)):
         period = _best_period(spectrum) if periods is None else periods[number]
+        if not number and periods is None:
+            period = _echo(spectrum.changes, period)
         if period is None:
             break
         frequencies = np.arange(1, min(int(period / 2), 10 * _MOST_HARMONICS) + 1) / period
@@ -108,6 +113,24 @@ def find_seasons(series: Array, periods: Sequence[float] | None = None) -> list[
         spectrum.remove(frequencies)
         room, taken = room - len(order), np.concatenate([taken, seasons[-1].frequencies])
     return seasons
+
+
+def _echo(changes: Array, found: float | None) -> float | None:
+    """The short period after which changes repeat, in a series of only a few cycles.
+
+    There a season's harmonics fill the spectrum, so that few or none of them stand out.
+    """
+    best, most = found, _ECHO
+    for period in _ECHOING:
+        is_open = found is None or (found not in _ECHOING and not period % found)
+        if 2 * period - 1 <= len(changes) <= _FEW_CYCLES * period and is_open:
+            later, earlier = changes[period:], changes[:-period]
+            size = np.linalg.norm(later) * np.linalg.norm(earlier)
+            correlation = min(later @ earlier / size, 0.999) if size else 0.0
+            evidence = np.arctanh(max(correlation, 0)) * np.sqrt(max(len(later) - 3, 0))
+            if evidence > most:
+                best, most = period, evidence
+    return best
 
 
 def _best_period(spectrum: _Spectrum) -> float | None:

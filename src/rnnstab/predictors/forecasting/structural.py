@@ -14,7 +14,7 @@ from rnnstab.intervals import Array
 from rnnstab.predictors.codegen import plain_loops
 from rnnstab.predictors.forecasting.history import Places, bridged
 from rnnstab.predictors.forecasting.seasons import Season
-from rnnstab.predictors.layout import padded
+from rnnstab.predictors.layout import padded, zeros
 from rnnstab.predictors.rows import add_multiple, dot, set_multiple
 
 LEVEL, SLOPE, TRANSIENT, FIRST_EFFECT = range(4)
@@ -58,7 +58,7 @@ class Design:
         self.frequencies = np.concatenate([np.zeros(0), *(s.frequencies for s in seasons)])
         self.waves = slice(FIRST_EFFECT, FIRST_EFFECT + 2 * len(self.frequencies))
         self.effects = slice(self.waves.stop, self.waves.stop + len(inputs))
-        self.rows = np.zeros((len(series), padded(self.effects.stop)))
+        self.rows = zeros(len(series), padded(self.effects.stop))
         phases = np.exp(2j * np.pi * np.arange(len(series))[:, None] * self.frequencies)
         self.rows[:, self.waves] = phases.view(np.float64)
         self.rows[:, self.effects] = inputs.T
@@ -85,21 +85,22 @@ class Design:
         """Twice the negative log-likelihood of samples from `first` on, and each one's state."""
         value = {name: GRIDS[name][place] for name, place in choice.items()}
         unit = 1 / (1 + value["level"])
-        noises, covariance = np.zeros(len(self.prior)), np.diag(self.prior)
+        noises, covariance = np.zeros(size := len(self.prior)), zeros(size, size)
+        np.fill_diagonal(covariance, self.prior)
         noises[LEVEL], noises[TRANSIENT] = value["level"] * unit, value["transient"] * unit
         noises[SLOPE] = value["slope"] * trend.wanders
         noises[self.waves] = value["season"] * self.drifts
         covariance[SLOPE, SLOPE] *= trend.damping > 0
         series = self.series[first:]
-        states, errors = np.zeros((len(series) + 1, len(noises))), np.full((2, len(series)), np.nan)
+        states, errors = zeros(len(series) + 1, size), np.full((2, len(series)), np.nan)
         lasting = (trend.damping, value["memory"], (1 - value["transient"]) * unit)
         _filter(series, self.rows[first:], noises, *lasting, covariance, states, errors)
         # The first two samples only find the level and the slope.
         squares, variances = errors[:, ~np.isnan(series)][:, 2:]
-        size = max(float((squares / variances).mean()), 1e-12) * self.noise**2
-        return len(squares) * math.log(size) + float(np.log(variances).sum()), states
+        noise = max(float((squares / variances).mean()), 1e-12) * self.noise**2
+        return len(squares) * math.log(noise) + float(np.log(variances).sum()), states
 
-    def likeliest(self, trend: Trend, start: Choice) -> tuple[float, Choice]:
+    def likeliest(self, trend: Trend, start: Choice, sweeps: int) -> tuple[float, Choice]:
         """Walk along each grid in turn, for as long as that helps."""
         present = np.flatnonzero(~np.isnan(self.series))
         first = int(present[-self.tuned :][0])
@@ -112,7 +113,7 @@ class Design:
             return costs[key]
 
         best = start
-        for name in [name for name in GRIDS if not idle.get(name)] * 2:
+        for name in [name for name in GRIDS if not idle.get(name)] * sweeps:
             for step in (1, -1):
                 while 0 <= best[name] + step < len(GRIDS[name]):
                     if not cost(trial := best | {name: best[name] + step}) < cost(best):
