@@ -45,7 +45,8 @@ def test_seasons_are_seldom_found_where_there_are_none(make):
 
 def test_two_and_a_half_years_of_months_show_their_season():
     months = (np.resize(generated.noise(12, seed), 30) for seed in range(10))
-    assert all(find_seasons(x + 0.1 * generated.noise(30, 99))[0].period == 12 for x in months)
+    found = [find_seasons(x + 0.1 * generated.noise(30, 99))[0].period for x in months]
+    assert found == [12] * 10
 
 
 def test_seasons_can_be_given_or_ruled_out():

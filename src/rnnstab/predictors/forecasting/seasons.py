@@ -120,14 +120,22 @@ def _echo(changes: Array, found: float | None) -> float | None:
 
     There a season's harmonics fill the spectrum, so that few or none of them stand out.
     """
+
+    def likeness(lag: int) -> float:
+        """Fisher's transform of the correlation."""
+        later, earlier = changes[lag:], changes[:-lag]
+        size = np.linalg.norm(later) * np.linalg.norm(earlier)
+        return float(np.arctanh(np.clip(later @ earlier / size, 0, 0.999))) if size else 0.0
+
     best, most = found, _ECHO
     for period in _ECHOING:
-        is_open = found is None or (found not in _ECHOING and not period % found)
+        is_open = found is None or not period % found
         if 2 * period - 1 <= len(changes) <= _FEW_CYCLES * period and is_open:
-            later, earlier = changes[period:], changes[:-period]
-            size = np.linalg.norm(later) * np.linalg.norm(earlier)
-            correlation = min(later @ earlier / size, 0.999) if size else 0.0
-            evidence = np.arctanh(max(correlation, 0)) * np.sqrt(max(len(later) - 3, 0))
+            # A multiple of a calendar's period has to repeat better than that does.
+            gain = likeness(period) - (
+                likeness(round(found)) if found and found in _ECHOING else 0.0
+            )
+            evidence = gain * np.sqrt(max(len(changes) - period - 3, 0))
             if evidence > most:
                 best, most = period, evidence
     return best
