@@ -14,6 +14,7 @@ import zoo
 import rnnstab as rs
 from rnnstab.program.activations import NAMES
 from rnnstab.program.curves import CURVES
+from rnnstab.program.operations import trace
 from rnnstab.running import run_compiled, run_in_numpy
 from rnnstab.running.lowering import CURVE_CODES, lower
 
@@ -70,6 +71,43 @@ def test_sparse_input_weights_and_empty_rows():
     W = scipy.sparse.random_array((16, 16), density=0.05, random_state=0)
     U = scipy.sparse.random_array((16, 12), density=0.2, random_state=1)
     assert_runs_agree(rs.Elman(W, U), noise(16), noise(30, 12))
+
+
+def random_program(rng, unit):
+    """Operations on any parts of earlier values, so that they are merged, fused and shared."""
+
+    def equations(ops, x, u):
+        values = [x, u]
+
+        def part():
+            whole = values[-1 if rng.random() < 0.5 else rng.integers(len(values))]
+            start = unit * rng.integers(len(whole) // unit)
+            return whole[start : start + unit]
+
+        for kind in rng.integers(6, size=14):
+            if kind == 0:
+                size = unit * rng.integers(1, 4)
+                terms = [(rng.normal(size=(size, unit)) / unit, part()) for _ in range(3)]
+                values.append(ops.affine(*terms[rng.integers(3) :], bias=rng.normal(size=size)))
+            elif kind < 4:
+                values.append(ops.activate([rs.Tanh(), rs.Logistic()][kind // 3], part()))
+            else:
+                values.append(
+                    ops.product(part(), part())
+                    if kind == 4
+                    else ops.blend(*(part() for _ in "zab"))
+                )
+        return [part() for _ in range(3)]
+
+    return trace(equations, 3 * unit, unit)
+
+
+def test_random_programs_run_as_in_numpy():
+    rng = np.random.default_rng(0)
+    for unit in (1, 3, 4, 8) * 100:
+        program, x, u = random_program(rng, unit), noise(3 * unit), noise(3, unit)
+        compiled, plain = (run(program, x, u) for run in (run_compiled, run_in_numpy))
+        np.testing.assert_allclose(compiled, plain, rtol=1e-9, atol=1e-12)
 
 
 def test_no_steps_give_no_states():
