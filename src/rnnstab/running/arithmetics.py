@@ -74,7 +74,7 @@ class Arithmetic:
             return np.finfo(np.float16) if self.name == names.FLOAT16 else None
         import ml_dtypes
 
-        return ml_dtypes.finfo(ml_dtypes.bfloat16)
+        return ml_dtypes.finfo(ml_dtypes.bfloat16)  # type: ignore[no-untyped-call]
 
     def rounded(self, values: Array) -> Array:
         values = values if self.half is None else values.astype(self.half.dtype)
