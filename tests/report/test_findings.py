@@ -83,7 +83,7 @@ def test_a_model_that_is_not_audio_is_told_of_no_clicks():
 def test_a_reset_state_that_buzzes_gives_the_pitch_and_saves_a_quiet_state(rnnstab):
     net, silence = buzzer(), np.zeros((3000, 1))
     net.save("buzz.npz")
-    options = "--save-rest-state rest.json --report page.html --time-limit 3 --json"
+    options = "--save-rest-state rest.json --report page.html --time-limit 2 --json"
     record = json.loads(rnnstab("check", "buzz.npz", *options.split()).out)
     (buzz,) = [found for found in record["findings"] if found["kind"] == "oscillation"]
     heard = outputs(net, silence)[1000:]

@@ -88,6 +88,16 @@ def test_ringing_that_dies_away_slowly_is_no_oscillation():
     assert not outcome(net, np.zeros((1, 0)), net.reset_state[None], 5000, WORK).effects
 
 
+@pytest.mark.parametrize(("ramp", "kinds"), [(0.0, ["oscillation"]), (1.0, [])])
+def test_a_drifting_cell_hides_no_swing_and_is_not_taken_for_one(ramp, kinds):
+    readout = rs.Readout(rs.Dense([[1.0, ramp]]))
+    net = rs.Lure(
+        np.diag([0.0, 1.0]), [[-2.0, 0], [0, 1]], [[1.0, 0], [0, 0]], s=[0.1, 0.1], readout=readout
+    )
+    found = outcome(net, np.zeros((1, 0)), np.zeros((1, 2)), 2000, WORK)
+    assert [effect.kind for effect in found.effects] == kinds
+
+
 def test_under_a_periodic_input_only_what_it_does_not_explain_counts():
     hold, starts = np.array([[0.1], [-0.1], [0.0]]), np.array([[1.0], [-1.0]])
     assert not outcome(rs.Elman([[0.5]], [[1.0]]), hold, starts, 2000, WORK).effects

@@ -36,7 +36,8 @@ class Part:
     """A loop inside a model, or `copies` of them with the same weights.
 
     `verdict` is about `network` on its own inputs. Both are None if the loop fits no program.
-    `remark` says what the verdict is on, or why there is none.
+    `remark` says what the verdict is on, or why there is none. `played` is the period of the
+    model's own input that gave a witness its features.
     """
 
     name: str
@@ -44,6 +45,7 @@ class Part:
     network: Network | None = None
     verdict: Verdict | None = None
     copies: int = 1
+    played: Array | None = None
 
     @property
     def status(self) -> Status:
@@ -241,7 +243,9 @@ def _witness(
             if found := next(filter(None, attempts), None):
                 remark = f"under {words}, on the features that {player.source} gave it"
                 verdict = refuted(found.witness.span, found)
-                return number, dataclasses.replace(parts[number], remark=remark, verdict=verdict)
+                return number, dataclasses.replace(
+                    parts[number], remark=remark, verdict=verdict, played=cycle
+                )
     return None
 
 

@@ -164,7 +164,16 @@ class Examination:
         self.tell("Measuring what instability does to the output")
         turned = knobs(self.net, reach) & (reach.low < reach.high)
         survey = Survey(self.net, reach, self.u, turned, self.rng)
-        found = severities(survey, signs, data, self.budget.part(0.9, work=0.3), pauses=pauses)
+        survey.cut_short = self.budget.expired
+        loops = self.parts.loops if self.parts else ()
+        played = next((part.played for part in loops if part.played is not None), None)
+        found = severities(
+            survey,
+            dataclasses.replace(signs, played=played),
+            data,
+            self.budget.part(0.9, work=0.3),
+            pauses=pauses,
+        )
         if survey.cut_short:
             self.notes += (
                 f"{TIME_RAN_OUT} latches and oscillations were sized. Raise --time-limit.",

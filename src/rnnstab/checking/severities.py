@@ -29,12 +29,16 @@ _LONGEST_ESCAPE = 4096
 
 @dataclass(frozen=True)
 class Signs:
-    """What a check has seen so far: the verdicts for the box and at rest, and the runs at rest."""
+    """What a check has seen so far: the verdicts for the box and at rest, and the runs at rest.
+
+    `played` is the input under which a block inside a stream has a witness.
+    """
 
     verdict: Verdict
     at_rest: Verdict
     settling: Settling
     basin: Basin | None
+    played: Array | None = None
 
 
 def severities(
@@ -42,8 +46,8 @@ def severities(
 ) -> list[Severity]:
     """One of each kind. One at rest, at any knob setting, goes before one under another input."""
     found = _at_rest(survey, signs, budget.part(0.4, work=0.35))
-    known = {each.effect.kind for each in found}
-    found += _of_witness(survey, signs.verdict, known, budget.part(0.5, work=0.25))
+    known: set[str] = {each.effect.kind for each in found}
+    found += _of_witness(survey, signs, known, budget.part(0.5, work=0.25))
     for number, each in enumerate(found):
         own = budget.part(1 / (len(found) - number), work=0.4 / len(found))
         found[number] = survey.with_trigger(each, own.part(0.7))
@@ -90,15 +94,14 @@ def _hints(survey: Survey, signs: Signs) -> Iterator[Array]:
         yield random_starts(survey.net, _QUIET_SEEKERS, survey.net.reset_state, survey.rng)
 
 
-def _of_witness(
-    survey: Survey, verdict: Verdict, known: set[str], budget: Budget
-) -> list[Severity]:
-    witness = _witness(survey, verdict)
-    if witness is None or (witness.inputs == survey.rest).all():
+def _of_witness(survey: Survey, signs: Signs, known: set[str], budget: Budget) -> list[Severity]:
+    net, witness = survey.net, _witness(survey, signs.verdict)
+    hold = signs.played if witness is None else witness.inputs
+    if hold is None or (witness is not None and (hold == survey.rest).all()):
         return []
-    found = _escapes(survey, witness, budget) or survey.effects(
-        witness.inputs, witness.states, budget.part(0.5, work=0.5)
-    )
+    hints = witness.states if witness else random_starts(net, 1, net.reset_state, survey.rng)
+    found = _escapes(survey, witness, budget)
+    found = found or survey.effects(hold, hints, budget.part(0.5, work=0.5))
     new = [each for each in found if each.effect.kind not in known]
     return [survey.with_levels(each, budget.part(1.0, work=0.5 / len(new))) for each in new]
 

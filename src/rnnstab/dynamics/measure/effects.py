@@ -73,8 +73,8 @@ def outcome(
             break
     if ends is None or budget.expired:
         return Outcome([], x[:0], 0)
-    # Chaos never repeats its box, but it turns back, unlike a run that is still on its way.
-    turning = np.abs(ends.last - ends.first).max(axis=1) < ends.width * _LASTING
+    # Chaos never repeats its box, nor does a swing beside a cell that drifts. But both turn back.
+    turning = (np.abs(ends.last - ends.first) + _STILL < _LASTING * (ends.high - ends.low)).any(1)
     rows = _distinct(ends, (ends.width < _UNBOUNDED) & (steady | turning))
     effects, calm = [], []
     for row in rows:
@@ -134,7 +134,8 @@ def _swing(
     outputs = _periods(net, hold, run.last, count, budget)
     early, late = (float(np.ptp(half, axis=0).max()) for half in np.split(outputs, 2))
     ripple = (outputs - outputs.mean(axis=0)).reshape(count * period, -1)
-    if not 0 < _LASTING * early < late < np.inf:
+    trend = np.abs(np.subtract(*(half.mean(axis=0) for half in np.split(outputs, 2)))).max()
+    if not (0 < _LASTING * early < late < np.inf and trend < late / 2):
         return None
     frequency = oscillation_of(ripple, repeats=False).frequency
     if frequency is None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from rnnstab.box import Box
 from rnnstab.budget import Budget
@@ -89,8 +89,9 @@ class Survey:
             self.cut_short = True
             return []
         starts = np.vstack([self.net.reset_state, nudged(hints, self.rng)])
-        own = self._outcome(hold, starts, budget.part(0.5, work=0.3))
-        settings = self._settings(hold) if len(hold) == 1 else hold[:0]
+        alone = not self.knobs.any() or len(hold) > 1
+        own = self._outcome(hold, starts, budget if alone else budget.part(0.5, work=0.3))
+        settings = hold[:0] if alone else self._settings(hold)
         seeds = np.vstack([own.ends[1:], hints])[:_CARRIED]
         others = self._swept(settings, seeds, budget.part(1.0, work=0.7))
         found = []
@@ -113,8 +114,9 @@ class Survey:
         least, most = min(room.min(axis=0).max(), 0.0), room.max(axis=0).min()
         sizes = {1.0: found.effect.size}
 
-        def at(shares: ArrayLike) -> Array:
-            return np.clip(base + np.outer(shares, direction), self.box.low, self.box.high)
+        def at(shares: Array) -> Array:
+            inputs: Array = np.clip(base + np.outer(shares, direction), self.box.low, self.box.high)
+            return inputs
 
         def measure(shares: Array, work: float) -> None:
             seeds, part = found.effect.state[None], budget.part(1.0, work=work)
@@ -129,7 +131,9 @@ class Survey:
         below = max((s for s in sizes if 0 <= s * weakest < weakest**2), key=abs, default=weakest)
         measure(np.linspace(below, weakest, _FINER + 2)[1:-1], 0.2)
         shares = sorted(sizes)
-        return replace(found, levels=Scan(at(shares), np.array([sizes[s] for s in shares])))
+        return replace(
+            found, levels=Scan(at(np.array(shares)), np.array([sizes[s] for s in shares]))
+        )
 
     def with_trigger(self, found: Severity, budget: Budget) -> Severity:
         """The knobs are left alone, unless only turning them does it."""
@@ -214,7 +218,7 @@ class Survey:
         scans = [scan.hits for scan in (found.settings, found.levels) if scan is not None]
         near = [(np.abs(data - u) <= slack).all(axis=1) for u in np.vstack([hold, *scans])]
         counts = np.concatenate([[0], np.cumsum(np.any(near, axis=0))])
-        return ends[counts[ends] - counts[ends - dwell] == dwell]
+        return np.extract(counts[ends] - counts[ends - dwell] == dwell, ends)
 
     def _steps(self, budget: Budget, runs: int) -> int:
         return min(affordable_steps(self.net, budget, runs), _MOST_STEPS)
@@ -227,8 +231,6 @@ class Survey:
     def _settings(self, hold: Array) -> Array:
         """The input with each knob turned through its range, the rest midway; then others."""
         knobs, low, high = np.flatnonzero(self.knobs), self.box.low, self.box.high
-        if not len(knobs):
-            return hold[:0]
         lines = np.full((len(knobs), _POSITIONS, len(knobs)), 0.5)
         for knob, line in enumerate(lines):
             line[:, knob] = np.arange(_POSITIONS) / (_POSITIONS - 1)

@@ -81,7 +81,7 @@ def _use(use: Use) -> Record:
 
 def _aging(aging: Aging | None) -> Record | None:
     names = ("steps", "levels_off_after", "reset_interval")
-    return aging and record(aging, *names, **aging.last._asdict())
+    return None if aging is None else record(aging, *names, **aging.last._asdict())
 
 
 def _drift(net: Model, drift: Drift | None) -> list[Record]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rnnstab.checking.finding import Finding, Reached
 from rnnstab.checking.result import Report
@@ -84,7 +85,7 @@ def _over_levels(report: Report, found: Severity) -> str:
     )
 
 
-def _moved(scan: Scan) -> Array:
+def _moved(scan: Scan) -> NDArray[np.intp]:
     return np.flatnonzero(np.ptp(scan.inputs, axis=0))
 
 

@@ -14,7 +14,7 @@ from rnnstab.intervals import Array
 from rnnstab.networks import Network
 from rnnstab.phrases import at_least, at_most, counted
 from rnnstab.program.arithmetics import FLOAT64
-from rnnstab.proofs import Box, Certificate, Witness
+from rnnstab.proofs import Box, Certificate, Status, Witness
 from rnnstab.report.text.advice import next_steps, warnings
 from rnnstab.report.text.arithmetic import arithmetic_rows
 from rnnstab.report.text.blocks import block_lines, meaning, unmeasured
@@ -218,7 +218,8 @@ def _memory(report: Report) -> str:
 
 def _evidence(report: Report) -> Iterator[Row]:
     verdict, at_rest = report.verdict, report.at_rest
-    yield "Verdict", _proof(verdict)
+    if report.parts is None:  # otherwise the verdict has said it all
+        yield "Verdict", _proof(verdict)
     if not (verdict.box.is_point and verdict.box == at_rest.box):
         status = f"{str(at_rest.status).capitalize()}{under(report.rest_input[None])}"
         same = at_rest.proof is verdict.proof and verdict.proof is not None
@@ -231,12 +232,11 @@ def _evidence(report: Report) -> Iterator[Row]:
         yield "Other starts", _other_starts(report.basin)
     elif report.rest_state is not None and not isinstance(at_rest.proof, Certificate):
         yield "Other starts", "Not tried: they would take longer than the time limit allows."
-    if (
-        isinstance(verdict.proof, Witness)
-        and isinstance(report.network, Network)
-        and not report.severities
-    ):
-        yield "Effect", "None was measured: no run from beside the witness was seen to stay apart."
+    if verdict.status == Status.UNSTABLE and not report.severities:
+        yield (
+            "Effect",
+            "None was measured: under the witness's input, no run was seen to latch or swing.",
+        )
     if (exponent := report.lyapunov_exponent) is not None:
         shown = "-inf: gaps vanish outright" if exponent == -math.inf else f"{exponent:+.2g} a step"
         yield "Exponent", f"Largest Lyapunov exponent {shown} (measured{measured_under(report)})."

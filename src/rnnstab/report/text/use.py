@@ -16,9 +16,9 @@ def use_rows(report: Report) -> Iterator[Row]:
     use, rate = report.use, report.sample_rate
     if use.context is not None:
         steps = duration(use.context.steps or use.context.longest, rate)
-        found = steps if use.context.steps else f"More than {steps}"
+        found = f"{steps}, for" if use.context.steps else f"Even {steps} do not give"
         error = f"an error below {use.within_db:g} dB"
-        yield "Context", f"{found}, for {error} (measured under {played(report)})."
+        yield "Context", f"{found} {error} (measured under {played(report)})."
     if use.window is not None and (kept := use.window.kept) is not None:
         yield (
             "Window",
