@@ -193,6 +193,8 @@ def test_dense_networks_open_without_a_state(tmp_path):
     model = {"in_shape": [None, 2], "layers": entries}
     (path := tmp_path / "a.json").write_text(json.dumps({"low": model, "high": model}))
     assert list(rs.load_all(path)) == ["low", "high"]
+    with pytest.raises(rs.InputError, match=r"--layer.*--feedback.*--increments"):
+        rs.load(path)
     loop = rs.feed_back(rs.load(path, layer="low"), channels=[1])
     y = torch.tensor(loop.output(loop.reset_state), dtype=torch.float32)
     for _ in range(3):

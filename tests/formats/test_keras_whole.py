@@ -74,7 +74,7 @@ def test_random_models_agree_with_keras(seed, tmp_path, inputs, agrees):
     model = randomised(keras.Model(x, layers.Dense(2)(rng.choice(STATELESS)()(y))), seed)
     for layer in model.layers:
         getattr(layer, "finalize_state", lambda: None)()
-    source = saved(model, tmp_path) if seed % 3 else model
+    source = saved(model, tmp_path, "h5" if seed % 3 == 1 else "keras") if seed % 3 else model
     network = rs.load(source)
     assert not network.assumptions
     agrees(network, inputs, predict(model, inputs))
@@ -213,6 +213,19 @@ def test_a_loop_through_the_layers_withholds_the_verdict(tmp_path):
     h = keras.Input((1,))
     y, state = quiet(return_state=True)(x, initial_state=h)
     assert status(keras.Model([x, h], [y, layers.Rescaling(9.0)(state)]), tmp_path) == "undecided"
+
+
+class GlobalGain(layers.Layer):
+    def call(self, x):
+        return 9 * x
+
+
+@pytest.mark.parametrize("suffix", ["keras", "h5"])
+def test_a_custom_layer_may_give_anything(suffix, tmp_path):
+    model = keras.Sequential([keras.Input((5, 1)), GlobalGain(), quiet(name="last")])
+    found = subjects(saved(model, tmp_path, suffix), {})
+    assert not found.ranges(None)["last"].interval.is_bounded
+    assert "taken to keep no state" in " ".join(found.inside.notes)
 
 
 def test_a_live_model_that_runs_otherwise_is_refused():

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -52,7 +52,17 @@ def read_collection(document: Document, options: Options) -> Model:
         if whole is not None:
             blocks = [Block(name, [Layer("", partial(_network, whole))], blocks[0].notes[:1])]
         found.append(dataclasses.replace(blocks[0], name=name))
-    return Model("a collection of RTNeural models", found, document.dump)
+    stateless = len(found) > 1 and all(NO_STATE in block.notes for block in found)
+    ask = partial(_ask_for_one, [block.name for block in found]) if stateless else None
+    return Model("a collection of RTNeural models", found, document.dump, whole=ask)
+
+
+def _ask_for_one(names: list[str]) -> NoReturn:
+    raise InputError(
+        f"it holds {len(names)} models with no state. Choose one with --layer "
+        f"({files.listing(names, 4)}), and close its host's loop with --feedback and --channels, "
+        "the input that gets the output; add --increments if the host adds the output to it."
+    )
 
 
 def _network(whole: Callable[[], Whole]) -> Network:

@@ -27,6 +27,7 @@ PASSING = {
     *("InputLayer", "Identity", "ActivityRegularization", "GaussianNoise"),
     *("Dropout", "SpatialDropout1D", "GaussianDropout", "AlphaDropout"),
 }
+FUNCTION_SETTINGS = {"name", "axis", "keepdims", "newshape"}
 SAME_AS_OURS = ("tanh", "sigmoid", "relu", "linear", "elu", "softsign", "softplus", "hard_tanh")
 BUILD_IT = "If its equations are the usual ones, build it with rnnstab.GRU, LSTM or Elman."
 
@@ -39,8 +40,9 @@ def class_of(entry: Entry) -> str:
 
 
 def is_function(entry: Entry) -> bool:
-    """Whether this is one of `keras.ops`, and no layer."""
-    return str(entry.get("module")).startswith("keras.src.ops")
+    """Whether this is one of `keras.ops`, and no layer. In `.h5`, only its bare config tells."""
+    bare = "module" not in entry and entry["config"].keys() <= FUNCTION_SETTINGS
+    return bare or str(entry.get("module")).startswith("keras.src.ops")
 
 
 def is_recurrent(entry: Entry) -> bool:

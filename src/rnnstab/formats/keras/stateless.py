@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -18,8 +19,10 @@ from rnnstab.program.activations import NAMES
 ONCE, SEQUENCE = 2, 3  # the ranks of a tensor with no axis of time, and of one with it
 BACKEND_EPSILON = 1e-7
 # Each result is an operand, a mean of some, or padding.
-LOCAL = ("MaxPooling", "AveragePooling", "UpSampling", "ZeroPadding", "Cropping")
-GLOBAL = ("Global", "Flatten", "Reshape", "Permute", "GetItem", "SlicingOpLambda", "Transpose")
+LOCAL = re.compile(r"((Max|Average)Pooling|UpSampling|ZeroPadding|Cropping)[123]D")
+GLOBAL = re.compile(
+    r"Global(Max|Average)Pooling[123]D|Flatten|Reshape|Permute|GetItem|SlicingOpLambda|Transpose"
+)
 JOINING = ("Concatenate", "Maximum", "Minimum", "Average")
 # Smooth curves that stay below relu, and fall no further under zero than this.
 RECTIFIERS, RECTIFIER_DIP = ("gelu", "mish", "hard_silu", "hard_swish", "relu6"), 0.4
@@ -95,9 +98,9 @@ class Operations:
         return Value(self.model.opaque(Opaque(name), *(x.channels for x in values)), None)
 
     def _in_range(self, name: str, values: list[Value]) -> Value | None:
-        if not name.startswith((*LOCAL, *GLOBAL, *JOINING)):
+        if not (LOCAL.fullmatch(name) or GLOBAL.fullmatch(name) or name in JOINING):
             return None
-        local = not name.startswith(GLOBAL) or values[0].rank == ONCE
+        local = not GLOBAL.fullmatch(name) or values[0].rank == ONCE
         known = rearranging(name, local=local)
         if name.startswith("ZeroPadding"):
             known = known._replace(bounds=lambda low, high: (min(low, 0.0), max(high, 0.0)))

@@ -240,7 +240,9 @@ class _Run:
             self.unknown += [part.label] * (cause.kind == Kind.OPAQUE and bool(part.unknown))
             return [result]
         self.unknown.append(part.label)
-        if "custom " in part.unknown or name in FOREIGN_CODE:
+        # An `.h5` file does not mark the classes that are not Keras's own.
+        unmarked = "module" not in call.entry and name != "TFOpLambda"
+        if "custom " in part.unknown or name in FOREIGN_CODE or unmarked:
             self.notes.append(OWN_LAYERS)
         return [self.operations.unknown(part.label, values)]
 
