@@ -172,7 +172,7 @@ def test_each_block_has_its_own_line_and_its_proof_finds_it(rnnstab):
     import torch
 
     torch.manual_seed(0)
-    weights = torch.nn.GRU(1, 2, bidirectional=True).state_dict()
+    weights = torch.nn.ModuleDict({name: torch.nn.GRU(1, 2) for name in "ab"}).state_dict()
     torch.save({name: value / 4 for name, value in weights.items()}, "both.pt")
     found = records(rnnstab("check", "both.pt", "--json", "--jobs", 1, "--save-proof", "p.npz"))
     assert len({record["block"] for record in found}) == 2
