@@ -11,7 +11,8 @@ from flint import arb, arb_mat
 from rnnstab.arrays import dense
 from rnnstab.program.operations import Activate, Affine
 from rnnstab.proofs.stable.gain import MaxNorm
-from rnnstab.proofs.stable.quadratic import Quadratic, open_loop
+from rnnstab.proofs.stable.quadratic import Quadratic, linear_system, open_loop
+from rnnstab.proofs.stable.relaxation import confined, watched
 
 BITS = 4000  # weights may differ by 1e300, and a difference quotient needs that twice over
 
@@ -45,7 +46,7 @@ exact = np.vectorize(arb, otypes=[object])
 _middles = np.vectorize(arb.mid, otypes=[object])
 
 
-def step(program, x, u):
+def _registers(program, x, u):
     registers = [x, exact(u)]
     for op in program.operations:
         if isinstance(op, Affine):
@@ -63,6 +64,11 @@ def step(program, x, u):
             total = total if op.b is None else total + (1 - gate) * op.b.read(registers)
             total = total if op.added is None else total + op.added.read(registers)
         registers.append(total)
+    return registers
+
+
+def step(program, x, u):
+    registers = _registers(program, x, u)
     return np.concatenate([output.read(registers) for output in program.outputs])
 
 
@@ -154,8 +160,8 @@ def _contracts(J, metric, rate):
     return _is_definite(P) and _is_definite(arb(rate) ** 2 * P - J.T @ P @ J)
 
 
-def _inequality_holds(region, metric, rate):
-    states, channels = (exact(ball.middle) for ball in open_loop(region))
+def _inequality_holds(loop, metric, rate):
+    states, channels = (exact(ball.middle) for ball in loop)
     size, P = len(states), exact(metric.P)
     outer = np.diag(np.concatenate([np.zeros(size), metric.multipliers])) + arb(0)
     outer[:size, :size] = arb(rate) ** 2 * P
@@ -169,13 +175,35 @@ def certificate_holds(net, certificate, rng):
     with flint.ctx.workprec(BITS):
         for layer, region in zip(certificate.layers, certificate.regions(net), strict=True):
             if isinstance(layer.metric, Quadratic):
-                outcomes.append(_inequality_holds(region, layer.metric, layer.rate))
+                outcomes.append(_inequality_holds(open_loop(region), layer.metric, layer.rate))
             for _ in range(3 * isinstance(layer.metric, MaxNorm | Quadratic)):
                 x, u = _somewhere(region.states, rng), _somewhere(region.inputs, rng)
                 after, J = linearised(region.program, exact(x), [u])
                 outside = (after < region.states.low) | (after > region.states.high)
                 outcomes.append(_contracts(J, layer.metric, layer.rate) and not outside.any())
     return all(outcomes) if outcomes else None
+
+
+def regional_holds(net, proof, rng, steps=12):
+    """The matrix inequality, and two runs from corners of the starts under corners of the box."""
+    program, ranges, P = net.program, proof.ranges, exact(proof.metric.P)
+    with flint.ctx.workprec(1200):
+        loop = linear_system(program, confined(program, ranges.interval, proof.box.interval))
+        held = _inequality_holds(loop, proof.metric, float(proof.rate))
+        corner = exact(proof.radius * rng.choice([-1.0, 1.0], net.state_size))
+        pair = [exact(proof.state) + corner, exact(proof.state) - corner]
+        for _ in range(steps):
+            u = np.where(rng.random(net.input_size) < 0.5, proof.box.low, proof.box.high)
+            runs, before = [_registers(program, x, u) for x in pair], pair[0] - pair[1]
+            for run in runs:
+                seen = np.concatenate([run[register] for register in watched(program)])
+                held &= not ((seen < ranges.low) | (seen > ranges.high)).any()
+            pair = [
+                _middles(np.concatenate([v.read(run) for v in program.outputs])) for run in runs
+            ]
+            gap, allowed = pair[0] - pair[1], arb(float(proof.rate)) ** 2 * (before @ P @ before)
+            held &= not gap @ P @ gap > allowed + arb(2) ** -1100
+    return held
 
 
 def _outputs(net, start, inputs):

@@ -2,6 +2,7 @@ from . import chapter as chapter
 from . import predict as predict
 from .bounds.gains import GainBound as GainBound
 from .bounds.local import LocalProof as LocalProof
+from .bounds.regional import RegionalCertificate as RegionalCertificate
 from .checking.check import check as check
 from .checking.finding import Finding as Finding
 from .checking.result import Report as Report

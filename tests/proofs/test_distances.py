@@ -54,4 +54,4 @@ def test_a_neighbourhood_stops_short_of_the_next_basin():
 @pytest.mark.parametrize("name", ["wright_ht1_lstm32.json", "silero_vad_16k_lstm128.safetensors"])
 def test_far_from_normal_models_get_a_local_proof(corpus, name):
     net = rs.load(corpus / "models" / name)
-    assert rs.prove_local(net, net.run(np.zeros((8000, net.input_size)))[-1]).rate < 1
+    assert rs.prove_local(net, net.run(np.zeros((8000, net.input_size)))[-1], time_limit=5).rate < 1

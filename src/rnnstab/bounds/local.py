@@ -5,25 +5,28 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rnnstab.bounds.regional import RegionalCertificate
 from rnnstab.intervals import Array, Ball, Interval
 from rnnstab.intervals.definite import dominates
 from rnnstab.intervals.rounding import above, down, quiet
 from rnnstab.networks import Network
 from rnnstab.program.tight import enclose_jacobian
 from rnnstab.proofs.stable.quadratic import Quadratic
-from rnnstab.proofs.unstable.orbits import enclose_equilibria
 
 
 @dataclass(frozen=True, eq=False)
 class LocalProof:
     """Under the constant `input`, an equilibrium lies within rounding of `state`, and every run
     that starts within `radius` of `state` (max norm) closes in on it as `C * rate**k`.
+
+    `certificate` can be saved and verified. It is None where an ellipsoid proved more.
     """
 
     state: Array
     input: Array
     rate: float
     radius: float
+    certificate: RegionalCertificate | None = None
 
     def around(self, state: Array) -> "LocalProof | None":
         """This proof, with a radius that also holds around `state`; None if that is too far."""
@@ -33,12 +36,15 @@ class LocalProof:
 
 
 class Ellipsoids:
-    """Tests ellipsoids `eᵀ P e <= size²` around the equilibrium near `state`. P is symmetric."""
+    """Tests ellipsoids `eᵀ P e <= size²` around an equilibrium that is within `error` of `state`.
+
+    They prove far less than ranges do, but serve networks that are too large for those.
+    P is symmetric.
+    """
 
     @quiet
-    def __init__(self, net: Network, state: Array, u: Array, P: Array) -> None:
-        self._net, self._state, self._input, self._P = net, state, u, P
-        self._error = enclose_equilibria(net, state[None], u)[1][0]
+    def __init__(self, net: Network, state: Array, u: Array, error: Array, P: Array) -> None:
+        self._net, self._state, self._input, self._error, self._P = net, state, u, error, P
         metric = Quadratic(P, np.empty(0))
         self._reach = metric.reach()  # finite only if P is definite
         self._cube = float(metric.length(np.ones(len(state))))

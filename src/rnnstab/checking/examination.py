@@ -124,7 +124,9 @@ class Examination:
         if np.abs(eigenvalues).max() >= 1 or not self._affords_algebra(2):
             return eigenvalues, None
         self.tell("Proving that the rest state attracts")
-        local = prove_local(self.net, rest, self.u)
+        local = prove_local(
+            self.net, rest, self.u, time_limit=max(0.2 * self.budget.remaining, 0.01)
+        )
         return eigenvalues, local and local.around(rest)
 
     def random_starts(self, settling: Settling) -> Basin | None:

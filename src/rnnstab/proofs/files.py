@@ -4,6 +4,7 @@ import os
 
 from rnnstab import storage
 from rnnstab.bounds.gains import GainBound
+from rnnstab.bounds.regional import RegionalCertificate
 from rnnstab.box import Box
 from rnnstab.errors import InputError, InvalidProof
 from rnnstab.proofs.proof import Proof
@@ -11,7 +12,7 @@ from rnnstab.proofs.stable.certificate import METRICS, Certificate, Contraction
 from rnnstab.proofs.unstable.witness import Witness
 
 FORMAT_KIND, FORMAT_VERSION = "proof", 2
-_PROOFS = (Certificate, Witness, GainBound)
+_PROOFS = (Certificate, Witness, GainBound, RegionalCertificate)
 _CLASSES = {cls.__name__: cls for cls in (Box, Contraction, *_PROOFS, *METRICS)}
 
 

@@ -24,7 +24,7 @@ class Claim:
     """What a proof establishes for inputs in `box`. `rate` is a certificate's.
 
     `block` names the part of a whole model that the claim is about, if it is about no more.
-    `str()` gives the claim in words.
+    `str()` gives the claim in words. One about only some starts has the status `undecided`.
     """
 
     status: Status
@@ -37,6 +37,7 @@ class Claim:
 
     def on(self, box: Box) -> "Claim":
         """The same claim for other inputs: fewer if it is of stability, and more if not."""
+        require(self.status != Status.UNDECIDED, "it covers only some starts, so decides no box")
         own, asked = self.box.interval, interval_of(box, "box", len(self.box.low))
         inside = asked.within(own) if self.status == Status.STABLE else own.within(asked)
         require(inside.all(), f"it does not decide {box}")
@@ -92,7 +93,7 @@ def verify(net: Network, proof: Proof, box: Box | None = None) -> Claim:
     subject = proof.subject(net)
     claim = proof.check(subject)
     claim = replace(claim, assumptions=(*net.assumptions, *claim.assumptions))
-    if net.as_run is not net and claim.status == Status.UNSTABLE:
+    if net.as_run is not net and claim.status != Status.STABLE:
         curves = "exact tanh" if subject is net else "the fast tanh of NAM's plug-in"
         claim = replace(claim, text=f"{claim.text}, with {curves}")
     return claim if box is None else claim.on(box.for_channels(net.input_size))

@@ -16,27 +16,35 @@ from rnnstab.solvers.scaling import FrequencyResponse
 _SCHEDULE = ((1, 8), (3, 12), (5, 20), (7, 30))
 _TIGHTENING = ((2, 10), (4, 15), (6, 15))
 _SLACK = 1e-6  # in the Riccati equation, which `verify` spends on rounding
+_FAINT = 1e-12  # a link that keeps the scale of a shut gate's channel from underflowing
 _HOPELESS_GAIN = 6.0  # a peak gain that rescaling the channels is not expected to bring below 1
 
 
 class CircleSearch:
-    """Keeps a balanced copy of the loop, and the best scaling of its channels so far."""
+    """Keeps a balanced copy of the loop, and the best scaling of its channels so far.
+
+    `pole` is the spectral radius of the loop's linear part, if that is known to be below 1.
+    """
 
     @quiet
-    def __init__(self, loop: Loop, budget: Budget) -> None:
+    def __init__(self, loop: Loop, budget: Budget, pole: float | None = None) -> None:
         self.budget, size = budget, loop.states.shape[0]
         whole = np.vstack([loop.states.middle, loop.channels.middle])
-        self._pole = float(np.clip(np.diagonal(whole)[:size], 0.0, 1.0).max())
+        kept = np.clip(np.diagonal(whole)[:size], 0.0, 1.0 if pole is None else pole)
+        self._pole = float(kept.max()) if pole is None else pole
         # A state that keeps a share a of itself amplifies what drives it by 1 / (1-a).
         memory = np.ones(len(whole))
-        memory[:size] = 1.0 / (1.0 - np.clip(np.diagonal(whole)[:size], 0.0, 1.0 - 1e-9))
-        self._scales = np.exp(balance(memory[:, None] * np.abs(whole)))
+        memory[:size] = 1.0 / (1.0 - np.minimum(kept, 1.0 - 1e-9))
+        sizes = memory[:, None] * np.abs(whole)
+        self._scales = np.exp(balance(sizes if pole is None else sizes + _FAINT))
         whole *= self._scales[:, None]
         whole /= self._scales
         x, w = slice(size), slice(size, None)
-        self._system = _, B, C, D = System(whole[x, x], whole[x, w], whole[w, x], whole[w, w])
+        self._system = A, B, C, D = System(whole[x, x], whole[x, w], whole[w, x], whole[w, w])
         # Balance the loop as the channels see it. The floor keeps one-way links weak.
         links = np.hypot(C @ (memory[:size, None] * B), D)
+        if pole is not None:  # feedback may make a far longer memory than any one state's
+            links = np.hypot(links, C @ np.linalg.solve(np.eye(size) - A, B))
         links += 1e-3 * links.max(initial=0.0) / max(len(D), 1)
         np.fill_diagonal(links, 0.0)
         self._usable = bool(np.isfinite(whole).all() and np.isfinite(links).all())
