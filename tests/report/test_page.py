@@ -51,7 +51,7 @@ def in_chromium(page, profile):
 def test_names_stay_text_in_a_browser(rnnstab, tmp_path):
     torch.manual_seed(0)
     file, layer = "<script>.pt", "<script>alert(1)</script><img src=x onerror=alert(1)>"
-    weights = torch.nn.GRU(1, 2, bidirectional=True).state_dict()
+    weights = torch.nn.ModuleDict({name: torch.nn.GRU(1, 2) for name in "ab"}).state_dict()
     torch.save({f"{layer}.{key}": value for key, value in weights.items()}, file)
     assert rnnstab("check", file, "<b>.pt", "--report", "page.html", "--jobs", 1).status == 2
 
