@@ -1,5 +1,6 @@
 import tracemalloc
 
+import mpmath
 import numpy as np
 import pytest
 import torch
@@ -50,7 +51,7 @@ def test_shortcuts_save_steps_and_bounds_hold(cls, leak, scale):
     net = cls(orthogonal(48, 0.95), np.eye(48), scale * rng.standard_normal(48), leak=leak)
     u = scale * rng.standard_normal((200, 48))
     result = rs.relax(net, u, x0=scale * rng.standard_normal(48))
-    errors = np.abs(result.states - plain(net, u, np.zeros(48), 1000)).max(axis=1)
+    errors = np.abs(result.states - plain(net, u, np.zeros(48), 1400)).max(axis=1)
     assert result.converged.all()
     assert result.steps.mean() < 60
     assert (errors <= result.error_bounds).all()
@@ -80,11 +81,60 @@ def test_a_bistable_network_ends_where_plain_iteration_does(cls, units, gain, si
     np.testing.assert_allclose(rs.relax(net, u[0], x0=x0[0]).states[0], ends[0], atol=1e-6)
 
 
-def test_no_certificate_no_bound():
+def test_a_row_with_no_certificate_is_bounded_by_itself():
     result = rs.relax(rs.Elman([[2.0]], [1.0]), [0.1, 5.0], x0=-1)
     assert result.converged.all()
-    assert np.isinf(result.error_bounds[0])  # bistable
+    assert result.error_bounds[0] < 1e-9  # bistable
     assert result.error_bounds[1] < 1e-9
+
+
+def test_no_bound_where_the_equilibrium_is_not_isolated_or_not_reached():
+    assert np.isinf(rs.relax(rs.Elman([[1.0]], activation="linear"), x0=0.5).error_bounds).all()
+    moving = rs.relax(rs.Elman([[2.0]], [1.0]), [0.0], x0=1e-6, max_steps=3)
+    assert (moving.outcomes[0], moving.error_bounds[0]) == ("unfinished", np.inf)
+
+
+def test_a_rest_state_on_a_kink_is_bounded():
+    net = rs.Elman(orthogonal(6, 0.9), activation="relu")
+    result = rs.relax(net, x0=np.ones(6))
+    assert np.abs(result.states).max() <= result.error_bounds[0] < 1e-7
+
+
+@pytest.mark.parametrize("tol", [1e-3, 1e-10, 1e-14])
+@pytest.mark.parametrize("case", ["bistable", "far from normal", "slow", "near a fold"])
+def test_bounds_are_near_the_true_error(case, tol):
+    W, leak = {
+        "bistable": (2 * np.eye(3) + orthogonal(3, 0.3), 1.0),
+        "far from normal": (0.9 * np.eye(3) + np.diag([20.0, 20.0], 1), 1.0),
+        "slow": (orthogonal(3, 0.8), 0.01),
+        "near a fold": (np.diag([1.02, 0.5, -0.9]), 1.0),
+    }[case]
+    u = 1e-3 * np.random.default_rng(0).standard_normal((4, 3))
+    result = rs.relax(rs.Elman(W, np.eye(3), leak=leak), u, x0=0.5, tol=tol)
+    limits = rs.relax(result.network, u, x0=result.states, tol=1e-14).states
+    assert result.converged.all()
+    for x, drive, limit, bound in zip(result.states, u, limits, result.error_bounds, strict=True):
+
+        def gap(*y, drive=drive):
+            v = mpmath.matrix(W) * mpmath.matrix(y) + mpmath.matrix(drive)
+            return list(v.apply(mpmath.tanh) - mpmath.matrix(y))
+
+        with mpmath.workdps(50):
+            error = mpmath.norm(mpmath.findroot(gap, list(limit)) - mpmath.matrix(x), mpmath.inf)
+            assert error <= bound <= 1000 * max(error, tol)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_has_tight_bounds_far_outside_the_certificates(kind):
+    net = network(kind, units=4, scale=1.5)
+    u = np.random.default_rng(0).standard_normal((6, net.input_size))
+    u = u[rs.relax(net, u, max_steps=500).converged]
+    result = rs.relax(net, u)
+    radii = np.abs(np.linalg.eigvals(net.jacobian(result.states, u))).max(axis=1)
+    rows = radii < 1
+    errors = np.abs(result.states - plain(net, u, result.states, 300))[rows].max(axis=1)
+    assert (errors <= result.error_bounds[rows] + 1e-14).all()
+    assert (result.error_bounds[rows] <= 1000 * np.maximum(errors, 1e-10)).all()
 
 
 @pytest.mark.parametrize("units", [2, 64])

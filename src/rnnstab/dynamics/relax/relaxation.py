@@ -10,18 +10,20 @@ from numpy.typing import ArrayLike, NDArray
 
 from rnnstab import arguments, arrays
 from rnnstab.arguments import whole
-from rnnstab.bounds.distances import error_bounds
 from rnnstab.budget import Budget
-from rnnstab.dynamics.linearised import Linearised
 from rnnstab.dynamics.plans import step_plan
+from rnnstab.dynamics.relax.accuracy import (
+    PROOF_SECONDS,
+    certificate_for,
+    newton_steps,
+    proved_errors,
+)
 from rnnstab.dynamics.relax.mixed_precision import PILOT_ROWS, MixedPrecision
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array, Interval
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
-from rnnstab.proofs import Box, Certificate, verify
-from rnnstab.search.equilibria import solve_periodic
-from rnnstab.search.prove.prover import Prover
+from rnnstab.proofs import Certificate, verify
 from rnnstab.solvers.newton import Rows
 
 OUTCOMES = ("converged", "unfinished", "cycle", "diverged", "stalled", "invalid")
@@ -32,8 +34,6 @@ _MIXED_STATES, _MIXED_ENTRIES = 32, 2**12  # below these, single precision saves
 _PLAIN_STEPS = 2048  # after which a certificate and Newton's method are worth their cost
 _MOST_NEWTON_STATES = 2048
 _STRIDE = 4  # steps between looks at the residual of a small network
-_PROOF_SECONDS = 10.0
-_MOST_SPLITS = 32  # of the inputs of a large network, in search of certificates
 _RETURNED = 1e-10  # a run that comes back this near, for the size of its steps, is in a cycle
 _LONGEST_CYCLE = 1024
 
@@ -48,6 +48,7 @@ class Relaxation:
     residuals: Array
     steps: NDArray[np.int64]
     _codes: NDArray[np.int8]
+    _tol: float
     _certificates: list[Certificate] = field(default_factory=list)
 
     @property
@@ -62,30 +63,16 @@ class Relaxation:
         return np.array(OUTCOMES)[self._codes]
 
     @cached_property
-    @quiet
     def error_bounds(self) -> Array:
-        """A proved bound on each state's max-norm distance to the one equilibrium of its input.
+        """A proved bound on each state's max-norm distance to the equilibrium that it rests at.
 
-        It is inf where no certificate is found. The proof is made on first use.
+        It is inf where no proof is found. The proofs are made on first use.
         """
-        net, bounds = self.network, np.full(len(self.states), np.inf)
-        rows = np.flatnonzero((self._codes != _INVALID) & (self._codes != _DIVERGED))
-        rows = rows[self._codes[rows] != _CYCLE]
-        for certificate in self._certificates:
-            bounds[rows] = error_bounds(net, certificate, self.states[rows], self.inputs[rows])
-            rows = rows[np.isinf(bounds[rows])]
-        # Rows that no one certificate covers are split, so that one cannot spoil the others.
-        budget, queue = Budget.lasting(_PROOF_SECONDS), [rows] if len(rows) else []
-        for number, part in enumerate(queue):
-            inputs = self.inputs[part]
-            spread = np.ptp(inputs, axis=0)
-            found = _certificate(net, inputs, budget, thorough=number == 0)
-            if found:
-                bounds[part] = error_bounds(net, found, self.states[part], inputs)
-            elif spread.any():
-                queue += np.array_split(part[np.argsort(inputs[:, spread.argmax()])], 2)
-            if budget.expired or (number > _MOST_SPLITS and net.state_size > _MIXED_STATES):
-                break
+        bounds = np.full(len(self.states), np.inf)
+        at_rest = np.isin(self._codes, (_CONVERGED, _STALLED))
+        rows = np.flatnonzero(at_rest | (self._codes == _UNFINISHED))
+        x, u, known = self.states[rows], self.inputs[rows], self._certificates
+        bounds[rows] = proved_errors(self.network, x, u, at_rest[rows], self._tol, known)
         return bounds
 
     def __repr__(self) -> str:
@@ -129,7 +116,7 @@ def relax(
     u = _rows(0.0 if inputs is None else inputs, net.input_size, "inputs")
     x = _rows(net.reset_state if x0 is None else x0, net.state_size, "x0")
     if len(u) == len(x) == 1 and (quick := _single(net, x[0], u[0], tol, max_steps)):
-        return Relaxation(net, u, *quick, np.zeros(1, np.int8), known)
+        return Relaxation(net, u, *quick, np.zeros(1, np.int8), tol, known)
     if len(u) != len(x) and 1 not in (len(u), len(x)):
         raise InputError(f"There are {len(u)} rows of inputs, but x0 has {len(x)}.")
     count = len(x) if len(u) == 1 else len(u)
@@ -140,7 +127,7 @@ def relax(
     codes = np.where(valid, _UNFINISHED, _INVALID).astype(np.int8)
     batch = _Batch(u, x, np.full(count, np.inf), np.zeros(count, np.int64), codes)
     _relax(net, batch, tol, max_steps, known)
-    return Relaxation(net, u, x, batch.residuals, batch.steps, codes, known)
+    return Relaxation(net, u, x, batch.residuals, batch.steps, codes, tol, known)
 
 
 def _rows(value: Any, width: int, name: str) -> Array:
@@ -193,7 +180,7 @@ def _relax(
             return False
         if any(certificate.box.holds(batch.u[rows]) for certificate in known):
             return True
-        found = _certificate(net, batch.u[rows], Budget.lasting(_PROOF_SECONDS), thorough=False)
+        found = certificate_for(net, batch.u[rows], Budget.lasting(PROOF_SECONDS))
         known[:0] = [found] if found else []
         return found is not None
 
@@ -213,7 +200,9 @@ def _relax(
     if max_steps <= _PLAIN_STEPS or not len(batch.unfinished):
         return
     if net.state_size <= _MOST_NEWTON_STATES and is_unique():
-        _newton(net, batch, batch.unfinished, tol)
+        rows = batch.unfinished
+        roots, taken = newton_steps(net, batch.x[rows], batch.u[rows], tol)
+        _accept(batch, rows, roots.points, roots.residuals, taken, tol)
     for rows in chunks():
         _iterate(net, batch, rows, tol, max_steps - _PLAIN_STEPS)
 
@@ -248,24 +237,3 @@ def _iterate(net: Network, batch: _Batch, rows: Rows, tol: float, max_steps: int
             plan.keep(~over)
         stride = min(_STRIDE, max_steps - steps)
         x, steps = plan(y, stride - 1), steps + stride
-
-
-def _newton(net: Network, batch: _Batch, rows: Rows, tol: float) -> None:
-    u, linearised, taken = batch.u[rows], Linearised(net), np.zeros(len(rows), np.int64)
-
-    def direction(x: Any, own: Rows, residuals: Any) -> Array:
-        taken[own] += 1
-        return linearised.solve(x, u[own], residuals, 0.0)
-
-    roots = solve_periodic(
-        net.program, batch.x[rows], u[:, None], tol=tol, max_steps=50, direction=direction
-    )
-    _accept(batch, rows, roots.points, roots.residuals, taken, tol)
-
-
-def _certificate(net: Network, u: Array, budget: Budget, *, thorough: bool) -> Certificate | None:
-    prover = Prover(net, Box(u.min(axis=0), u.max(axis=0)), 1.0, tighten=False)
-    attempt = prover.attempt(budget, thorough=False)
-    if thorough and attempt.certificate is None:
-        attempt = prover.attempt(budget.at_most(0.2 * _PROOF_SECONDS), thorough=True)
-    return attempt.certificate
