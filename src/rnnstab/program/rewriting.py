@@ -20,7 +20,7 @@ from rnnstab.program.operations import (
 )
 
 
-class _Copy(Rules[Sequence[Value]]):
+class Copy(Rules[Sequence[Value]]):
     """Records each operation again. A register holds the places of its copy, end to end."""
 
     def __init__(self, ops: Builder) -> None:
@@ -42,9 +42,11 @@ class _Copy(Rules[Sequence[Value]]):
         return joined(self.ops, places[value.register], value.start, value.stop)
 
 
-def inline(ops: Builder, program: Program, x: Sequence[Value], u: Value) -> list[Value]:
+def inline(
+    ops: Builder, program: Program, x: Sequence[Value], u: Value, rules: Copy | None = None
+) -> list[Value]:
     """Record `program` on `ops`, with the parts `x` as its state and `u` as its input."""
-    places = interpret(program, _Copy(ops), x, [u])
+    places = interpret(program, rules or Copy(ops), x, [u])
     return [part for v in program.outputs for part in _between(places[v.register], v.start, v.stop)]
 
 

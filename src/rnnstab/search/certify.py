@@ -18,9 +18,9 @@ from rnnstab.search.prove.prover import Attempt, Prover
 from rnnstab.search.refute.constants import refute_at, refute_constant
 from rnnstab.search.refute.cycles import refute_cycle
 from rnnstab.search.refute.neutral import refute_neutral
-from rnnstab.search.refute.periodic import refute_periodic
+from rnnstab.search.refute.periodic import climb_constants, climb_periodic
 from rnnstab.search.refute.search_space import SearchSpace
-from rnnstab.search.refute.witnesses import Refutation
+from rnnstab.search.refute.witnesses import Refutation, has_time_for_a_witness
 from rnnstab.search.verdict import Verdict
 
 MAX_REFUTED_STATES = 4_000  # a witness needs dense Jacobians
@@ -102,9 +102,10 @@ def _decide_one(
         attempt = prover.attempt(budget.part(0.6), thorough=True)
         if attempt.certificate is None:
             rounds = math.ceil(min(budget.seconds * _ROUNDS_PER_SECOND, _MOST_ROUNDS))
-            if found := refuter.thoroughly(rounds, budget):
+            if found := refuter.thoroughly(rounds, budget, persist=True):
                 return refuted(box, found)
-            return _undecided(net, box, attempt, out_of_time=budget.expired)
+            out_of_time = budget.expired or not has_time_for_a_witness(net, budget)
+            return _undecided(net, box, attempt, out_of_time=out_of_time)
     if tighten:
         tell("Tightening the rate")
         tighter = Prover(net, box, 1.0, tighten=True).attempt(budget, thorough=True)
@@ -113,19 +114,28 @@ def _decide_one(
 
 
 class Refuter:
-    """Looks for the witness that matters most: at rest, then constant, then of short period."""
+    """Looks for the witness that matters most: at rest, then constant, then of short period.
+
+    The seed varies only the search for periodic inputs, and extra starts at a lone input.
+    """
 
     def __init__(self, net: Network, box: Box, seed: int, tell: Callable[[str], None]) -> None:
-        self._space, self._tell = SearchSpace(net, box, seed), tell
+        self._space, self._seed, self._tell = SearchSpace(net, box, 0), seed, tell
 
     def quickly(self, budget: Budget) -> Refutation | None:
         return self._first(self._constants(budget), budget)
 
-    def thoroughly(self, rounds: int, budget: Budget) -> Refutation | None:
-        return self._first(self._others(rounds, budget), budget)
+    def thoroughly(
+        self, rounds: int, budget: Budget, *, persist: bool = False
+    ) -> Refutation | None:
+        """At most `rounds` rounds. With `persist`, more while they pay and the budget has work."""
+        return self._first(self._others(rounds, budget, persist), budget)
 
     def _first(self, outcomes: Iterator[Refutation | None], budget: Budget) -> Refutation | None:
-        if self._space.net.state_size > MAX_REFUTED_STATES or budget.expired:
+        net = self._space.net
+        if net.state_size > MAX_REFUTED_STATES or budget.expired:
+            return None
+        if not has_time_for_a_witness(net, budget):
             return None
         for found in outcomes:
             if found or budget.expired:
@@ -142,17 +152,22 @@ class Refuter:
             yield refute_constant(self._space, budget)
             yield refute_neutral(self._space, budget, at_rest=False)
 
-    def _others(self, rounds: int, budget: Budget) -> Iterator[Refutation | None]:
-        yield refute_cycle(self._space, budget)
-        if self._space.is_point:
+    def _others(self, rounds: int, budget: Budget, persist: bool) -> Iterator[Refutation | None]:
+        space = self._space
+        yield refute_cycle(space, budget)
+        if space.is_point:
             self._tell("Looking for equilibria from more starts")
-            for _ in range(1 + rounds // 16):
-                yield refute_at(self._space, self._space.rest, budget, effort=4)
+            for number in range(1 + rounds // 16):
+                own = space.seeded(self._seed, number) if number else space
+                yield refute_at(own, space.rest, budget, effort=4)
             return
+        self._tell("Climbing towards a constant input that latches or oscillates")
+        yield from climb_constants(space, rounds, budget, persist=persist)
         self._tell("Looking for a periodic input")
-        for number, found in enumerate(refute_periodic(self._space, rounds, budget), 1):
+        outcomes = climb_periodic(space, self._seed, rounds, budget, persist=persist)
+        for number, found in enumerate(outcomes, 1):
             yield found
-            self._tell(f"Looking for a periodic input ({number} of {rounds} rounds done)")
+            self._tell(f"Looking for a periodic input (round {number} done)")
 
 
 def certified(box: Box, attempt: Attempt) -> Verdict:

@@ -1,132 +1,137 @@
-"""Refute with a periodic input: climb the growth of a perturbation, then solve for the orbit.
+"""How long populations of inputs climb, and on how many threads.
 
-Each candidate is an input of its own period, a state, and a second run held a small distance away.
-The gradient of their separation over one window comes from one backward pass over both runs.
+Everything here is counted. The clock can only cut the search short, and threads only run the same
+rounds sooner, so a seed gives the same witness on any number of cores.
 """
 
-from collections.abc import Iterator
-
-import numpy as np
+import math
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import astuple, dataclass, field
+from itertools import cycle
+from threading import Event
 
 from rnnstab.budget import Budget
-from rnnstab.intervals import Array
-from rnnstab.intervals.rounding import quiet
-from rnnstab.program.adjoint import pull_back
-from rnnstab.program.evaluation import evaluate, result
-from rnnstab.search.equilibria import affordable, solve_periodic
+from rnnstab.search.refute.population import CLIMBS_PER_ROUND, Population
 from rnnstab.search.refute.search_space import SearchSpace
-from rnnstab.search.refute.witnesses import Refutation, refute_with
+from rnnstab.search.refute.witnesses import Refutation
 
-_WINDOW = 48
-_PERIODS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 48)  # each divides the window
-_SEPARATION = 1e-2  # wide enough for single precision, and to feel a nearby basin
-_CLIMBS_PER_ROUND = 10
-_ROUNDS_PER_POPULATION = 4
-_NEWTON_FLOPS = 2e8  # for one step on all the candidates
-_LEAST_GROWTH = -0.05  # an input under which gaps close faster than this is not worth solving
+_WINDOWS = ((48,), (48, 40, 42))  # for each lane's populations in turn; the periods divide them
+_CONSTANT_WINDOW = 16
 _PROOF_FLOPS = 1e10  # verifying an orbit costs period² n³, so large networks get short periods
+_TINY = 12  # states, whose few modes the first rounds have all tried
+_LARGE = 128  # states, past which a population is halved
+_CANDIDATES = 48
+_THREADED_NUMBERS = 8_000  # in a mean operation; with fewer, threads only wait for each other
+_CONSTANT_WORK, _PERIODIC_WORK = 0.15, 0.5  # shares of the budget; the rest is room for load
+_PROGRESS, _LEAST_PROGRESS = 0.1, 0.004  # the fall in the distance to a witness that counts
+_NEAR = 0.15  # a distance that earns twice the patience
+_STALLED = 5  # rounds without progress, after which a population starts afresh
 
 
-def refute_periodic(space: SearchSpace, rounds: int, budget: Budget) -> Iterator[Refutation | None]:
-    """The outcome of each round, so that the caller can show progress and stop."""
-    for number in range(rounds):
-        if number % _ROUNDS_PER_POPULATION == 0:
-            population = _Population(space)
-        for _ in range(_CLIMBS_PER_ROUND):
-            if not population.climb(budget):
-                return
-        yield population.refute(budget)
+def climb_constants(
+    space: SearchSpace, rounds: int, budget: Budget, *, persist: bool
+) -> Iterator[Refutation | None]:
+    """The outcome of each round on constant inputs. No seed plays a part."""
+    lanes = [_Lane(space.seeded(0, lane), [_CONSTANT_WINDOW], True) for lane in range(2)]
+    work = _CONSTANT_WORK * budget.seconds if persist else 0.0
+    return _climb(lanes, math.ceil(rounds / 3), work, budget)
 
 
-class _Population:
-    @quiet
-    def __init__(self, space: SearchSpace) -> None:
-        self._space, net, rng = space, space.net, space.rng
-        periods = [p for p in _PERIODS if p == 1 or p * p * net.state_size**3 <= _PROOF_FLOPS]
-        self._periods = np.sort(np.resize(periods, 40 if net.state_size <= 128 else 20))
-        count, steps = len(self._periods), np.arange(_WINDOW)
-        # Averaging over the steps of equal phase keeps each input periodic.
-        same_phase = (steps[:, None] - steps) % self._periods[:, None, None] == 0
-        self._fold = same_phase * (self._periods / _WINDOW)[:, None, None]
-        phases = steps % self._periods[:, None]
-        noise = rng.uniform(-1, 1, (count, _WINDOW, net.input_size))
-        shares = np.take_along_axis(noise, phases[..., None], axis=1)
-        waves = np.sin(2 * np.pi * phases / self._periods[:, None] + 1.0)[..., None] * noise[:, :1]
-        shares[::2] = (2.0 * waves + 0.5 * noise[:, 1:2])[::2]
-        self._inputs = space.inputs(shares * rng.uniform(0.2, 1.5, (count, 1, 1)))
-        self._stride = 0.1 * 10 ** rng.uniform(-1, 0, (count, 1, 1)) * (space.high - space.low)
-        self._momentum = np.zeros_like(self._inputs)
-        self._x = space.rough(space.starts(count + 1)[1:])
-        self._offset = self._fresh_offsets()
-        self._best = (np.full(count, -np.inf), self._inputs, self._x)
+def climb_periodic(
+    space: SearchSpace, seed: int, rounds: int, budget: Budget, *, persist: bool
+) -> Iterator[Refutation | None]:
+    """The outcome of each round on inputs of longer periods."""
+    if _longest_period(space) < 2:
+        return iter(())
+    lanes = [_Lane(space.seeded(seed, k, 1), windows, False) for k, windows in enumerate(_WINDOWS)]
+    work = _PERIODIC_WORK * budget.seconds if persist else 0.0
+    return _climb(lanes, rounds, work, budget)
 
-    def _fresh_offsets(self) -> Array:
-        offsets = self._space.rng.standard_normal(self._x.shape)
-        return self._space.rough(offsets / np.linalg.norm(offsets, axis=1, keepdims=True))
 
-    @quiet
-    def climb(self, budget: Budget) -> bool:
-        """One step of gradient ascent on every input; False if time ran out."""
-        space, count = self._space, len(self._x)
-        program, x, tape = space.rough_program, self._x, []
-        # A little noise lets a fast mode overtake a slow one that merely decays the least.
-        offset = self._offset + 0.3 * self._fresh_offsets()
-        inputs = space.rough(np.tile(self._inputs.swapaxes(0, 1), (1, 2, 1)))
-        for u in inputs:
-            registers = evaluate(program, np.concatenate([x, x + _SEPARATION * offset]), u)
-            both = result(program, registers)
-            x, offset = both[:count], both[count:] - both[:count]
-            length = np.sqrt(np.vecdot(offset, offset))[:, None] + 1e-12
-            offset /= length
-            tape.append((registers, length / _SEPARATION))
-            if budget.expired:
-                return False
-        growth = np.log([factor[:, 0] for _, factor in tape[_WINDOW // 3 :]]).mean(axis=0)
-        gradient, on_offset, on_state = np.empty_like(self._inputs), offset, np.zeros_like(x)
-        for k, (registers, factor) in reversed(list(enumerate(tape))):
-            on_offset = on_offset / factor
-            dx, du = pull_back(
-                program, registers, np.concatenate([on_state - on_offset, on_offset])
-            )
-            on_state, on_offset = dx[:count] + dx[count:], dx[count:]
-            gradient[:, k] = du[:count] + du[count:]
-        self._advance(x, offset, growth, self._fold @ gradient)
-        return True
+def _longest_period(space: SearchSpace) -> int:
+    return math.isqrt(int(_PROOF_FLOPS / space.net.state_size**3))
 
-    def _advance(self, x: Array, offset: Array, growth: Array, gradient: Array) -> None:
-        sound = (np.abs(x).max(axis=1) < 1e6) & np.isfinite(gradient.sum(axis=(1, 2)))
-        sound &= np.isfinite(offset.sum(axis=1))
-        self._x = np.where(sound[:, None], x, 0 * self._x)
-        self._offset = np.where(sound[:, None], offset, 0 * self._offset)
-        better = sound & (growth > self._best[0])
-        self._best = (
-            np.where(better, growth, self._best[0]),
-            np.where(better[:, None, None], self._inputs, self._best[1]),
-            np.where(better[:, None], x, self._best[2]),
-        )
-        gradient = np.where(sound[:, None, None], gradient, 0.0) * self._stride
-        gradient /= np.sqrt((gradient**2).mean(axis=(1, 2), keepdims=True)) + 1e-300
-        self._momentum = 0.5 * (self._momentum + gradient)
-        self._inputs = self._space.clipped(self._inputs + self._stride * self._momentum)
 
-    @quiet
-    def refute(self, budget: Budget) -> Refutation | None:
-        """Solve for the orbits of the best inputs since the last call, short periods first."""
-        space, net, (growth, inputs, x) = self._space, self._space.net, self._best
-        self._best = (np.full(len(x), -np.inf), inputs, x)
-        ranked = np.argsort(-growth)
-        ranked = ranked[growth[ranked] > _LEAST_GROWTH]
-        spent = np.cumsum(self._periods[ranked] + 2)
-        chosen = ranked[: 2 + np.searchsorted(spent, affordable(net.program, 1, _NEWTON_FLOPS))]
-        for period in np.unique(self._periods[chosen]):
-            rows = chosen[self._periods[chosen] == period]
-            cycles, starts = inputs[rows, :period], x[rows].astype(np.float64)
-            roots = solve_periodic(net.program, starts, cycles, max_steps=10, budget=budget)
-            for row in np.argsort(np.abs(cycles - space.rest).max(axis=(1, 2))):
-                if budget.expired:
-                    return None
-                if not roots.converged[row]:
-                    continue
-                if found := refute_with(net, roots.points[row, None], cycles[row], budget):
-                    return found
-        return None
+@dataclass
+class _Record:
+    """The least distance to a witness so far, and the rounds since it last fell by much."""
+
+    least: float = math.inf
+    idle: int = 0
+
+    def note(self, distance: float) -> None:
+        self.idle += 1
+        if distance < min((1 - _PROGRESS) * self.least, self.least - _LEAST_PROGRESS):
+            self.least, self.idle = distance, 0
+
+
+class _Lane:
+    """One population after another, each for as long as it gains."""
+
+    def __init__(self, space: SearchSpace, windows: Sequence[int], constant: bool) -> None:
+        self.space, self._windows, self._constant = space, cycle(windows), constant
+        self._count = _CANDIDATES if space.net.state_size <= _LARGE else _CANDIDATES // 2
+        self._population: Population | None = None
+        self._record, self.distance = _Record(), math.inf
+        program = space.amplified_program
+        numbers = 2 * self._count * sum(operation.size for operation in program.operations)
+        self.is_worth_a_thread = numbers > _THREADED_NUMBERS * len(program.operations)
+        # In nanoseconds on a nominal machine, forwards and back.
+        step = 2e4 * len(program.operations) + 10 * numbers + self._count * program.weight_count / 5
+        self.round_seconds = 1e-9 * step * windows[0] * CLIMBS_PER_ROUND
+
+    def round(self, budget: Budget) -> Refutation | None:
+        if self._population is None or self._record.idle >= _STALLED:
+            window = next(self._windows)
+            longer = range(2, min(window, _longest_period(self.space)) + 1)
+            periods = [1] if self._constant else [p for p in longer if window % p == 0]
+            self._population = Population(self.space, self._count, window, periods)
+            self._record = _Record()
+        found = self._population.round(budget)
+        self.distance = self._population.distance
+        self._record.note(self.distance)
+        return found
+
+
+def _climb(
+    lanes: list[_Lane], rounds: int, work: float, budget: Budget
+) -> Iterator[Refutation | None]:
+    """Up to `rounds` rounds or `work` seconds' worth, until about `rounds` have gained nothing."""
+    is_tiny = lanes[0].space.net.state_size <= _TINY
+    if is_tiny or (rounds <= _STALLED and not work):  # too few rounds to share
+        lanes = lanes[:1]
+    threaded = len(lanes) > 1 and lanes[0].is_worth_a_thread
+    most = max(rounds, work * (len(lanes) if threaded else 1) / lanes[0].round_seconds)
+    patience = math.ceil(rounds / 3) if is_tiny else rounds
+    record, done = _Record(), 0
+    while done < most and record.idle < patience * (2 if record.least < _NEAR else 1):
+        outcomes = _side_by_side(lanes, budget) if threaded else (k.round(budget) for k in lanes)
+        for lane, found in zip(lanes, outcomes, strict=True):
+            yield found
+            record.note(lane.distance)
+            done += 1
+
+
+@dataclass(frozen=True)
+class _Revocable(Budget):
+    revoked: Event = field(default_factory=Event)
+
+    @property
+    def remaining(self) -> float:
+        return -math.inf if self.revoked.is_set() else super().remaining
+
+
+def _side_by_side(lanes: list[_Lane], budget: Budget) -> list[Refutation | None]:
+    """A round of each lane. The others stop once the first has a witness, or is interrupted."""
+    from threadpoolctl import threadpool_limits
+
+    theirs = _Revocable(*astuple(budget))
+    with threadpool_limits(1), ThreadPoolExecutor(len(lanes) - 1) as pool:
+        try:
+            futures = [pool.submit(lane.round, theirs) for lane in lanes[1:]]
+            if found := lanes[0].round(budget):
+                return [found] * len(lanes)
+            return [None, *(future.result() for future in futures)]
+        finally:
+            theirs.revoked.set()

@@ -1,6 +1,7 @@
 """Where a refuter looks: finite boxes of inputs and of starts."""
 
 from collections.abc import Iterator
+from copy import copy
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +13,7 @@ from rnnstab.networks import Network
 from rnnstab.program.operations import INPUT, Affine, Program, Value
 from rnnstab.program.rewriting import in_single_precision
 from rnnstab.proofs import Box
+from rnnstab.search.refute.amplified import amplified
 
 
 class SearchSpace:
@@ -27,6 +29,12 @@ class SearchSpace:
         self.low, self.high = np.clip([self.low, self.high], box.low, box.high)
         self.is_point = bool((self.low == self.high).all())
 
+    def seeded(self, *seeds: int) -> "SearchSpace":
+        """The same space, with randomness of its own."""
+        other = copy(self)
+        other.rng = np.random.default_rng(seeds)
+        return other
+
     @cached_property
     def rough_program(self) -> Program:
         """In single precision, unless the weights need more range than that has."""
@@ -35,6 +43,12 @@ class SearchSpace:
         moderate = all(size == 0 or 1e-10 < size < 1e10 for size in sizes)
         small_inputs = np.abs([self.low, self.high]).max(initial=0.0) < 1e10
         return in_single_precision(program) if moderate and small_inputs else program
+
+    @cached_property
+    def amplified_program(self) -> Program:
+        """As rough, with a gain on the weights as its last input."""
+        program = amplified(self.net.program)
+        return program if self.rough_program is self.net.program else in_single_precision(program)
 
     def rough(self, values: Array) -> Array:
         """The values in the precision of `rough_program`."""

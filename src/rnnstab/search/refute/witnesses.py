@@ -17,6 +17,7 @@ from rnnstab.search.equilibria import monodromy, orbits_from, polish, spread_out
 from rnnstab.solvers.spectra import eigenvalue_moduli, powers_die_out
 
 _MOST_ORBITS, _MOST_PAIRS = 6, 4  # each costs dense algebra, in interval arithmetic for a pair
+_DENSE_STEP = 0.4  # of the time that `Budget` allows for eigenvalues, which has a wide margin
 
 
 class Refutation(NamedTuple):
@@ -41,13 +42,18 @@ def accepted(
         return None
 
 
+def has_time_for_a_witness(net: Network, budget: Budget) -> bool:
+    """Each step of one is dense algebra, which cannot be stopped once it has begun."""
+    return budget.affords_eigenvalues(net.state_size, times=_DENSE_STEP)
+
+
 @quiet
 def refute_with(net: Network, starts: Array, inputs: Array, budget: Budget) -> Refutation | None:
     """A witness from states that the periodic `inputs` (period, m) lead back to.
 
     Two attractors say the most, and earlier rows are preferred.
     """
-    if not len(starts):
+    if not len(starts) or not has_time_for_a_witness(net, budget):
         return None
     starts = starts[np.sort(spread_out(starts, _MOST_ORBITS, 1e-7))]
     if len(starts) == 1 and _is_clearly_stable(net, starts, inputs):
@@ -56,13 +62,17 @@ def refute_with(net: Network, starts: Array, inputs: Array, budget: Budget) -> R
     orbits = orbits[:, :-1]
     moduli: list[Array] = []
     for orbit in orbits:
-        if not moduli or not budget.expired:
+        if has_time_for_a_witness(net, budget) and not (moduli and budget.expired):
             moduli.append(eigenvalue_moduli(monodromy(jacobian(net.program, orbit, inputs))))
     order = sorted(range(len(moduli)), key=lambda row: moduli[row][0] >= 1)
     for pair in list(combinations(order, 2))[:_MOST_PAIRS]:
+        if not has_time_for_a_witness(net, budget):
+            return None
         if found := accepted(net, "two_orbits", inputs, orbits[list(pair)]):
             return found
     for row in order:
+        if not has_time_for_a_witness(net, budget):
+            return None
         if 1 < moduli[row][0] < np.inf and (found := _repel(net, orbits[row], inputs, moduli[row])):
             return found
     return None
