@@ -101,8 +101,7 @@ def _decide_one(
         tell("Optimising a quadratic certificate")
         attempt = prover.attempt(budget.part(0.6), thorough=True)
         if attempt.certificate is None:
-            rounds = math.ceil(min(budget.seconds * _ROUNDS_PER_SECOND, _MOST_ROUNDS))
-            if found := refuter.thoroughly(rounds, budget, persist=True):
+            if found := refuter.thoroughly(rounds_in(budget), budget, persist=True):
                 return refuted(box, found)
             out_of_time = budget.expired or not has_time_for_a_witness(net, budget)
             return _undecided(net, box, attempt, out_of_time=out_of_time)
@@ -111,6 +110,11 @@ def _decide_one(
         tighter = Prover(net, box, 1.0, tighten=True).attempt(budget, thorough=True)
         attempt = tighter if tighter.certificate and tighter.nearest < attempt.nearest else attempt
     return certified(box, attempt)
+
+
+def rounds_in(budget: Budget) -> int:
+    """How many rounds may bring a search no nearer to a witness before it gives up."""
+    return math.ceil(min(budget.seconds * _ROUNDS_PER_SECOND, _MOST_ROUNDS))
 
 
 class Refuter:
@@ -128,7 +132,7 @@ class Refuter:
     def thoroughly(
         self, rounds: int, budget: Budget, *, persist: bool = False
     ) -> Refutation | None:
-        """At most `rounds` rounds. With `persist`, more while they pay and the budget has work."""
+        """Climb for about `rounds` rounds; with `persist`, on while that pays and work is left."""
         return self._first(self._others(rounds, budget, persist), budget)
 
     def _first(self, outcomes: Iterator[Refutation | None], budget: Budget) -> Refutation | None:

@@ -20,6 +20,8 @@ from rnnstab.solvers.newton import Direction, Floats, Roots, Rows, damped, newto
 
 _SOLVED = 1e-9  # a relative residual that is worth trying to prove
 ROUNDING = 4e-16  # a residual that no step can be expected to improve
+_CELL_WEIGHTS = 16  # for each entry of the Jacobian; no plain cell has more
+_FLOPS_PER_WEIGHT = 8  # and state, with the gains that go between the products
 
 
 def orbits_from(program: Program, x: Floats, inputs: Array) -> Array:
@@ -96,4 +98,11 @@ def spread_out(points: Array, most: int, apart: float) -> NDArray[np.intp]:
 def affordable(program: Program, period: int, flops: float) -> int:
     """How many starts a Newton search can have for about this much work a step."""
     size = program.state_size
-    return max(int(flops / (period * (2 * size**3 + 300 * size**2 + 3e4))), 1)
+    each = 2 * size**3 + 300 * size**2 + 3e4 + unrolling_cost(program)
+    return max(int(flops / (period * each)), 1)
+
+
+def unrolling_cost(program: Program) -> int:
+    """What a Jacobian costs beyond a cell's, where a step runs a whole window of them."""
+    size = program.state_size
+    return _FLOPS_PER_WEIGHT * size * max(program.weight_count - _CELL_WEIGHTS * size**2, 0)

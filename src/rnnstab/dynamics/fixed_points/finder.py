@@ -25,6 +25,7 @@ from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
 from rnnstab.proofs import Box
 from rnnstab.proofs.unstable.orbits import enclose_equilibria
+from rnnstab.search.equilibria import unrolling_cost
 from rnnstab.search.prove.prover import Prover
 from rnnstab.solvers.low_rank import low_rank_factors
 
@@ -75,7 +76,8 @@ def check_size(net: Network) -> None:
 
 
 def default_count(velocity: Velocity) -> int:
-    return int(np.clip(_WORK // velocity.solve_cost, 32, 1024))
+    cost = velocity.solve_cost + unrolling_cost(velocity.net.program)
+    return int(np.clip(_WORK // cost, 32, 1024))
 
 
 class _Listing(NamedTuple):
