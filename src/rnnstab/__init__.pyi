@@ -63,6 +63,7 @@ from .networks import Stack as Stack
 from .networks import Stateless as Stateless
 from .networks import Tanh as Tanh
 from .networks import Traced as Traced
+from .networks import Traits as Traits
 from .networks import WilliamsZipser as WilliamsZipser
 from .networks import Wired as Wired
 from .networks.closed_loop import feed_back as feed_back

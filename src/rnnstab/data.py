@@ -69,7 +69,7 @@ def knobs(net: Model, box: Box) -> NDArray[np.bool_]:
     """The inputs that are set and then left: those from 0 to 1 beside a signal, or so declared."""
     own, first = net.input_range, slice(0, 1)
     declared = (own.low != own.low[first]) | (own.high != own.high[first])
-    found: NDArray[np.bool_] = declared & ("knob" in net.range_origin)
+    found: NDArray[np.bool_] = declared & net.traits.audio
     for ends in (own, box):
         found |= (ends.low == 0) & (ends.high == 1) & (ends.low[first] < 0)
     return found

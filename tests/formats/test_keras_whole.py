@@ -140,7 +140,7 @@ def test_the_window_is_the_fixed_length(front, length, stateful, window):
     model = keras.Sequential([x, *(f() for f in front), layers.GRU(2, stateful=stateful)])
     network = rs.load(model)
     assert network.window == window
-    assert ("fixes no length" in " ".join(network.notes)) == (length is None)
+    assert network.traits.afresh != stateful
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,7 @@ def test_a_convolution_along_time_is_a_delay_line(tmp_path):
     causal = rs.load(path := exported(2, 0))
     assert_close(outputs(causal), run(path, INPUTS.T[None]))
     assert causal.window is None
-    assert "each call starts afresh" in " ".join(causal.notes)
+    assert causal.traits.afresh
     for padding in ((0, 0), (1, 1)):
         late = rs.load(exported(*padding))
         assert late.input_size == 2

@@ -220,3 +220,19 @@ def test_the_pedals_latch_is_found_among_its_knob_settings(corpus):
     latch = of_kind(rs.check(corpus / "models/neuralpi_ts9_lstm20_cond.json"), "latch")
     assert (latch.size, latch.reached) == (pytest.approx(0.003, abs=2e-4), "trigger")
     assert (latch.signal[:, 1] == 0.5).all()
+
+
+def test_traits_and_never_notes_say_how_a_model_is_used(tmp_path):
+    readout = rs.Readout(rs.Dense([[1.0]]))
+    plain = rs.Elman([[0.5]], U=[1.0], b=[0.3], readout=readout)
+    said = ("RTNeural, taken alone: each call starts afresh.", "Time ran out before this note.")
+    report = rs.check(plain.replace(notes=said, range_origin="audio and a knob"))
+    assert (report.is_audio, report.resets_itself, report.fully_measured) == (False, False, True)
+    assert "recurrent block" not in str(report)
+
+    plain.replace(traits=rs.Traits(audio=True, alone=True, afresh=True)).save(tmp_path / "n.npz")
+    stored = rs.load(tmp_path / "n.npz")
+    report = rs.check(stored)
+    assert (report.is_audio, report.resets_itself) == (True, True)
+    assert "to the recurrent block" in str(report)
+    assert stored.fingerprint == plain.fingerprint

@@ -152,6 +152,7 @@ def check(
         verdict = at_rest.on(box)  # no witness matters more than this one
     found = exam.severities(Signs(verdict, at_rest, settling, basin), reach, given, pauses=audio)
     verdict = exam.with_latch_at_rest(verdict, found)
+    missed = (*use.out_of_time, *exam.out_of_time)
 
     return Report(
         network=model,
@@ -173,11 +174,17 @@ def check(
         is_audio=audio,
         window=asked.window,
         sample_rate=rate,
-        notes=(*notes, *use.notes, *exam.notes),
+        notes=(*notes, *use.notes, *_hurry(missed)),
+        out_of_time=missed,
         seconds=watch.seconds,
         rollouts=rollouts,
         parts=exam.parts,
     )
+
+
+def _hurry(missed: tuple[str, ...]) -> list[str]:
+    note = f"Time ran out before measuring {', '.join(missed)}. Raise --time-limit."
+    return [note] if missed else []
 
 
 def _carried_to(u: Array, verdict: Verdict) -> Verdict | None:

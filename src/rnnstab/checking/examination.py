@@ -12,7 +12,6 @@ import numpy as np
 from rnnstab.bounds.distances import forgetting_steps
 from rnnstab.bounds.local import LocalProof
 from rnnstab.budget import Budget
-from rnnstab.checking.result import TIME_RAN_OUT
 from rnnstab.checking.severities import Signs, severities
 from rnnstab.checking.subjects import unproved
 from rnnstab.data import Data, knobs
@@ -55,7 +54,7 @@ class Examination:
     composite: Composite | None
     samples: Array | None
     parts: Parts | None = None
-    notes: tuple[str, ...] = ()
+    out_of_time: tuple[str, ...] = ()
 
     @property
     def net(self) -> Model:
@@ -177,9 +176,7 @@ class Examination:
             pauses=pauses,
         )
         if survey.cut_short:
-            self.notes += (
-                f"{TIME_RAN_OUT} latches and oscillations were sized. Raise --time-limit.",
-            )
+            self.out_of_time += ("latches and oscillations",)
         return found
 
     def with_latch_at_rest(self, verdict: Verdict, found: list[Severity]) -> Verdict:

@@ -30,13 +30,6 @@ if TYPE_CHECKING:
     from rnnstab.running.long_runs import Model
     from rnnstab.search import Verdict
 
-AFRESH = "each call starts afresh"  # in a reader's note on a file that takes no state
-TIME_RAN_OUT = "Time ran out before"  # how a note on a missing measurement begins
-
-
-def starts_afresh(window: int | None, notes: tuple[str, ...]) -> bool:
-    return window is not None or any(AFRESH in note for note in notes)
-
 
 @dataclass(frozen=True, eq=False)
 class Driven:
@@ -78,6 +71,7 @@ class Report:
     window: int | None
     sample_rate: float | None
     notes: tuple[str, ...]
+    out_of_time: tuple[str, ...]  # what there was no time to measure
     seconds: float
     rollouts: Rollouts | None = None  # of a loop, from the data
     parts: Parts | None = None  # the blocks of a model that is no network
@@ -98,13 +92,12 @@ class Report:
     @property
     def resets_itself(self) -> bool:
         """Whether the model starts afresh in each window or call."""
-        return starts_afresh(self.window, self.notes)
+        return self.window is not None or self.network.traits.afresh
 
     @property
     def fully_measured(self) -> bool:
         """Whether a lack of findings means anything: levels have a reference, and time sufficed."""
-        hurried = any(note.startswith(TIME_RAN_OUT) for note in self.notes)
-        return self.use.reference.usable and not hurried
+        return self.use.reference.usable and not self.out_of_time
 
     @property
     def trigger(self) -> Trigger | None:

@@ -85,7 +85,8 @@ class Composite:
         parts = self.decide(box, box.nearest_zero, None, seed, tell, budget)
         notes = [f"Read from {self.origin}. It cannot be run step by step, so nothing is measured."]
         notes += self.whole.notes if self.whole else []
-        return BlockReport(parts, self.window, tuple(notes), watch.seconds)
+        afresh = self.window is not None or bool(self.whole and self.whole.traits.afresh)
+        return BlockReport(parts, self.window, afresh, tuple(notes), watch.seconds)
 
 
 def open_subjects(
@@ -134,8 +135,7 @@ def provable(path: Path, **keywords: Any) -> Iterator[tuple[str, Network, bool]]
         if not found and whole is None:
             loading.whole_or_block(model, options)  # raises with the cause
         for name, net in found.items():
-            clauses = (*net.assumptions, loading.ALONE) if alone else net.assumptions
-            yield name, net.replace(assumptions=clauses), alone or len(found) > 1
+            yield name, loading.taken_alone(net) if alone else net, alone or len(found) > 1
 
 
 def _whole(
@@ -183,5 +183,5 @@ def _as_stream(whole: Whole) -> Stream | None:
     own = {name: whole.settings[name] for name in _KEPT if name in whole.settings}
     rest = Box.of(own.get("input_range") or (-1, 1)).for_channels(len(wiring.inputs)).nearest_zero
     seconds = _NODE_SECONDS * len(wiring.flow.nodes)
-    notes = tuple(whole.notes)
-    return Stream(step, wiring.reset_state, rest, notes=notes, step_seconds=seconds, **own)
+    own |= {"notes": tuple(whole.notes), "traits": whole.traits}
+    return Stream(step, wiring.reset_state, rest, step_seconds=seconds, **own)

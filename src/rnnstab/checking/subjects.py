@@ -56,9 +56,7 @@ def with_data(model: Model, box: Box, samples: Array) -> Box:
 def is_audio(model: Model, rate: float | None) -> bool:
     """Whether it puts out sound, a sample a step: its format says so, or its rate does."""
     plays = model.has_readout and model.output_size <= 2 and not isinstance(model, ClosedLoop)
-    # RTNeural is a library for sound, though its plain files give neither a range nor a rate.
-    told = "audio" in model.range_origin or any("RTNeural" in note for note in model.notes)
-    return plays and (told or (rate or 0) >= _LEAST_AUDIO_RATE)
+    return plays and (model.traits.audio or (rate or 0) >= _LEAST_AUDIO_RATE)
 
 
 def unproved(box: Box) -> Verdict:

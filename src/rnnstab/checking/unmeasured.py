@@ -18,6 +18,7 @@ class BlockReport:
 
     parts: Parts
     window: int | None
+    resets_itself: bool
     notes: tuple[str, ...]
     seconds: float
 

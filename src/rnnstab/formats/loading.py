@@ -1,5 +1,6 @@
 """Hand a file or a live object to its format's reader, and give the networks that it holds."""
 
+import dataclasses
 import importlib
 import os
 from collections.abc import Iterator
@@ -101,8 +102,13 @@ def whole_or_block(model: Model, options: Options) -> Network:
             "the block alone is another model. `check` takes the file as it is, and --layer "
             "(layer= in Python) opens the block."
         )
+    return taken_alone(block, f"The whole model is no network, since {cause}.")
+
+
+def taken_alone(block: Network, *notes: str) -> Network:
     return block.replace(
-        notes=(*block.notes, f"The whole model is no network, since {cause}."),
+        traits=dataclasses.replace(block.traits, alone=True),
+        notes=(*block.notes, *notes),
         assumptions=(*block.assumptions, ALONE),
     )
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import lazy_loader
 
 from rnnstab import arrays  # cells written outside the package take it from here
-from rnnstab.networks.base import Network
+from rnnstab.networks.base import Network, Traits
 from rnnstab.networks.readout import Dense, Readout
 from rnnstab.program.activations import (
     ELU,
@@ -86,6 +86,7 @@ __all__ = [
     "Stateless",
     "Tanh",
     "Traced",
+    "Traits",
     "WilliamsZipser",
     "Wired",
     "arrays",

@@ -35,6 +35,23 @@ class Weights(NamedTuple):
     feeds_back: Any
 
 
+@dataclass(frozen=True)
+class Traits:
+    """What a model's file says about its use. Reports depend on these, and proofs never do.
+
+    audio
+        It plays sound, a sample a step. Inputs whose range is not the first one's are knobs.
+    alone
+        It is a block that was taken out of a model, so its inputs are not the model's.
+    afresh
+        Its file takes no state, so that each call starts from the reset state.
+    """
+
+    audio: bool = False
+    alone: bool = False
+    afresh: bool = False
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Network(arrays.Immutable, ABC):
     """An immutable float64 recurrent network.
@@ -52,6 +69,8 @@ class Network(arrays.Immutable, ABC):
     arithmetics
         Those that the model's file implies: "float16" or "bfloat16" for weights stored so, and
         "fast-tanh" if its official runtime has that. A `stable` verdict then covers both curves.
+    traits
+        The `Traits` that its file gives.
     notes, assumptions
         Sentences on what was read from a file and what was left out; and clauses on what the file
         could not show, which every verdict repeats.
@@ -65,6 +84,7 @@ class Network(arrays.Immutable, ABC):
     range_origin: str = ""
     window: int | None = None
     arithmetics: tuple[str, ...] = ()
+    traits: Traits = Traits()
     notes: tuple[str, ...] = ()
     assumptions: tuple[str, ...] = ()
 
@@ -80,6 +100,8 @@ class Network(arrays.Immutable, ABC):
         arrays.settle(self, notes=arrays.texts(self.notes), assumptions=assumptions)
         implied = map(arithmetics.named, arrays.texts(self.arithmetics))
         arrays.settle(self, arithmetics=tuple(dict.fromkeys(implied)))
+        if not isinstance(self.traits, Traits):
+            raise InputError("traits must be a Traits, such as Traits(audio=True).")
         if self.readout is not None:
             if not isinstance(self.readout, Readout):
                 raise InputError("readout must be a Readout, such as Readout(Dense(W, b)).")

@@ -5,7 +5,7 @@ is y[k], or the controller's answer to `r[k] - y[k]`.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, Self
 
@@ -16,7 +16,7 @@ from rnnstab import arrays
 from rnnstab.box import Box
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array
-from rnnstab.networks.base import Network, Weights
+from rnnstab.networks.base import Network, Traits, Weights
 from rnnstab.networks.controller import Controller
 from rnnstab.phrases import counted
 from rnnstab.program.activations import HardTanh, ReLU
@@ -63,6 +63,7 @@ def feed_back(
         increments,
         sample_rate=net.sample_rate,
         arithmetics=net.arithmetics,
+        traits=Traits() if controller else replace(net.traits, afresh=False),
         notes=net.notes,
         assumptions=assumptions,
     )

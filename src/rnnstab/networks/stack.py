@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from rnnstab import arrays
 from rnnstab.errors import InputError
-from rnnstab.networks.base import Network
+from rnnstab.networks.base import Network, Traits
 from rnnstab.networks.layered import Layered
 from rnnstab.program.operations import Builder, Program, Value, trace
 from rnnstab.program.rewriting import joined
@@ -34,9 +34,10 @@ class Stack(Layered):
                     f"but layer {number + 1} takes {after.input_size}."
                 )
         if self.input_range is None:
-            arrays.settle(
-                self, input_range=given[0].input_range, range_origin=given[0].range_origin
-            )
+            first = given[0]
+            arrays.settle(self, input_range=first.input_range, range_origin=first.range_origin)
+            if self.traits == Traits():
+                arrays.settle(self, traits=first.traits)
         self._adopt(layers, given)
 
     @property

@@ -20,6 +20,7 @@ from rnnstab.budget import Stopwatch
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array, Interval
 from rnnstab.intervals.rounding import quiet
+from rnnstab.networks.base import Traits
 from rnnstab.phrases import printable
 from rnnstab.running.nests import Nest
 
@@ -36,7 +37,7 @@ class Stream:
     `step` may change its state in place, and must remember nothing outside it. `rest_input` is the
     input in silence, and each `u` comes in its shape and type.
 
-    sample_rate, input_range, range_origin, notes
+    sample_rate, input_range, range_origin, traits, notes
         As for a network. Without a range, it is [-1, 1], widened to hold the rest input.
     input_sizes
         The names and sizes of the inputs that were joined, for data that names its arrays.
@@ -58,6 +59,7 @@ class Stream:
     sample_rate: float | None = None
     input_range: Any = None
     range_origin: str = ""
+    traits: Traits = field(default_factory=Traits)
     notes: tuple[str, ...] = ()
     input_sizes: Mapping[str, int] = field(default_factory=dict)
     step_seconds: float | None = None
@@ -108,7 +110,7 @@ class FlatStream:
 
     @quiet
     def __init__(self, stream: Stream) -> None:
-        self.stream, self.notes = stream, arrays.texts(stream.notes)
+        self.stream, self.traits, self.notes = stream, stream.traits, arrays.texts(stream.notes)
         self.sample_rate, self.range_origin = stream.sample_rate, stream.range_origin
         rest = stream.rest_input
         if isinstance(rest, tuple) and all(isinstance(item, Number) for item in rest):

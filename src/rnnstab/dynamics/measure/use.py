@@ -44,7 +44,7 @@ class Questions(NamedTuple):
 class Use:
     """Measurements against a first pass over the data, or over a built-in probe if `probed`.
 
-    Each is None where it could not be made, and then one of the `notes` says why.
+    Each is None where it could not be made, and then `out_of_time` or a note says why.
     """
 
     reference: Reference
@@ -56,6 +56,7 @@ class Use:
     context: Context | None = None
     window: Window | None = None
     notes: tuple[str, ...] = ()
+    out_of_time: tuple[str, ...] = ()
 
 
 def probe_for(model: Model, box: Box, asked: Questions, memory: int | None, seed: int) -> Array:
@@ -84,7 +85,7 @@ def measure_use(
     tell("Playing the probe" if probed else "Playing the data")
     expected = max(asked.duration or 0, 3 * len(samples))
     first = Reference.of(model, samples, unbounded if given else budget.part(0.3), expected)
-    length, notes = len(first.samples), []
+    length, notes, missed = len(first.samples), [], []
     if length < len(samples):
         notes.append(f"Aging and context were measured on the first {length:,} steps.")
     if probed and (samples == samples[0]).all():
@@ -102,7 +103,7 @@ def measure_use(
         if length <= asked.window:
             notes.append("The data is no longer than the window, so keeping the state is untried.")
         elif use.window and use.window.kept is None:
-            notes.append("Time ran out before the window was measured. Raise --time-limit.")
+            missed.append("the window")
     use = replace(
         use,
         reset=reset_cost(model, first, budget.part(0.2)),
@@ -114,7 +115,7 @@ def measure_use(
     passes = passes if asked.duration is None else asked.duration // length
     if passes < 2:
         notes.append(f"Aging needs a duration of two passes, which is {2 * length:,} steps.")
-        return replace(use, notes=tuple(notes))
+        return replace(use, notes=tuple(notes), out_of_time=tuple(missed))
 
     def aged(first: Reference, passes: int, what: str, share: Budget) -> Aging | None:
         found = aging(
@@ -127,7 +128,7 @@ def measure_use(
             tell=lambda done: tell(f"Aging {what}: {done:.0%}"),
         )
         if found is None:
-            notes.append(f"Time ran out before aging {what} was measured. Raise --time-limit.")
+            missed.append(f"aging {what}")
         return found
 
     what = "under the probe" if probed else "under the data"
@@ -138,4 +139,4 @@ def measure_use(
     quiet = replace(quiet, variance=first.variance, decision=first.decision)
     silent_passes = passes if given else max(passes // 2, _FEWEST_PASSES)
     silence = aged(quiet, silent_passes, "in silence", share)
-    return replace(use, silence=silence, notes=tuple(notes))
+    return replace(use, silence=silence, notes=tuple(notes), out_of_time=tuple(missed))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rnnstab.errors import InputError
-from rnnstab.formats.audio.ranges import plugin_range
+from rnnstab.formats.audio.ranges import AUDIO, plugin_range
 from rnnstab.formats.common import files
 from rnnstab.formats.common.blocks import APPROXIMATE, Block, Model
 from rnnstab.formats.common.cells import gate_count
@@ -44,7 +44,7 @@ def read(document: Document, options: Options) -> Model:
             options = dataclasses.replace(options, activation="tanh", leak=None)
         found = state_dict.blocks(tensors, options)
         return Model("GuitarML JSON", found, document.dump, named_readout=True)
-    block.notes = [APPROXIMATE]
+    block.notes, block.traits = [APPROXIMATE], AUDIO
     first = block.layers[0].read()
     readout = block.readout or block.layers[-1].link
     audio = readout.size if readout else 1  # a stereo model puts out as many channels as it takes

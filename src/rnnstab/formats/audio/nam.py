@@ -9,7 +9,7 @@ import numpy as np
 
 from rnnstab.box import Box
 from rnnstab.errors import InputError
-from rnnstab.formats.audio.ranges import plugin_range
+from rnnstab.formats.audio.ranges import AUDIO, plugin_range
 from rnnstab.formats.common import files, stepwise, wiring
 from rnnstab.formats.common.blocks import Block, Layer, Model
 from rnnstab.formats.common.cells import Cell
@@ -54,6 +54,7 @@ def _whole(parts: list[wiring.Part], blocks: list[Block]) -> Whole:
     assert box is not None
     whole = stepwise.whole(lambda model, x: [wiring.run_in_order(parts, model, x)], len(box.low))
     whole.notes += wiring.notes_of(parts)
+    whole.traits = AUDIO
     whole.settings = {
         "input_range": box,
         "range_origin": origin,
@@ -76,7 +77,7 @@ def _blocks(
         parts.append(part)
         if kind == "LSTM":
             block, head = _lstm(config, _weights(document, model), part.name)
-            block.sample_rate = sample_rate(model, document.root)
+            block.sample_rate, block.traits = sample_rate(model, document.root), AUDIO
             if len(parts) == 1 and "condition_dsp" not in prefix:
                 block.input_range, block.range_origin = _input_range(config)
             part.blocks = [block]

@@ -3,6 +3,9 @@
 import numpy as np
 
 from rnnstab.box import Box
+from rnnstab.networks import Traits
+
+AUDIO = Traits(audio=True)
 
 
 def plugin_range(

@@ -8,7 +8,7 @@ import numpy as np
 
 from rnnstab.errors import InputError
 from rnnstab.formats.common import files
-from rnnstab.formats.common.blocks import Block, Layer, Model, in_front
+from rnnstab.formats.common.blocks import Block, Layer, Model
 from rnnstab.formats.common.cells import Cell
 from rnnstab.formats.common.options import Options
 from rnnstab.networks import GRU, Dense, Network, Readout, Wired
@@ -48,11 +48,12 @@ def read(path: Path, options: Options) -> Model:
         whole = Layer.of("", _wired(front, layers, gains, speech))
         blocks = [Block("model", [whole], NOTES, sample_rate=FRAMES_PER_SECOND)]
     else:
-        notes = [*in_front(["the layers that feed it"]), NOTES[1]]
         blocks = [
-            Block(name, [Layer.of(name, layer)], notes, sample_rate=FRAMES_PER_SECOND)
+            Block(name, [Layer.of(name, layer)], [NOTES[1]], sample_rate=FRAMES_PER_SECOND)
             for name, layer in zip(GRUS, layers, strict=True)
         ]
+        for block in blocks:
+            block.follows(["the layers that feed it"])
     return Model("an RNNoise model", blocks)
 
 

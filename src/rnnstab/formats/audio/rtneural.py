@@ -9,7 +9,7 @@ import numpy as np
 
 from rnnstab.errors import InputError
 from rnnstab.formats.audio.guitarml import with_skip
-from rnnstab.formats.audio.ranges import plugin_range
+from rnnstab.formats.audio.ranges import AUDIO, plugin_range
 from rnnstab.formats.common import files, stepwise, wiring
 from rnnstab.formats.common.blocks import APPROXIMATE, Block, Layer, Model
 from rnnstab.formats.common.cells import Cell, exact
@@ -50,7 +50,8 @@ def read_collection(document: Document, options: Options) -> Model:
     for name, root in document.root.items():
         blocks, whole = _blocks(document, root, options)
         if whole is not None:
-            blocks = [Block(name, [Layer("", partial(_network, whole))], blocks[0].notes[:1])]
+            layers = [Layer("", partial(_network, whole))]
+            blocks = [Block(name, layers, blocks[0].notes[:1], traits=AUDIO)]
         found.append(dataclasses.replace(blocks[0], name=name))
     stateless = len(found) > 1 and all(NO_STATE in block.notes for block in found)
     ask = partial(_ask_for_one, [block.name for block in found]) if stateless else None
@@ -83,6 +84,7 @@ def _blocks(
     blocks = wiring.blocks_of(parts, [part.name for part in parts[-1:]]) or [_stateless(parts)]
     for block in blocks:
         block.sample_rate = host.sample_rate
+        block.traits = dataclasses.replace(block.traits, audio=True)
         host.surround(block, takes_input=block.name == parts[0].name)
     has_loop = any(part.blocks for part in parts)
     if not has_loop or (wiring.is_one_block(parts, blocks) and host.in_gain == 1):
@@ -158,7 +160,7 @@ def _whole(parts: list[Part], root: Entry, host: "_Host") -> Whole:
 
     whole = stepwise.whole(run, width)
     whole.notes += wiring.notes_of(parts)
-    whole.settings["sample_rate"] = host.sample_rate
+    whole.settings["sample_rate"], whole.traits = host.sample_rate, AUDIO
     if host.is_plugin:
         whole.settings["input_range"], whole.settings["range_origin"] = plugin_range(width)
     return whole

@@ -9,7 +9,7 @@ from rnnstab.box import Box
 from rnnstab.errors import InputError
 from rnnstab.formats.common.cells import Cell
 from rnnstab.formats.common.files import listing
-from rnnstab.networks import Network, Readout, Stack
+from rnnstab.networks import Network, Readout, Stack, Traits
 from rnnstab.phrases import printable
 
 if TYPE_CHECKING:
@@ -107,6 +107,14 @@ class Block:
     input_range: Box | None = None
     range_origin: str = ""
     window: int | None = None
+    traits: Traits = field(default_factory=Traits)
+
+    def follows(self, names: Iterable[str]) -> None:
+        """Record the parts of the model that are left out in front of it, if there are any."""
+        box = " The input box is on what reaches the recurrent block, not on the model's own input."
+        if notes := left_out(names, ", in front of the block"):
+            self.notes = [*self.notes, notes[0] + box]
+            self.traits = replace(self.traits, alone=True)
 
     def read(self, origin: str) -> Network:
         layers = [layer.read() for layer in self.layers]
@@ -124,7 +132,9 @@ class Block:
             changes["readout"] = self.readout
         if self.input_range is not None:
             changes |= {"input_range": self.input_range, "range_origin": self.range_origin}
-        return network.replace(sample_rate=self.sample_rate, window=self.window, **changes)
+        return network.replace(
+            sample_rate=self.sample_rate, window=self.window, traits=self.traits, **changes
+        )
 
 
 @dataclass
@@ -173,15 +183,11 @@ def _alone(block: Block, index: int) -> Block:
     copies = [_alone(copy, index) for copy in block.copies]
     layers = [replace(layer, link=None)]
     alone = replace(block, name=layer.name, layers=layers, notes=[note, *lasting], copies=copies)
-    return replace(alone, readout=None, input_range=None if index else block.input_range)
+    box, traits = None if index else block.input_range, replace(block.traits, alone=True)
+    return replace(alone, readout=None, input_range=box, traits=traits)
 
 
 def left_out(names: Iterable[str], where: str = "") -> list[str]:
     """A note on the parts of a model that a block does not cover, if there are any."""
     unique = list(dict.fromkeys(names))
     return [f"Left out{where}: {listing(unique, 8)}."] if unique else []
-
-
-def in_front(names: Iterable[str]) -> list[str]:
-    box = " The input box is on what reaches the recurrent block, not on the model's own input."
-    return [note + box for note in left_out(names, ", in front of the block")]

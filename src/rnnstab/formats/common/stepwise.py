@@ -8,11 +8,11 @@ import numpy as np
 
 from rnnstab.errors import InputError
 from rnnstab.formats.common.blocks import Block
-from rnnstab.formats.common.whole import EACH_CALL, Call, Whole, of_sequence
+from rnnstab.formats.common.whole import Call, Whole, of_sequence
 from rnnstab.graphs.flow import Opaque, Unmodelled
 from rnnstab.graphs.tensors import Recorder, Tensor, symbols
 from rnnstab.intervals import Array, Interval
-from rnnstab.networks import Dense
+from rnnstab.networks import Dense, Traits
 from rnnstab.networks.chains import Step
 
 # A filter that reaches further back, or holds more numbers, is known only by its range.
@@ -147,5 +147,5 @@ def whole(run: Callable[[Stepwise, Channels], Sequence[Channels]], width: int) -
         return Call(recorder, [np.asarray(x)], np.asarray(recorder.concatenate(outputs, 1)).ravel())
 
     found = of_sequence(record, None)
-    found.notes.remove(EACH_CALL)
+    found.traits = Traits()
     return found

@@ -15,7 +15,7 @@ from rnnstab.graphs.rolling import roll
 from rnnstab.graphs.tensors import Recorder
 from rnnstab.graphs.wiring import Wiring
 from rnnstab.intervals import Array
-from rnnstab.networks import Network
+from rnnstab.networks import Network, Traits
 
 # Sequences are recorded at these lengths, the second for long convolutions. A model's own length
 # is used if it is within `_SHORT`, and is the last resort up to `_LONGEST`.
@@ -26,7 +26,6 @@ _ENTRIES_AT_ONCE = 2**24
 SOFTMAX = "The output is taken before the final softmax."
 NO_HEAD = "Left out: the model's output, which is no program of one step."
 LATE_START = "The model's first steps differ from the rest, so a run from reset differs from it."
-EACH_CALL = "The file takes no state, so each call starts afresh."
 
 
 class Unanswered(Unmodelled):
@@ -68,6 +67,7 @@ class Whole:
     call: Call
     window: int | None = None
     backwards: list[str] = field(default_factory=list)
+    traits: Traits = field(default_factory=Traits)
     notes: list[str] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
 
@@ -89,7 +89,7 @@ class Whole:
         if not self._agrees(found, from_reset=False):
             return Unmodelled("its steps could not be told apart")
         return found.network.replace(
-            window=self.window, notes=(*self.notes, *notes), **self.settings
+            window=self.window, traits=self.traits, notes=(*self.notes, *notes), **self.settings
         )
 
     def network(self) -> Network:
@@ -174,7 +174,7 @@ def _rolled(record: Callable[[Recorder, int], Call], steps: int, length: int | N
         call._replace(run=None) if backwards else call,
         length,
         backwards,
-        [EACH_CALL] * (length is None),
+        Traits(afresh=True),
     )
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from rnnstab.errors import InputError
-from rnnstab.formats.common.blocks import BACKWARDS, Block, Layer, in_front, left_out
+from rnnstab.formats.common.blocks import BACKWARDS, Block, Layer, left_out
 from rnnstab.formats.common.cells import exact
 from rnnstab.formats.common.files import Tensor
 from rnnstab.formats.common.stepwise import Channels, Stepwise
@@ -74,8 +74,8 @@ def blocks_of(parts: Sequence[Part], outputs: Iterable[str]) -> list[Block]:
                 chain.notes += [*own.notes, *(note for p in between for note in p.notes)]
                 block = chain
             else:
-                notes = own.notes + in_front(p.label for p in graph.reach(part, graph.sources))
-                block = replace(own, layers=list(own.layers), notes=notes)
+                block = replace(own, layers=list(own.layers), notes=list(own.notes))
+                block.follows(p.label for p in graph.reach(part, graph.sources))
                 blocks.append(block)
             graph.last_of[id(block)] = part
             if part.chainable and len(part.blocks) == 1:

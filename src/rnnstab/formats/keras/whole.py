@@ -16,8 +16,8 @@ from rnnstab.formats.keras.graph import MASKED, Graph
 from rnnstab.formats.keras.layers import Entry, class_of, sides_of, unknown_in
 from rnnstab.formats.keras.stateless import ONCE, SEQUENCE, Operations, Value
 from rnnstab.graphs.flow import Kind, Opaque, Unmodelled
+from rnnstab.networks import Traits
 
-UNFIXED = "The layers are not stateful, so each call starts afresh. The file fixes no length."
 FOREIGN_CODE = ("Lambda", "TorchModuleWrapper", "JaxLayer", "FlaxLayer", "TFSMLayer", "Pipeline")
 MERGES = {"concat": "Concatenate", "sum": "Add", "mul": "Multiply", "ave": "Average"}
 
@@ -40,12 +40,12 @@ def shape_of(entry: Entry) -> list[int | None]:
     return list(next(filter(None, given), ()))
 
 
-def resets(entries: list[Entry], length: int | None) -> tuple[int | None, list[str]]:
-    """The window after which layers that are given no state start afresh, or a note."""
+def resets(entries: list[Entry], length: int | None) -> tuple[int | None, Traits]:
+    """Whether layers that are given no state start afresh, and after what window."""
     sides = [side for entry in entries for side in sides_of(entry).values()]
     if any(side["config"].get("stateful") for side in sides):
-        return None, []
-    return length, [UNFIXED] * (length is None)
+        return None, Traits()
+    return length, Traits(afresh=True)
 
 
 def reader_of(model: Entry, graph: Graph) -> Callable[[], Reading] | None:
@@ -54,8 +54,8 @@ def reader_of(model: Entry, graph: Graph) -> Callable[[], Reading] | None:
         return partial(read, model, graph)
     shape = shape_of(calls.inputs_of(model)[0].entry)
     recurrent = [graph.paths[part.name][-1].entry for part in graph.parts if part.blocks]
-    graph.blocks[0].window, notes = resets(recurrent, shape[1] if len(shape) == SEQUENCE else None)
-    graph.blocks[0].notes += notes
+    block = graph.blocks[0]
+    block.window, block.traits = resets(recurrent, shape[1] if len(shape) == SEQUENCE else None)
     return None
 
 
@@ -72,8 +72,7 @@ def read(model: Entry, graph: Graph) -> Reading:
     run = runs[-1]
     recurrent = [call.entry for call in listed if plan.is_recurrent(call)]
     if not plan.carried:
-        whole.window, notes = resets(recurrent, plan.length)
-        whole.notes += notes
+        whole.window, whole.traits = resets(recurrent, plan.length)
     widths = {listed[number].name: width for number, width in plan.widths.items()}
     if len(widths) > 1:
         named = listing(f"{name} ({width})" for name, width in widths.items())

@@ -16,7 +16,6 @@ from rnnstab.formats.common.blocks import (
     Block,
     Layer,
     Model,
-    in_front,
 )
 from rnnstab.formats.common.options import Options
 from rnnstab.formats.common.whole import SOFTMAX, Unanswered, Whole
@@ -134,6 +133,9 @@ class _Assembly:
             key = self._identity(members, direction, block) if len(chains) > 1 else None
             if key not in first_of:
                 first_of[key] = members, block
+                before = ancestors([members[0].node.input(0)])
+                ops = {value.node.op for value in before if value.node} - BOOKKEEPING
+                block.follows(f"{op} nodes" for op in sorted(ops))
                 block.notes += self._notes(members)
                 _bound_inputs(block, members[0])
                 block.notes += [SOFTMAX] * softmax + [UNREAD_HEAD] * (members[-1] not in heads)
@@ -155,10 +157,7 @@ class _Assembly:
         return blocks
 
     def _notes(self, members: list[Recurrent]) -> list[str]:
-        first = members[0].node
-        before = ancestors([first.input(0)])
-        ops = {value.node.op for value in before if value.node} - BOOKKEEPING
-        notes = in_front(f"{op} nodes" for op in sorted(ops))
+        first, notes = members[0].node, []
         carried = {key: value for loop in first.loops for key, value in loop.carried.items()}
         if any(_feeds(found, [first.input(0)], carried) for found in members if carried):
             notes.append(OUTER_LOOP)

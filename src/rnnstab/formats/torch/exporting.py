@@ -14,12 +14,13 @@ from rnnstab.formats.common import whole as wholes
 from rnnstab.formats.common.blocks import TRACED
 from rnnstab.formats.common.options import Options
 from rnnstab.formats.common.runtime import generators_kept
-from rnnstab.formats.common.whole import EACH_CALL, Whole
+from rnnstab.formats.common.whole import Whole
 from rnnstab.formats.onnx.model import read_bytes
 from rnnstab.formats.torch.calling import borrowed, dtype_of
 from rnnstab.formats.torch.trial_calls import SAME_RUN, Example, example_of, next_states
 from rnnstab.graphs.flow import Ids, Unmodelled
 from rnnstab.intervals import Array
+from rnnstab.networks import Traits
 
 OPSET = 17  # the first with layer normalisation as one node
 
@@ -41,10 +42,7 @@ def read_whole(module: Any, options: Options) -> Whole:
         if not whole.backwards:
             _confirm(module, example, outputs, whole.call)
     if streams or (options.example is None and whole.window):  # the trial's length is not its own
-        whole.window = None
-        whole.notes = [note for note in whole.notes if note != EACH_CALL] + [EACH_CALL] * (
-            not streams
-        )
+        whole.window, whole.traits = None, Traits(afresh=not streams)
     shapes = ", ".join(f"{name} {tuple(x.shape)}" for name, x in example.tensors.items())
     whole.notes += [f"It was called with {shapes}.", TRACED]
     return whole

@@ -58,4 +58,4 @@ def loop_advice(net: object, rolled_out: bool) -> Iterator[str]:
 
 
 def _may_forecast(net: Network) -> bool:
-    return net.has_readout and net.output_size == net.input_size and "audio" not in net.range_origin
+    return net.has_readout and net.output_size == net.input_size and not net.traits.audio

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from rnnstab.checking.finding import Finding
-from rnnstab.checking.result import AFRESH, Report, starts_afresh
+from rnnstab.checking.result import Report
 from rnnstab.dynamics.measure.orbits import repelling_orbits
 from rnnstab.dynamics.measure.settling import Ending
 from rnnstab.intervals import Array
@@ -36,8 +36,6 @@ if TYPE_CHECKING:
     from rnnstab.dynamics.measure.basins import Basin
 
 _LONG_WARMUP = 1000
-# The readers' words for a block that is not the whole model.
-_ALONE = ("taken alone", "in front of the block", "the block is run alone")
 
 
 class Layout(NamedTuple):
@@ -73,8 +71,9 @@ def layout(report: "Report | BlockReport", saved: Collection[str] = ()) -> Layou
 
 def _preface(report: "Report | BlockReport") -> str:
     """What is said first of a model that keeps no state from one window or call to the next."""
-    if not starts_afresh(window := report.window, report.notes):
+    if not report.resets_itself:
         return ""
+    window = report.window
     fresh = "Each call" if window is None else f"Each window of {counted(window, 'step')}"
     return (
         f"{fresh} starts afresh, so nothing lasts from one to the next. The verdict, and any "
@@ -99,13 +98,12 @@ def _read(report: Report) -> Iterator[str]:
         elif net.input_range == Box(-1, 1).for_channels(net.input_size):
             origin = " The range is an assumption (--input-range)."
     yield f"{architecture(net)}.{origin}"
-    yield from (note for note in report.notes if not (report.resets_itself and AFRESH in note))
+    yield from report.notes
 
 
 def _scope(report: Report) -> str:
     net, verdict = report.network, report.verdict
-    alone = any(words in said for said in (*net.notes, *net.assumptions) for words in _ALONE)
-    inputs = f"for {verdict.box}{' to the recurrent block' * alone}"
+    inputs = f"for {verdict.box}{' to the recurrent block' * net.traits.alone}"
     return (inputs if net.input_size else "with no inputs") + verdict.proviso
 
 
