@@ -173,6 +173,23 @@ class Sequence(nn.Module):
         return y if self.last_only else torch.stack(outputs)
 
 
+def unit(recurrent, input_weight=1.0, bias=0.0, kind="tanh", **options):
+    rnn = nn.RNN(1, 1, nonlinearity=kind, **options)
+    values = {"weight_hh": recurrent, "weight_ih": input_weight, "bias_ih": bias, "bias_hh": 0.0}
+    for name, weights in rnn.named_parameters():
+        weights.data.fill_(values[name.partition("_l")[0]])
+    return rnn
+
+
+class Model(nn.Module):
+    def __init__(self, function, *modules):
+        super().__init__()
+        self.function, self.parts = function, nn.ModuleList(modules)
+
+    def forward(self, *given):
+        return self.function(*self.parts, *given)
+
+
 def export(path, model, *example, **options):
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(model, example, path, dynamo=False, **options)

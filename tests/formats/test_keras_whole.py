@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import pytest
 from keras import layers, ops
+from keras_models import ALL, randomised
 
 import rnnstab as rs
 from rnnstab.budget import Budget
@@ -15,15 +16,6 @@ from rnnstab.formats import write_back
 from rnnstab.mending.subjects import subjects
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-ALL = {"return_sequences": True}
-
-
-def randomised(model, seed=0):
-    rng = np.random.default_rng(seed)
-    for weight in model.weights:
-        low = 0.1 if "variance" in weight.name else -0.8
-        weight.assign(rng.uniform(low, 0.8, weight.shape).astype(weight.dtype))
-    return model
 
 
 def predict(model, *inputs):
@@ -34,50 +26,6 @@ def predict(model, *inputs):
 def saved(model, folder, suffix="keras"):
     model.save(path := folder / f"model.{suffix}")
     return path
-
-
-def shared_by_two_branches(x):
-    cell = layers.GRU(3, **ALL)
-    return layers.Subtract()([cell(x), cell(layers.Dense(x.shape[-1])(x))])
-
-
-RECURRENT = [
-    lambda x: layers.GRU(3, **ALL)(x),
-    lambda x: layers.LSTM(2, **ALL)(x),
-    lambda x: layers.Add()([x, layers.SimpleRNN(x.shape[-1], **ALL)(x)]),
-    lambda x: layers.Concatenate()([layers.GRU(2, reset_after=False, **ALL)(x), x]),
-    lambda x: keras.Sequential([layers.Dense(2), layers.GRU(2, **ALL)])(x),
-    shared_by_two_branches,
-]
-STATELESS = [
-    layers.BatchNormalization,
-    lambda: layers.Dense(3, "relu"),
-    lambda: layers.TimeDistributed(layers.Dense(2, "tanh")),
-    lambda: layers.Conv1D(3, 3, padding="causal", dilation_rate=2, activation="elu"),
-    lambda: layers.Normalization(),
-    lambda: layers.Rescaling(2.5, -0.3),
-    lambda: layers.PReLU(shared_axes=[1]),
-    lambda: layers.ReLU(max_value=0.5),
-    lambda: lambda x: layers.Multiply()([x, layers.Dense(x.shape[-1], "sigmoid")(x)]),
-    lambda: lambda x: layers.Average()([x, layers.Conv1D(x.shape[-1], 2, padding="causal")(x)]),
-    lambda: lambda x: ops.concatenate([ops.tanh(1.5 - 2 * x) / 3, x[..., :1]], axis=-1),
-]
-
-
-@pytest.mark.parametrize("seed", range(len(STATELESS)))
-def test_random_models_agree_with_keras(seed, tmp_path, inputs, agrees):
-    rng = np.random.default_rng(seed)
-    x = keras.Input((None, 2))
-    y = RECURRENT[seed % len(RECURRENT)](STATELESS[seed]()(x))
-    for _ in range(rng.integers(3)):
-        y = rng.choice(RECURRENT)(rng.choice(STATELESS)()(y))
-    model = randomised(keras.Model(x, layers.Dense(2)(rng.choice(STATELESS)()(y))), seed)
-    for layer in model.layers:
-        getattr(layer, "finalize_state", lambda: None)()
-    source = saved(model, tmp_path, "h5" if seed % 3 == 1 else "keras") if seed % 3 else model
-    network = rs.load(source)
-    assert not network.assumptions
-    agrees(network, inputs, predict(model, inputs))
 
 
 def test_several_inputs_and_a_state_that_is_passed_in(tmp_path, inputs, agrees, nudged):
@@ -166,14 +114,14 @@ def test_what_reaches_a_layer_is_in_its_derived_range(front, bounded, tmp_path):
 def latch(name="latch", **settings):
     """Contracts on [-1, 1], where its bias saturates it, but has two rest states under -4."""
     layer = layers.SimpleRNN(1, name=name, **settings)
-    layer.build((None, None, 1))
+    layer.build((1, None, 1))
     layer.set_weights([np.ones((1, 1)), np.full((1, 1), 2.0), np.full(1, 4.0)])
     return layer
 
 
 def quiet(**settings):
     layer = layers.SimpleRNN(1, **settings)
-    layer.build((None, None, 1))
+    layer.build((1, None, 1))
     layer.set_weights([np.ones((1, 1)), np.full((1, 1), 0.3), np.zeros(1)])
     return layer
 
@@ -226,6 +174,22 @@ def test_a_custom_layer_may_give_anything(suffix, tmp_path):
     found = subjects(saved(model, tmp_path, suffix), {})
     assert not found.ranges(None)["last"].interval.is_bounded
     assert "taken to keep no state" in " ".join(found.inside.notes)
+
+
+def test_what_starts_afresh_in_every_call_is_not_taken_to_carry_on(tmp_path):
+    x = keras.Input(batch_shape=(1, 1, 1))
+    mixed = latch()(layers.Rescaling(9.0)(quiet(stateful=True, **ALL)(x)))
+    assert status(keras.Model(x, mixed), tmp_path) == "undecided"
+    assert status(keras.Model(x, quiet()(quiet(stateful=True, **ALL)(x))), tmp_path) == "undecided"
+    summed = layers.Conv1D(1, 5, padding="causal", kernel_initializer="ones")(x)
+    assert status(keras.Model(x, latch(stateful=True)(summed)), tmp_path) == "undecided"
+
+
+def test_masks_and_running_sums_are_not_passed_over(tmp_path):
+    x = keras.Input((5, 1))
+    for y in (quiet()(layers.Masking()(x)), quiet()(x, mask=ops.any(x > 0, axis=-1))):
+        assert rs.load(saved(keras.Model(x, y), tmp_path)).assumptions == ("no step is masked",)
+    assert status(keras.Model(x, ops.cumsum(quiet(**ALL)(x), axis=1)), tmp_path) == "undecided"
 
 
 def test_a_live_model_that_runs_otherwise_is_refused():

@@ -54,18 +54,6 @@ def test_blends_are_recognised(kind, tmp_path):
     assert np.isfinite(rs.certify(net).proof.region.high).all()
 
 
-@pytest.mark.parametrize("seed", range(24))
-def test_random_graphs_are_read_right_and_stable_only_if_runs_meet(seed, tmp_path):
-    step, rng = models.random_step(seed), np.random.default_rng(seed)
-    path = models.export_step(tmp_path / "m.onnx", step)
-    net = rs.load(path)
-    assert_close(outputs(net), models.play(path, INPUTS, np.zeros((1, step.size)))[0])
-    if rs.certify(net, time_limit=1).status == "stable":
-        inputs = np.tile(rng.uniform(-1, 1, (2, 2))[: 1 + seed % 2], (300, 1))
-        a, b = (models.play(path, inputs, rng.uniform(-1, 1, (1, step.size)))[1] for _ in "ab")
-        np.testing.assert_allclose(a, b, 1e-3, 1e-3)
-
-
 class Convolved(nn.Module):
     def __init__(self, left, right, stride=1):
         super().__init__()

@@ -6,16 +6,22 @@ What is read from earlier steps is the state.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 
 from rnnstab.graphs.flow import UNTIMED, Flow, Ids, Kind, Node, Unmodelled, ancestors
+from rnnstab.graphs.repeats import repeated, repeated_products
 from rnnstab.graphs.wiring import Wiring
 
 # In place of a class, for an operand's entry that belongs to no step.
 _CONSTANT, _GIVEN = -1, -2
 _UNSTEADY = "it does not do the same thing at every step of its sequence"
+
+
+class Uneven(Unmodelled):
+    """The model runs along the sequence, but its steps are not all alike."""
 
 
 def roll(
@@ -81,17 +87,17 @@ class _Classes:
         present = [self.of[node.index] for node in self.steady]
         self.longest_lag = max((int(read[0].max(initial=0)) for read in reads), default=0)
         # Delay lines in series must all fill before the steps are alike.
-        filled = 2 + sum(lag for read in reads if (lag := int(read[0].max(initial=0))) > 1)
+        self.filled = 2 + sum(lag for read in reads if (lag := int(read[0].max(initial=0))) > 1)
         for node, read in zip(self.steady, reads, strict=True):
             if not np.isin(read[1][read[1] >= 0], present).all():
-                raise Unmodelled(_UNSTEADY)
+                raise Uneven(_UNSTEADY)
             own = self.members[self.of[node.index]]
-            for time in range(max(min(filled, self.now - 1), 2), self.now):
+            for time in range(max(min(self.filled, self.now - 1), 2), self.now):
                 if time not in own:
-                    raise Unmodelled(_UNSTEADY)
+                    raise Uneven(_UNSTEADY)
                 settled = (read[0] == 0) | (time - read[0] >= 1)
                 if (self.reads(own[time]) != read)[:, settled].any():
-                    raise Unmodelled(_UNSTEADY)
+                    raise Uneven(_UNSTEADY)
 
     def outputs(self, ids: Ids) -> Ids | None:
         """One step's outputs: those of every step, or else those after the last."""
@@ -117,7 +123,7 @@ class _Classes:
             if (twin := self.members[self.of[node.index]].get(self.now)) is None:
                 head.append(node)
             elif last > 1 < self.now and not np.array_equal(self.reads(twin), self.reads(node)):
-                raise Unmodelled(_UNSTEADY)
+                raise Uneven(_UNSTEADY)
         return head
 
 
@@ -177,12 +183,14 @@ class _Step:
     def _reads(self, node: Node) -> Ids:
         read = self.classes.reads(node)
         if self.classes.steps == 1 and node.kind == Kind.CELL:  # no other step shows its state
+            if (read[1, : node.size] >= 0).any():
+                raise Unmodelled(f"{node.name} is in a loop that does not run along its input")
             own = (
                 np.ones(node.size),
                 np.full(node.size, self.classes.of[node.index]),
                 np.arange(node.size),
             )
-            read[:, : node.size] = np.where(read[1, : node.size] < 0, own, read[:, : node.size])
+            read[:, : node.size] = own
         return read
 
     def _slots(self) -> dict[tuple[int, ...], int]:
@@ -252,26 +260,37 @@ class _Step:
         if set(zip(first.tolist(), ends, strict=True)) != set(
             zip(taken.tolist(), returned.tolist(), strict=True)
         ):
-            raise Unmodelled("the state between its calls is not the state between its steps")
+            raise Uneven("the state between its calls is not the state between its steps")
 
 
 def _refuse_other_loops(classes: _Classes, wiring: Wiring) -> None:
-    """A decoder that runs on after the sequence, say, is a recurrence that no layer covers."""
-    looped = {node for layer in wiring.layers for node in layer.nodes}
-    carried = {wiring.flow.key(node) for node in looped if node.kind == Kind.CELL}
+    """A decoder, or a branch at another rate, is a recurrence that no layer covers."""
+    flow, looped = classes.flow, {node for layer in wiring.layers for node in layer.nodes}
+    carried = Counter(wiring.flow.key(node) for node in looped if node.kind == Kind.CELL)
     steady = {classes.of[node.index] for node in classes.steady}
-    last = [node for node in classes.live if classes.when[node.index] == classes.steps - 1]
-    for flow, nodes, suspects in (
-        (wiring.flow, wiring.live, set(wiring.live) - looped),
-        (classes.flow, classes.live, {n for n in last if classes.of[n.index] not in steady}),
-    ):
-        keys = {flow.key(node) for node in suspects if node.kind in (Kind.MATMUL, Kind.CELL)}
-        earlier: dict[Node, frozenset[object]] = {}
-        for node in nodes if keys else ():
-            earlier[node] = frozenset().union(*(earlier[source] for source in node.sources))
-            if node.kind not in (Kind.MATMUL, Kind.CELL) or (key := flow.key(node)) not in keys:
-                continue
-            again = any(key in earlier[source] for source in flow.owners(node.operands[-1]))
-            if node in suspects and (again or (node.kind == Kind.CELL and key not in carried)):
-                raise Unmodelled(f"{node.name} is in a loop that does not run along its input")
-            earlier[node] |= {key}
+    keys = {flow.key(node) for node in classes.steady}
+    # Look-ahead leaves a few steps of each cell to be made when the sequence ends.
+    spare = Counter({key: count * (classes.filled - 1) for key, count in carried.items()})
+    others = set[Node]()
+    for node in classes.live:
+        when = classes.when[node.index]
+        if node.operands and classes.of[node.index] not in steady:
+            if 0 <= when < min(classes.filled, classes.steps - 1) and flow.key(node) in keys:
+                continue  # the first steps, before the delay lines have filled
+            others.add(node)
+    found = chain(
+        repeated(wiring.flow, wiring.live, set(wiring.live) - looped),
+        repeated(flow, classes.live, others),
+        repeated_products(flow, others),
+        wiring.fresh,
+        _beyond(flow, [n for n in classes.live if n in others and n.kind == Kind.CELL], spare),
+    )
+    if node := next(found, None):
+        raise Unmodelled(f"{node.name} is in a loop that does not run along its input")
+
+
+def _beyond(flow: Flow, cells: list[Node], spare: Counter[object]) -> Iterator[Node]:
+    for node in cells:
+        spare[flow.key(node)] -= 1
+        if spare[flow.key(node)] < 0:
+            yield node

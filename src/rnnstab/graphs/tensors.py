@@ -38,11 +38,12 @@ class Recorder:
     """With `forwards`, a layer that reads time backwards is run forwards instead.
 
     That is another model, but its layers have the same equations and receive the same ranges.
-    `reversed_layers` names those that read time backwards.
+    `reversed_layers` names those that read time backwards, and `has_recurred` tells whether any
+    layer has run along the sequence.
     """
 
     def __init__(self, *, forwards: bool = False) -> None:
-        self.flow, self.forwards = Flow(), forwards
+        self.flow, self.forwards, self.has_recurred = Flow(), forwards, False
         self.reversed_layers: list[str] = []
 
     def sequence(self, steps: int, width: int) -> Symbols:
@@ -150,7 +151,9 @@ class Recorder:
         inputs = self.ids(inputs)
         if inputs.ndim != 3 or inputs.shape[2] != cell.input_size or not len(inputs):
             raise Unmodelled(f"{self.flow.name} cannot take inputs of shape {inputs.shape}")
-        if backwards and (np.diff(self.flow.times(inputs).max(axis=(1, 2))) > 0).any():
+        advances = np.diff(self.flow.times(inputs).max(axis=(1, 2)))
+        self.has_recurred |= bool(advances.any())
+        if backwards and (advances > 0).any():
             self.reversed_layers.append(self.flow.name)
             backwards = not self.forwards
         x = np.broadcast_to(self.ids(start), (inputs.shape[1], cell.state_size))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import graphlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -89,6 +89,15 @@ class Wiring:
         """The steps of cells whose state is not carried from one step of the model to the next."""
         carried = {node for layer in self.layers for node in layer.nodes}
         return [node for node in self.live if node.kind == Kind.CELL and node not in carried]
+
+    @property
+    def outline(self) -> Counter[object]:
+        """The operations of the state's update with their constants, in no order."""
+        nodes = (node for node in ancestors(self.flow.owners(self.following)) if node.operands)
+        return Counter(
+            (self.flow.key(node), *(self.flow.numbers(ids).tobytes() for ids in node.operands))
+            for node in nodes
+        )
 
     @cached_property
     def can_run(self) -> bool:

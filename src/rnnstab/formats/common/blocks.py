@@ -47,6 +47,8 @@ OWN_START = (
     "own steps keep its state in."
 )
 OPEN_INPUTS = "There are several inputs and outputs. None is taken to be fed back, but the states."
+BY_SHAPE = "Some inputs are taken to be states for their shapes alone; --state names the pairs."
+MASKED = "Steps that a mask skips leave the state as it is; the verdict is about the others."
 # The notes that a verdict depends on, as clauses for its own sentence.
 ASSUMPTIONS = {
     STOCK_TORCH: "the layers follow torch's stock equations",
@@ -61,6 +63,8 @@ ASSUMPTIONS = {
     OWN_LAYERS: "the custom layers keep no state",
     OWN_START: "the computed initial state is in the layer's own range",
     OPEN_INPUTS: "no output but the layers' states is fed back",
+    BY_SHAPE: "the states are paired as their shapes suggest",
+    MASKED: "no step is masked",
     UNKNOWN_WIRING: "no code around the block feeds back into it",
 }
 

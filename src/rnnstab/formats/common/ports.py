@@ -3,19 +3,21 @@
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rnnstab.errors import InputError
 from rnnstab.formats.common import files
+from rnnstab.formats.common.blocks import BY_SHAPE, OPEN_INPUTS
 from rnnstab.formats.common.options import Options
 
 # Words that say only which side of a call a tensor is on, as in h_in and new_h.
 SIDES = {"in", "input", "out", "output", "new", "next", "prev", "previous", "last", "old", "past"}
 SIDES |= {"present", "init", "initial", "final", "updated", "n", "serving", "default"}
 STATE_NAME = re.compile(r"state|hidden|cache|memory|carry|buffer|^(h|c|hx|cx|hc|cell|mem)[\dnt]*$")
+EARLIER = {"prev", "previous", "last", "past", "old"}
 RATE_NAME = re.compile(r"sr|fs|sampl(e|ing)(rate|freq(uency)?)(hz)?")
 
 
@@ -32,6 +34,7 @@ class Port:
     dtype: np.dtype[Any]
     slots: frozenset[object] = frozenset()
     sources: frozenset[str] | None = None
+    is_data: bool = False  # whatever its name suggests
 
     @property
     def real(self) -> bool:
@@ -106,9 +109,12 @@ def sort_ports(
     constants = {name: _constant(_named(inputs, name, "--set"), value)
                  for name, value in (options.set or {}).items()}  # fmt: skip
     free = [port for port in inputs if port.name not in constants]
-    pairs, question = _pairs(free, outputs, options.state)
+    if free and _is_the_only_data(free, outputs):
+        free[0] = replace(free[0], is_data=True)
+    notes: list[str] = []
+    pairs, question = _pairs(free, outputs, options.state, notes)
     free = [port for port in free if all(port is not pair.input for pair in pairs)]
-    questions, notes = [question] if question else [], []
+    questions = [question] if question else []
     data: list[Port] = []
     starts: list[Port] = []
     for port in free:
@@ -155,10 +161,25 @@ def _constant(port: Port, value: Any) -> np.ndarray:
     return np.resize(typed, port.least_shape)
 
 
+def _is_the_only_data(inputs: Sequence[Port], outputs: Sequence[Port]) -> bool:
+    """Whether the first input is data with a state's name, as a plant's state or a buffer is."""
+    first = inputs[0]
+    returned = any(_share_a_name(Pair(first, output)) for output in outputs)
+    if first.slots or (returned and _stem(first.name) != "buffer"):
+        return False
+    return all(map(_like_a_state, inputs))
+
+
 def _pairs(
-    inputs: Sequence[Port], outputs: Sequence[Port], given: Mapping[str, str] | None
+    inputs: Sequence[Port],
+    outputs: Sequence[Port],
+    given: Mapping[str, str] | None,
+    notes: list[str],
 ) -> tuple[list[Pair], str]:
-    """The states, by the strongest evidence first, and a question if some stay in doubt."""
+    """The states, by the strongest evidence first, and a question if some stay in doubt.
+
+    What is taken for granted is added to `notes`.
+    """
     pairs = []
     for source, target in (given or {}).items():
         pair = Pair(_named(inputs, source, "--state"), _named(outputs, target, "--state", "output"))
@@ -183,8 +204,12 @@ def _pairs(
         # Shape alone pairs nothing with the first input, and leaves some data and some output.
         ins, outs, possible = left()
         alone = [pair for pair in _unique(possible) if pair.input is not first and pair.input.real]
-        if len(alone) < min(len(ins), len(outs)):
+        alone = [
+            pair for pair in alone if pair.input.least_size > 1
+        ]  # knobs fit any level or score
+        if 0 < len(alone) < min(len(ins), len(outs)):
             pairs += alone
+            notes.append(BY_SHAPE)
 
     ins, outs, possible = left()
     doubtful = [
@@ -193,7 +218,13 @@ def _pairs(
         if _input_like_a_state(pair)
         or (given is None and pair.input.real and len(ins) > 1 and (not pairs or len(outs) > 1))
     ]
-    if any(pair.input is not first for pair in doubtful) or any(map(_input_like_a_state, doubtful)):
+    data = next((port for port in ins if not port.slots), None)
+    # An output of a start's shape may be its next value, or only a readout after many steps.
+    ends = [Pair(a, b) for a in ins for b in outs if a.slots and a.shape == b.shape]
+    is_one_step = data is not None and not _long_axes(data.shape[:-1])
+    hinted = _hinted(possible, data) + ends * is_one_step if given is None else []
+    if hinted or any(pair.input is not first or _input_like_a_state(pair) for pair in doubtful):
+        doubtful += hinted
         sources, targets = (
             files.listing(dict.fromkeys(map(str, side))) for side in zip(*doubtful, strict=True)
         )
@@ -202,12 +233,27 @@ def _pairs(
             f"{targets}: add --state IN=OUT for each state, or --state none"
         )
     for port in ins:
-        if given is None and not port.slots and STATE_NAME.search(_stem(port.name)):
+        if given is None and not port.slots and _surely_like_a_state(port):
             return pairs, (
                 f"the input {port} looks like a state, but no output fits it: export the model "
                 f"with its new state, or hold it with --set {port.name:.60}=0"
             )
+    if given is None and (ends or any(pair.input is not data for pair in possible)):
+        notes.append(OPEN_INPUTS)
     return pairs, ""
+
+
+def _hinted(possible: Sequence[Pair], first: Port | None) -> list[Pair]:
+    """Pairs with too little evidence to be made, and too much to be passed over."""
+    found = []
+    like_data = {pair.output.name for pair in possible if pair.input is first}
+    for pair in possible:
+        is_later, name = pair.input is not first and not pair.input.slots, pair.input.name
+        same_stem = _stem(name) == _stem(pair.output.name) != ""
+        same_size = is_later and pair.input.least_size > 1 and pair.output.name not in like_data
+        if (same_stem and (is_later or EARLIER.intersection(_words(name)))) or same_size:
+            found.append(pair)
+    return found
 
 
 def _unique(pairs: Sequence[Pair]) -> list[Pair]:
@@ -244,8 +290,10 @@ def _share_a_slot(pair: Pair) -> bool:
 def _share_a_name(pair: Pair) -> bool:
     """As h0 and hn do. A stem that names no state does not count: audio_in is not audio_out."""
     ours, theirs = _stem(pair.input.name), _stem(pair.output.name)
-    return bool(STATE_NAME.search(ours)) and (
-        ours == theirs or ours.removesuffix("0") == theirs.removesuffix("n")
+    return (
+        bool(STATE_NAME.search(ours))
+        and not pair.input.is_data
+        and (ours == theirs or ours.removesuffix("0") == theirs.removesuffix("n"))
     )
 
 
@@ -254,11 +302,16 @@ def _both_like_states(pair: Pair) -> bool:
 
 
 def _input_like_a_state(pair: Pair) -> bool:
-    return _like_a_state(pair.input)
+    return _surely_like_a_state(pair.input)
+
+
+def _surely_like_a_state(port: Port) -> bool:
+    """A lone c is as often the conditioning as an LSTM's cell."""
+    return _like_a_state(port) and (bool(port.slots) or _stem(port.name) != "c")
 
 
 def _like_a_state(port: Port) -> bool:
-    return bool(port.slots or STATE_NAME.search(_stem(port.name)))
+    return not port.is_data and bool(port.slots or STATE_NAME.search(_stem(port.name)))
 
 
 def _words(name: str) -> list[str]:

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rnnstab.formats.common.blocks import ASSUMPTIONS
+from rnnstab.formats.common.blocks import ASSUMPTIONS, OWN_START
 from rnnstab.formats.common.runtime import FLOAT32, Runtime, mismatch
 from rnnstab.graphs.assembly import Assembled, assemble
 from rnnstab.graphs.flow import Flow, Ids, Kind, Unmodelled
-from rnnstab.graphs.rolling import roll
+from rnnstab.graphs.rolling import Uneven, roll
 from rnnstab.graphs.tensors import Recorder
 from rnnstab.graphs.wiring import Wiring
 from rnnstab.intervals import Array
@@ -111,7 +111,7 @@ class Whole:
         given[~np.isin(sources, inputs) & (flow.times(sources) < 0) & from_reset] = 0.0
         with np.errstate(all="ignore"):
             values = np.append(flow.evaluate(sources, given[None])[0], 0.0)
-            first, last = (0 if from_reset else now), max(map(len, self.call.inputs))
+            first, last = (0 if from_reset else now), max(map(len, self.call.inputs), default=1)
             # The steps of a sequence have consecutive ids.
             u = values[inputs + np.arange(first - now, last - now)[:, None] * timed.sum() * timed]
             known = np.where(found.states < 0, -1, self.origin(found.states))
@@ -143,20 +143,48 @@ def of_step(call: Call) -> Whole:
     return Whole(wiring, call)
 
 
-def of_sequence(record: Callable[[Recorder, int], Call], length: int | None) -> Whole:
+def of_sequence(
+    record: Callable[[Recorder, int], Call], length: int | None, *, sees_length: bool = False
+) -> Whole:
     """A model that takes a sequence. `record` calls it on one of so many steps.
 
     `length` is the sequence's, if the model fixes it. Raises `Unmodelled` with the cause.
+    A model that `sees_length` could count its steps, so it is tried on a longer sequence too.
     """
-    lengths = [] if length in _SHORT else list(_TRIAL_STEPS)
+    longer = min(length or _TRIAL_STEPS[-1], _TRIAL_STEPS[-1])
+    lengths = [] if length in _SHORT else list(_TRIAL_STEPS[: 1 + (longer > _SHORT[0])])
     lengths += [length] if length is not None and length <= _LONGEST else []
     failures = []
     for steps in dict.fromkeys(lengths):
         try:
-            return _rolled(record, steps, length)
+            whole = _rolled(record, steps, length)
+            if sees_length and steps < longer:
+                _confirm_alike(whole.wiring, record, longer)
+            return whole
         except Unmodelled as error:
             failures.append(error)
+        if length is None and isinstance(failures[-1], _Counts):
+            raise failures[-1]
     raise failures[-1 if length in lengths else 0]
+
+
+class _Counts(Uneven):
+    """A longer sequence has other steps."""
+
+
+def _confirm_alike(wiring: Wiring, record: Callable[[Recorder, int], Call], steps: int) -> None:
+    try:
+        call = record(Recorder(forwards=True), steps)
+        if (
+            roll(call.recorder.flow, call.inputs, call.outputs, call.carried).outline
+            == wiring.outline
+        ):
+            return
+    except Uneven:
+        pass
+    except Unmodelled:
+        return  # it cannot take so many steps, or they are too many to record
+    raise _Counts("its steps change with their number, or with the length of its sequence")
 
 
 def _rolled(record: Callable[[Recorder, int], Call], steps: int, length: int | None) -> Whole:
@@ -169,13 +197,12 @@ def _rolled(record: Callable[[Recorder, int], Call], steps: int, length: int | N
     confirm(faithful)
     if call.carried is not None:
         return Whole(wiring, call, None, backwards)
-    return Whole(
-        wiring,
-        call._replace(run=None) if backwards else call,
-        length,
-        backwards,
-        Traits(afresh=True),
-    )
+    call = call._replace(run=None) if backwards else call
+    whole = Whole(wiring, call, length, backwards, Traits(afresh=True))
+    # An input that no step reads is one that the first state is made from.
+    if len(wiring.inputs) < sum(rows.shape[1] for rows in call.inputs):
+        whole.notes.append(OWN_START)
+    return whole
 
 
 def confirm(call: Call) -> None:

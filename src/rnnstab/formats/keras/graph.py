@@ -7,10 +7,9 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 from rnnstab.errors import InputError
 from rnnstab.formats.common import files, wiring
+from rnnstab.formats.common.blocks import MASKED
 from rnnstab.formats.keras import layers
 from rnnstab.formats.keras.layers import Entry, Reader, class_of, is_recurrent, is_softmax
-
-MASKED = "Steps that a mask skips leave the state as it is; the verdict is about the others."
 
 
 class Place(NamedTuple):
@@ -99,6 +98,8 @@ class Graph:
         if is_recurrent(entry):
             calls = entry.get("inbound_nodes", ())
             self.given_states |= len(list(_references(calls, ""))) > len(calls)
+            masks = (call.get("kwargs", {}).get("mask") for call in calls if isinstance(call, dict))
+            self.masked |= any(_references(list(masks), ""))
             part.blocks = self.reader.blocks(name, entry, arrays())
             part.chainable = bool(entry["config"].get("return_sequences"))
             # Neither runs along the axis that the layer before it does.

@@ -68,11 +68,14 @@ class Value:
 
 
 class Operations:
-    """`shifted` tells whether a layer starts or ends at another step than the model's input."""
+    """`shifted` tells whether a layer starts or ends at another step than the model's input.
+
+    `reach` is how many steps the convolutions look back, all together.
+    """
 
     def __init__(self, model: Stepwise, reader: Reader, length: int | None) -> None:
         self.model, self.recorder, self.reader = model, model.recorder, reader
-        self.length, self.shifted = length, False
+        self.length, self.shifted, self.reach = length, False, 0
 
     def apply(self, entry: Entry, arrays: Arrays, args: list[Any]) -> Value | None:
         """None if nothing is known of the layer."""
@@ -240,6 +243,7 @@ class Operations:
         if name == "Conv1D" and in_order and np.max(config["strides"]) == 1:
             dilation = int(np.max(config["dilation_rate"]))
             reach, padding = (len(kernel) - 1) * dilation, config["padding"]
+            self.reach += reach
             self.shifted |= bool(reach) and padding != "causal"
             channels = self.model.filtered(x.channels, kernel, bias, dilation)
             y = Value(channels, ahead=x.ahead + math.ceil(reach / 2) * (padding == "same"))

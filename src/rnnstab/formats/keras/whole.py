@@ -6,18 +6,19 @@ from functools import partial
 from typing import Any
 
 from rnnstab.formats.common import stepwise
-from rnnstab.formats.common.blocks import OPEN_INPUTS, OWN_LAYERS, OWN_START, left_out
+from rnnstab.formats.common.blocks import MASKED, OPEN_INPUTS, OWN_LAYERS, OWN_START, left_out
 from rnnstab.formats.common.files import listing
 from rnnstab.formats.common.stepwise import Channels, Stepwise, rearranging
 from rnnstab.formats.common.whole import LATE_START, Whole
 from rnnstab.formats.keras import calls
 from rnnstab.formats.keras.calls import Call, Output, found
-from rnnstab.formats.keras.graph import MASKED, Graph
+from rnnstab.formats.keras.graph import Graph
 from rnnstab.formats.keras.layers import Entry, class_of, sides_of, unknown_in
 from rnnstab.formats.keras.stateless import ONCE, SEQUENCE, Operations, Value
 from rnnstab.graphs.flow import Kind, Opaque, Unmodelled
 from rnnstab.networks import Traits
 
+REFILLED = "Keras pads its convolutions anew in each call. Here they run on from call to call."
 FOREIGN_CODE = ("Lambda", "TorchModuleWrapper", "JaxLayer", "FlaxLayer", "TFSMLayer", "Pipeline")
 MERGES = {"concat": "Concatenate", "sum": "Add", "mul": "Multiply", "ave": "Average"}
 
@@ -42,18 +43,21 @@ def shape_of(entry: Entry) -> list[int | None]:
 
 def resets(entries: list[Entry], length: int | None) -> tuple[int | None, Traits]:
     """Whether layers that are given no state start afresh, and after what window."""
-    sides = [side for entry in entries for side in sides_of(entry).values()]
-    if any(side["config"].get("stateful") for side in sides):
+    if any(map(_is_stateful, entries)):
         return None, Traits()
     return length, Traits(afresh=True)
 
 
+def _is_stateful(entry: Entry) -> bool:
+    return any(side["config"].get("stateful") for side in sides_of(entry).values())
+
+
 def reader_of(model: Entry, graph: Graph) -> Callable[[], Reading] | None:
     """None if the model is no more than its one block, which is then given its window."""
-    if not graph.is_plain:
+    recurrent = [graph.paths[part.name][-1].entry for part in graph.parts if part.blocks]
+    if not graph.is_plain or len(set(map(_is_stateful, recurrent))) > 1:
         return partial(read, model, graph)
     shape = shape_of(calls.inputs_of(model)[0].entry)
-    recurrent = [graph.paths[part.name][-1].entry for part in graph.parts if part.blocks]
     block = graph.blocks[0]
     block.window, block.traits = resets(recurrent, shape[1] if len(shape) == SEQUENCE else None)
     return None
@@ -70,6 +74,12 @@ def read(model: Entry, graph: Graph) -> Reading:
 
     whole = stepwise.whole(record, sum(plan.widths.values()))
     run = runs[-1]
+    if plan.keeps_state and (reach := run.operations.reach):
+        if plan.length is not None and plan.length <= reach:
+            raise Unmodelled(
+                "its convolutions reach back further than a call, and start afresh in each"
+            )
+        whole.notes.append(REFILLED)
     recurrent = [call.entry for call in listed if plan.is_recurrent(call)]
     if not plan.carried:
         whole.window, whole.traits = resets(recurrent, plan.length)
@@ -102,6 +112,7 @@ class _Plan:
                 self._refuse_reuse(number)
             for index, start in enumerate(self.starts(call)):
                 self._sort_start(number, index, start)
+        self.keeps_state = self._keeps_state()
         read = {output.call for call in listed for output in found(self.operands(call))}
         if any(state.call in read for state in self.carried if state.call in self.inputs):
             raise Unmodelled("the state that it is given is read at every step of a call")
@@ -128,6 +139,20 @@ class _Plan:
         if not self.is_recurrent(call):
             return []
         return list(found([call.args, call.kwargs.get("initial_state")]))[1:]
+
+    def _keeps_state(self) -> bool:
+        """Whether the recurrent layers go on from call to call. Some may not while others do."""
+        returned = {state.call for state in self.carried}
+        kept = {
+            _is_stateful(call.entry) or number in returned: call.name
+            for number, call in enumerate(self.calls)
+            if self.is_recurrent(call)
+        }
+        if len(kept) > 1:
+            raise Unmodelled(
+                f"{kept[False]} starts afresh in every call, while {kept[True]} carries its state"
+            )
+        return True in kept
 
     def _refuse_reuse(self, number: int) -> None:
         name, entry = self.calls[number][:2]
@@ -224,6 +249,8 @@ class _Run:
             return self._recurrent(call, values[0])
         if not values:
             raise Unmodelled(f"{call.name} takes nothing from the model's inputs")
+        if name == "Cumsum" and not values[0].is_last(call.entry["config"].get("axis")):
+            raise Unmodelled(f"{call.name} sums along the sequence, a loop that is not modelled")
         if part.steps is not None and len(values) == 1:
             x = self.model.through(part.steps, values[0].channels)
             if part.softmax and not values[0].is_last(call.entry["config"].get("axis", -1)):

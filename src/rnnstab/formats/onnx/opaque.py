@@ -52,7 +52,7 @@ _ELEMENTWISE = {
         *_between(-1.0, 1.0, "Sign", lipschitz=False),
         *_between(0.0, 1.0, "Less", "LessOrEqual", "Greater", "GreaterOrEqual", lipschitz=False),
         *_between(0.0, 1.0, "Equal", "Not", "And", "Or", "Xor", lipschitz=False),
-        *map(Opaque, ("Cast", "Div", "Pow", "Reciprocal", "Mod", "ThresholdedRelu", "Dropout")),
+        *map(Opaque, ("Cast", "Div", "Pow", "Reciprocal", "Mod", "ThresholdedRelu")),
     )
 }
 _OTHERS = {
@@ -66,6 +66,8 @@ _OTHERS = {
         *(Opaque(name, is_lipschitz=_bounded) for name in ("MatMul", "Einsum")),
     )
 }
+# A Dropout comes here only if it is in training mode.
+_RANDOM = ("Dropout", "RandomNormalLike", "RandomUniformLike", "Bernoulli", "Multinomial")
 _LINEAR = ("ConvTranspose", "STFT", "DFT", "CumSum")  # in their first input, if the rest is fixed
 
 
@@ -77,6 +79,12 @@ _ELEMENTWISE |= {name: _ELEMENTWISE[name]._replace(value=value) for name, value 
 
 
 def record(recorder: Recorder, graph: Graph, node: Node, inputs: list[Any]) -> list[Tensor]:
+    if node.op in _RANDOM:
+        raise Unmodelled(f"its {node.op} gives other values on every run")
+    if node.op == "CumSum" and not isinstance(inputs[1], Symbols):
+        times = recorder.flow.times(recorder.ids(inputs[0]))
+        if np.diff(times, axis=inputs[1].item()).any():
+            raise Unmodelled("its CumSum along the sequence is a loop that is not modelled")
     present = [x for x in inputs if x is not None]
     if node.op in _ELEMENTWISE:
         return [recorder.elementwise(Kind.OPAQUE, _ELEMENTWISE[node.op], *present)]

@@ -9,7 +9,7 @@ from rnnstab.formats.common import files
 from rnnstab.formats.common.options import Options
 from rnnstab.formats.common.ports import Port, Signature, sort_ports
 from rnnstab.formats.onnx.cells import INITIAL_H, OPERATORS
-from rnnstab.formats.onnx.graph import TYPES, Graph, Value, ancestors
+from rnnstab.formats.onnx.graph import TYPES, Graph, Node, Value, ancestors
 from rnnstab.formats.onnx.links import LAYOUT
 
 MOVING = LAYOUT | {"Concat", "Split", "Expand", "If"}
@@ -22,7 +22,8 @@ def signature(graph: Graph, options: Options, sample_rate: float | None = None) 
     inputs = list({value.name: value for value in reversed(given)}.values())[::-1]
     started: dict[Value, set[object]] = {value: set() for value in inputs}
     ended: dict[Value, object] = {}
-    for node in (node for node in graph.nodes if node.op in OPERATORS):
+    cells = [node for node in graph.nodes if node.op in OPERATORS]
+    for node in cells:
         for part in (0, 1):  # h, and an LSTM's c
             for value in moved_from(node.input(INITIAL_H + part)):
                 started.get(value, set()).add((node, part))
@@ -37,8 +38,23 @@ def signature(graph: Graph, options: Options, sample_rate: float | None = None) 
         sources = frozenset(source.name for source in ancestors([value]) if source in started)
         return _port(value, slots, sources)
 
-    ports = [_port(value, frozenset(started[value])) for value in inputs]
-    return sort_ports(ports, [output(value) for value in graph.outputs], options, sample_rate)
+    def sorted_ports() -> Signature:
+        ports = [_port(value, frozenset(started[value])) for value in inputs]
+        return sort_ports(ports, [output(value) for value in graph.outputs], options, sample_rate)
+
+    found = sorted_ports()
+    # Data that is cached beside a cell's state seems to start it, and must not be held at zero.
+    held = {port.name for port in found.starts}
+    fed = [v for v in inputs if v.name in held and _is_cell_input(v, cells)]
+    started |= {value: set() for value in fed}
+    return sorted_ports() if fed else found
+
+
+def _is_cell_input(value: Value, cells: list[Node]) -> bool:
+    """Whether it reaches the input of the first cell that it seems to start."""
+    own = (node for node in cells if value in moved_from(node.input(INITIAL_H)))
+    first = next(own, None)
+    return first is not None and value in ancestors([first.input(0)])
 
 
 def _port(value: Value, slots: frozenset[object], sources: frozenset[str] | None = None) -> Port:

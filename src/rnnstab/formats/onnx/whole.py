@@ -20,6 +20,7 @@ from rnnstab.formats.onnx.recording import Recording
 from rnnstab.formats.onnx.session import session
 from rnnstab.formats.onnx.signature import signature
 from rnnstab.graphs.flow import Ids, Kind, Unmodelled
+from rnnstab.graphs.rolling import Uneven
 from rnnstab.graphs.tensors import Recorder, Symbols, symbols
 from rnnstab.intervals import Array
 from rnnstab.networks import Network
@@ -28,6 +29,7 @@ from rnnstab.program.arithmetics import stored_in
 Shape: TypeAlias = tuple[int, ...]
 
 _MOST_AXES = 4  # of the first input that are tried as time
+_FEW_STEPS = 8  # enough to show what a call does between its steps
 _MISFITS = ValueError, IndexError, TypeError, ZeroDivisionError, RecursionError  # of shapes, mostly
 _EPSILONS = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": FLOAT32, "float64": FLOAT64}
 
@@ -38,27 +40,34 @@ def read_whole(graph: Graph, recurrent: Sequence[Recurrent], options: Options) -
         ports = signature(graph, options, options.data_rate)
     except InputError as error:
         raise Unanswered(str(error).rstrip(".")) from None
-    model, failures = _Model(graph, ports, recurrent, options.data_width), []
+    model, failures = _Model(graph, ports, recurrent, options.data_width), list[Unmodelled]()
     for axis, one_run in model.ways():
+        record, length = partial(model.record, axis, one_run), model.shapes[0][axis]
+        if length == 1 and model.run_along:
+            continue  # one step shows no loop, so it would hide the axis that has one
+        shown = bool(model.run_along)
         try:
-            whole = of_sequence(partial(model.record, axis, one_run), model.shapes[0][axis])
+            whole = of_sequence(record, length, sees_length=True)
             break
         except Unmodelled as error:
-            failures.append(error)
+            failures.insert(0 if model.run_along and not shown else len(failures), error)
     else:
         if not ports.states:
             raise failures[0] if failures else Unmodelled("it takes no sequence and no state")
         whole = of_step(model.record(None, False, Recorder(), 1))
+        model.refuse_other_lengths(whole)
     whole.notes += ports.notes
     whole.settings["arithmetics"] = stored_in(*ports.data)
     return whole
 
 
 class _Model:
+    """`run_along` tells whether some recording had a cell go from step to step."""
+
     def __init__(
         self, graph: Graph, ports: Signature, recurrent: Sequence[Recurrent], width: int | None
     ) -> None:
-        self.graph, self.ports, self.width = graph, ports, width
+        self.graph, self.ports, self.width, self.run_along = graph, ports, width, False
         self.recurrent = {found.node: found for found in recurrent}
         self.cells: dict[str, Network] = {}
         self.sessions: dict[tuple[str, ...], Any] = {}
@@ -72,7 +81,8 @@ class _Model:
         """Each axis that may be time, the likeliest first, and whether to cut the batch to one."""
         shape = self.shapes[0] if self.shapes else ()
         axes = sorted(
-            range(len(shape)), key=lambda k: (k == len(shape) - 1, -(shape[k] or math.inf))
+            range(len(shape)),
+            key=lambda k: (shape[k] == 1, k == len(shape) - 1, -(shape[k] or math.inf)),
         )
         for axis in axes[:_MOST_AXES]:
             # A model that carries its state needs a longer call only if it insists on one.
@@ -85,6 +95,20 @@ class _Model:
             ):
                 yield axis, True
             yield axis, False
+
+    def refuse_other_lengths(self, step: Whole) -> None:
+        """One step stands for calls of any length only if nothing else happens between calls."""
+        if not (step.wiring.fresh or step.wiring.around(list(self.cells.values()))):
+            return
+        for axis in (k for k, n in enumerate(self.shapes[0][:-1] if self.shapes else ()) if not n):
+            try:
+                of_sequence(partial(self.record, axis, False), _FEW_STEPS)
+            except Uneven as error:
+                raise Unmodelled(
+                    f"{error}, so the length of a call matters. Export it with a fixed length"
+                ) from None
+            except Unmodelled:
+                continue  # that axis is not time
 
     def record(self, axis: int | None, one_run: bool, recorder: Recorder, steps: int) -> Call:
         tensors, inputs = self._data(axis, one_run, recorder, steps)
@@ -113,6 +137,8 @@ class _Model:
         except (Unknown, *_MISFITS) as error:
             where = recorder.flow.name
             raise Unmodelled(f"{where:.80} cannot be followed ({error!s:.160})") from None
+        finally:
+            self.run_along |= recorder.has_recurred and self.shapes[0][axis or 0] != 1
         if carried and len(carried[1]) != len(taken):
             raise Unmodelled("the state that it returns is not of the size that it takes")
         # The runtime gets its whole batch, with zeros in the other runs.

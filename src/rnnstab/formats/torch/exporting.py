@@ -50,11 +50,13 @@ def read_whole(module: Any, options: Options) -> Whole:
 
 def _keeps_its_state(module: Any, example: Example) -> bool:
     """Whether a call goes on from the one before. It must do so just as a longer call would."""
+    # From the usual example, which is all zeros, a state may never move.
+    given = [torch.randn_like(x) if x.is_floating_point() else x for x in example.tensors.values()]
     with borrowed(module):
-        first, second = example.call(module), example.call(module)
+        first, second = example.call(module, given), example.call(module, given)
     if all(torch.allclose(a, b, 0, 0, equal_nan=True) for a, b in zip(first, second, strict=True)):
         return False
-    x, *others = example.tensors.values()
+    x, *others = given
     for axis in (axis for axis in range(x.ndim) if x.shape[axis] > 1 and not others):
         with borrowed(module), contextlib.suppress(Exception):  # that axis is not time
             y = example.call(module, [torch.cat([x, x], axis)])[0]
