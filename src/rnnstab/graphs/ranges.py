@@ -9,6 +9,7 @@ from rnnstab.graphs.flow import Ids, Kind, Node, ancestors
 from rnnstab.graphs.wiring import Layer, Wiring
 from rnnstab.intervals import Array, Interval
 from rnnstab.intervals.rounding import quiet
+from rnnstab.networks import Network
 from rnnstab.program.evaluation import enclose, enclosed_result
 from rnnstab.proofs.stable.gain import Gains
 from rnnstab.proofs.stable.regions import region_after
@@ -45,6 +46,7 @@ class _Ranges:
         self.box = Interval.everything(self.flow.size)
         self.moving, self.breaks = np.zeros(self.flow.size, bool), np.full(self.flow.size, -1)
         self.done = set[Node]()
+        self.regions: dict[object, Interval] = {}
         self._narrow(wiring.inputs, inputs)
 
     def enter(self, layer: Layer) -> Reach | None:
@@ -61,12 +63,19 @@ class _Ranges:
         self._work_out(received)
         inputs, broken = self.box[received], self.breaks[received].max(initial=-1)
         if cell is not None:
-            states = region_after(cell.network, inputs, _ROUNDS).states
+            states = self._region(cell.network, inputs)
             self._narrow(layer.states, states)
             self._narrow(following, states)
         self.moving[layer.states] = True
         cause = None if broken < 0 else _described(self.flow.nodes[broken])
         return Reach(layer, cell, inputs, bool(self.moving[received].any()), cause)
+
+    def _region(self, net: Network, inputs: Interval) -> Interval:
+        """A model may have hundreds of copies of a loop, one for each frequency."""
+        key = (net.fingerprint, *(x.tobytes() for x in (net.reset_state, inputs.low, inputs.high)))
+        if key not in self.regions:
+            self.regions[key] = region_after(net, inputs, _ROUNDS).states
+        return self.regions[key]
 
     def _narrow(self, ids: Ids, box: Interval) -> None:
         narrower = self.box[ids].meet(box)

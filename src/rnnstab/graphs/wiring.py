@@ -236,4 +236,4 @@ class Wiring:
         """The nodes that lead to these entries, back to the layers; and the entries read."""
         nodes = ancestors(self.flow.owners(ids), stop=holder.__contains__)
         operands = [part for node in nodes if node not in holder for part in node.operands]
-        return nodes, np.unique(np.concatenate([ids, *operands]))
+        return nodes, np.flatnonzero(np.bincount(np.concatenate([ids, *operands])))  # no sorting
