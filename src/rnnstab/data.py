@@ -205,7 +205,7 @@ def _in_the_models_order(data: Data, net: Model) -> Data:
     if not data.arrays:
         return data
     widths = dict(data.arrays)
-    wanted = net.stream.input_sizes if isinstance(net, FlatStream) else {}
+    wanted = dict(net.traits.inputs)
     held = ", ".join(f"{name} ({width})" for name, width in widths.items())
     if not wanted:
         raise InputError(

@@ -10,6 +10,7 @@ from onnx import helper, numpy_helper
 from torch import nn
 
 import rnnstab as rs
+from rnnstab.data import read_data
 from rnnstab.program.operations import Blend
 
 INPUTS = np.random.default_rng(0).uniform(-1, 1, (9, 2))
@@ -161,3 +162,26 @@ def test_loops_of_plain_operations(operator, tmp_path):
     assert rs.certify(net).status == "stable"
     net.save(tmp_path / "saved.npz")
     assert rs.load(tmp_path / "saved.npz").fingerprint == net.fingerprint
+
+
+def test_data_is_matched_to_a_networks_inputs_by_name(tmp_path):
+    def ports(**sizes):
+        return [helper.make_tensor_value_info(name, 1, [1, size]) for name, size in sizes.items()]
+
+    weights = numpy_helper.from_array(np.float32([[1], [2], [3], [0.5]]), "W")
+    nodes = [
+        helper.make_node("Concat", ["far", "near", "h_in"], ["all"], axis=1),
+        helper.make_node("MatMul", ["all", "W"], ["h_out"]),
+        helper.make_node("Tanh", ["h_out"], ["y"]),
+    ]
+    graph = helper.make_graph(
+        nodes, "g", ports(near=1, far=2, h_in=1), ports(y=1, h_out=1), [weights]
+    )
+    opsets = [helper.make_opsetid("", 15)]
+    onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=8), tmp_path / "m.onnx")
+    rs.load(tmp_path / "m.onnx").save(tmp_path / "m.npz")
+    net = rs.load(tmp_path / "m.npz")
+    samples = read_data({"far": INPUTS, "near": INPUTS[:, 0] / 2}, net, net.input_range).samples
+    assert net.run(samples)[0] == pytest.approx(INPUTS[0] @ [2.5, 2])
+    with pytest.raises(rs.InputError, match=r"takes near \(1\), far \(2\)"):
+        read_data({"far": INPUTS, "mic": INPUTS[:, 0]}, net, net.input_range)

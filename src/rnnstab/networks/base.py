@@ -45,11 +45,14 @@ class Traits:
         It is a block that was taken out of a model, so its inputs are not the model's.
     afresh
         Its file takes no state, so that each call starts from the reset state.
+    inputs
+        The names and sizes of the inputs that were joined, in order, for data that names its own.
     """
 
     audio: bool = False
     alone: bool = False
     afresh: bool = False
+    inputs: tuple[tuple[str, int], ...] = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -63,7 +63,7 @@ def feed_back(
         increments,
         sample_rate=net.sample_rate,
         arithmetics=net.arithmetics,
-        traits=Traits() if controller else replace(net.traits, afresh=False),
+        traits=Traits() if controller else replace(net.traits, afresh=False, inputs=()),
         notes=net.notes,
         assumptions=assumptions,
     )

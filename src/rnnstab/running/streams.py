@@ -7,7 +7,7 @@ import math
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from numbers import Number
 from typing import Any
@@ -110,7 +110,9 @@ class FlatStream:
 
     @quiet
     def __init__(self, stream: Stream) -> None:
-        self.stream, self.traits, self.notes = stream, stream.traits, arrays.texts(stream.notes)
+        self.stream, self.notes = stream, arrays.texts(stream.notes)
+        named = tuple(stream.input_sizes.items()) or stream.traits.inputs
+        self.traits = replace(stream.traits, inputs=named)
         self.sample_rate, self.range_origin = stream.sample_rate, stream.range_origin
         rest = stream.rest_input
         if isinstance(rest, tuple) and all(isinstance(item, Number) for item in rest):

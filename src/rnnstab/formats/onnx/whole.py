@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, TypeAlias
 
@@ -58,7 +59,16 @@ def read_whole(graph: Graph, recurrent: Sequence[Recurrent], options: Options) -
         model.refuse_other_lengths(whole)
     whole.notes += ports.notes
     whole.settings["arithmetics"] = stored_in(*ports.data)
+    whole.traits = replace(whole.traits, inputs=_input_sizes(whole, ports.data))
     return whole
+
+
+def _input_sizes(whole: Whole, ports: Sequence[Port]) -> tuple[tuple[str, int], ...]:
+    """Each port with its numbers in one step, in the order in which the wiring takes them."""
+    taken = whole.origin(whole.wiring.inputs)
+    places = {port.name: np.isin(taken, whole.call.ports[port.name]) for port in ports}
+    order = sorted(places, key=lambda name: places[name].argmax())
+    return tuple((name, int(places[name].sum())) for name in order if places[name].any())
 
 
 class _Model:
