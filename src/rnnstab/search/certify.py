@@ -17,6 +17,7 @@ from rnnstab.search.line import refute_on_line
 from rnnstab.search.prove.prover import Attempt, Prover
 from rnnstab.search.refute.constants import refute_at, refute_constant
 from rnnstab.search.refute.cycles import refute_cycle
+from rnnstab.search.refute.jumps import refute_at_jumps
 from rnnstab.search.refute.neutral import refute_neutral
 from rnnstab.search.refute.periodic import climb_constants, climb_periodic
 from rnnstab.search.refute.search_space import SearchSpace
@@ -165,7 +166,8 @@ class Refuter:
                 own = space.seeded(self._seed, number) if number else space
                 yield refute_at(own, space.rest, budget, effort=4)
             return
-        self._tell("Climbing towards a constant input that latches or oscillates")
+        self._tell("Looking more closely at constant inputs")
+        yield refute_at_jumps(space, budget)
         yield from climb_constants(space, rounds, budget, persist=persist)
         self._tell("Looking for a periodic input")
         outcomes = climb_periodic(space, self._seed, rounds, budget, persist=persist)

@@ -29,8 +29,8 @@ def refute_at(
     if not space.is_point:
         driven = slice(count // 2, None)
         push = space.inputs(space.rng.uniform(-1.5, 1.5, (len(starts[driven]), net.input_size)))
-        starts[driven] = _settle(space, starts[driven], push, _STEPS // 4, budget)[0]
-    ends, centres = _settle(space, starts, u, _STEPS * effort, budget)
+        starts[driven] = settle(space, starts[driven], push, _STEPS // 4, budget)[0]
+    ends, centres = settle(space, starts, u, _STEPS * effort, budget)
     most = min(affordable(net.program, 1, effort * _NEWTON_FLOPS), count)
     # Runs end at attractors, and circle around what repels them.
     guesses = [_distinct(points, 1 + most // 3) for points in (ends, centres)]
@@ -51,7 +51,7 @@ def refute_constant(space: SearchSpace, budget: Budget) -> Refutation | None:
     shares = np.linspace(0, 1, count // 2 + 1)[1:, None] ** 1.5 * directions
     inputs = space.inputs(np.stack([shares, -shares], axis=1).reshape(count, -1))
     starts = np.vstack([space.starts(runs) for _ in range(count)])
-    ends, centres = _settle(space, starts, np.repeat(inputs, runs, axis=0), _STEPS, budget)
+    ends, centres = settle(space, starts, np.repeat(inputs, runs, axis=0), _STEPS, budget)
     ends, centres = (points.reshape(count, runs, -1) for points in (ends, centres))
     # Where the runs have neither met nor stopped, look first.
     unsettled = np.fmin(
@@ -71,7 +71,7 @@ def refute_constant(space: SearchSpace, budget: Budget) -> Refutation | None:
     return refute_runaway(space, inputs[worst], ends[worst], budget)
 
 
-def _settle(
+def settle(
     space: SearchSpace, x: Array, u: Array, steps: int, budget: Budget
 ) -> tuple[Array, Array]:
     """Where each run ends, and its average over the last half. A run that blows up is held."""
