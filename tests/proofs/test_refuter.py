@@ -52,7 +52,7 @@ def test_a_latch_that_a_slow_mode_hides_is_found_whatever_the_seed():
 
 
 def test_the_distance_to_a_witness_is_near_the_gain_that_is_missing():
-    net = rs.Elman([[0.8]], [1.0])
+    net = rs.Elman([[-0.8]], [1.0])
     population = Population(SearchSpace(net, unit_box(net), 0), 48, 48, [1])
     assert not any(population.round(Budget()) for _ in range(3))
     assert 0.95 < 0.8 * np.exp(population.distance) < 1.2

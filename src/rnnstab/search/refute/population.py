@@ -34,6 +34,8 @@ _SEPARATIONS = (1e-2, 1e-2, 0.1, 0.5)
 _GROWING, _STEADY, _CLOSING, _WIDE = 0.05, -0.02, -0.2, 2.0
 _MOST_BOOST, _RISE = 1.5, 0.06  # of the log of the gain; the second is for one climb
 _LEAST_FALL, _FALL = 0.01, 0.15  # for one climb, and the share of the boost that is added to it
+_STRIDES = (2e-3, 0.1)  # as shares of the box's width
+_LONGER, _SHORTER = 1.15, 0.7  # for a stride, as the gradient holds its course or turns back
 _FEW = 2  # so many candidates may seem nearer than they are, while their runs settle
 _PLAIN_SHARE = 0.3  # of the candidates, which stay on the real network
 _RENEWED = 0.25  # the share of those that start afresh after a round
@@ -182,6 +184,8 @@ class Population:
         gradient[np.where(gradient > 0, now.inputs >= space.high, now.inputs <= space.low)] = 0.0
         gradient *= (widths := space.high - space.low)
         gradient /= np.sqrt((gradient**2).mean(axis=(1, 2), keepdims=True)) + 1e-300
+        agrees = (gradient * now.momentum).sum(axis=(1, 2), keepdims=True) >= 0
+        now.strides = np.clip(now.strides * np.where(agrees, _LONGER, _SHORTER), *_STRIDES)
         now.momentum = 0.5 * (now.momentum + gradient)
         now.inputs = space.clipped(now.inputs + now.strides * widths * now.momentum)
 
@@ -242,7 +246,7 @@ class Population:
         )
         inputs = np.take_along_axis(parents.inputs, sources[..., None], axis=1)
         noise = np.take_along_axis(rng.standard_normal(inputs.shape), phases[..., None], axis=1)
-        parents.strides = 10 ** rng.uniform(-2.7, -1, (count, 1, 1))
+        parents.strides = np.exp(rng.uniform(*np.log(_STRIDES), (count, 1, 1)))
         widths = self._space.high - self._space.low
         parents.inputs = self._space.clipped(inputs + parents.strides * widths * noise)
         parents.periods, parents.momentum = periods, np.zeros_like(inputs)
