@@ -5,6 +5,7 @@ rounds sooner, so a seed gives the same witness on any number of cores.
 """
 
 import math
+import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple, dataclass, field
@@ -127,7 +128,9 @@ def _side_by_side(lanes: list[_Lane], budget: Budget) -> list[Refutation | None]
     from threadpoolctl import threadpool_limits
 
     theirs = _Revocable(*astuple(budget))
-    with threadpool_limits(1), ThreadPoolExecutor(len(lanes) - 1) as pool:
+    # The filters of warnings are shared, so threads that each set their own could leave one behind.
+    silenced = warnings.catch_warnings(action="ignore")
+    with silenced, threadpool_limits(1), ThreadPoolExecutor(len(lanes) - 1) as pool:
         try:
             futures = [pool.submit(lane.round, theirs) for lane in lanes[1:]]
             if found := lanes[0].round(budget):
