@@ -224,3 +224,11 @@ def test_rtneural_layers_in_front_agree_with_keras(host, tmp_path, inputs, agree
     expected = 0.1 * (predict(model, u) + u[:, :1]) if host else predict(model, u)
     agrees(network := rs.load(path), inputs, expected)
     assert network.input_range == rs.Box(low=[-1, 0 if host else -1], high=[1, 1])
+
+
+def test_a_softmax_is_not_dropped_from_a_loop(tmp_path):
+    steps = [layers.SimpleRNN(2), layers.Dense(3, activation="softmax")]
+    keras.Sequential([keras.Input((5, 3)), *steps]).save(tmp_path / "a.keras")
+    rs.load(tmp_path / "a.keras").save(tmp_path / "a.npz")
+    with pytest.raises(rs.InputError, match="ends in a softmax"):
+        rs.feed_back(rs.load(tmp_path / "a.npz"), window=5)

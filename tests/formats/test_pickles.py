@@ -70,6 +70,7 @@ MODELS = {
     "leaks": lambda: reservoir(lr=np.linspace(0.2, 1, 8)) >> nodes.Sigmoid() >> ridge(),
     "skip": lambda: ESN(reservoir(lr=np.float32(0.5)), ridge(), input_to_readout=True),
     "branched": branched,
+    "squashed": lambda: nodes.Tanh() >> reservoir() >> ridge(),
     "feedback": lambda: ESN(reservoir(lr=0.4, activation="sigmoid"), ridge(), feedback=True),
     "feedback_and_skip": lambda: ESN(reservoir(), ridge(), feedback=True, input_to_readout=True),
     "delayed": delayed,
@@ -190,3 +191,12 @@ def test_limits(content, reason, tmp_path, monkeypatch):
     (tmp_path / "a").write_bytes(content)
     with pytest.raises(rs.InputError, match=reason):
         rs.load(tmp_path / "a")
+
+
+def test_a_reservoir_that_is_not_the_whole_model_says_so(tmp_path, inputs):
+    pickled(trained(nodes.NVAR(2, 1) >> reservoir() >> ridge(), inputs), tmp_path / "a")
+    assert "the reservoir is run alone" in str(rs.load(tmp_path / "a").assumptions)
+    own = type("Tanh", (nodes.Tanh,), {"__module__": __name__})()
+    first, readout = reservoir(), ridge()
+    model = Model([first, own, readout], [(first, 0, own), (own, 0, readout), (readout, 1, first)])
+    assert "the loop around the block is left open" in rs.load(trained(model, inputs)).assumptions

@@ -234,3 +234,37 @@ def test_the_actions_of_a_stable_baselines_policy(activation, path, inputs, agre
     chain = next(n for n in rs.load(path).notes if "lstm_actor," in n).split()[-1].rstrip(".")
     actions = policy.action_net(head(policy.lstm_actor(torch.tensor(inputs))[0]))
     agrees(rs.load(path, chain=chain), inputs, actions.detach())
+
+
+@pytest.mark.parametrize("layer", ["memory", "head"])
+@pytest.mark.parametrize("saver", ["scripted", "traced", "exported", "zipped"])
+def test_a_bias_that_is_no_parameter_is_not_taken_for_none(saver, layer, path, inputs, agrees):
+    model = MODELS["gru"]().eval()
+    module = getattr(model, layer)
+    for name in [name for name, _ in module.named_parameters() if "bias" in name]:
+        fixed = getattr(module, name).detach()
+        delattr(module, name)
+        setattr(module, name, fixed)
+    SAVERS[saver](model, path)
+    for options in ({"readout": "head"}, {"chain": "memory,head"}):
+        with pytest.raises(rs.InputError, match="bias that is"):
+            rs.load(path, **options)
+        agrees(rs.load(model, **options), inputs, model(torch.tensor(inputs)).detach())
+
+
+@pytest.mark.parametrize("saver", ["scripted", "traced", "exported", "zipped"])
+def test_layers_without_biases(saver, path, inputs, agrees):
+    model = Stepper(nn.GRUCell(2, 3, bias=False), nn.Linear(3, 2, bias=False)).eval()
+    SAVERS[saver](model, path)
+    agrees(rs.load(path, chain="memory,head"), inputs, model(torch.tensor(inputs)).detach())
+
+
+def test_a_readout_with_a_pruned_bias_is_refused():
+    prune.l1_unstructured((model := MODELS["gru"]()).head, "bias", 1)
+    with pytest.raises(rs.InputError, match="bias of head is computed"):
+        rs.load(model.state_dict(), readout="head")
+
+
+def test_batch_normalisation_in_training_mode(path):
+    torch.save(Policy(nn.GRU(2, 3), nn.BatchNorm1d(3)), path)
+    assert "it runs in eval mode" in rs.load(path, chain="memory,head").assumptions

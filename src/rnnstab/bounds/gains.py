@@ -26,6 +26,7 @@ from rnnstab.encoding import digest
 from rnnstab.intervals import Array, Ball, Interval
 from rnnstab.intervals.rounding import above, down, quiet
 from rnnstab.networks import Network
+from rnnstab.networks.ends import end_assumptions
 from rnnstab.phrases import at_most
 from rnnstab.program.differentials import enclose_jacobian
 from rnnstab.program.evaluation import enclose, enclosed_result
@@ -75,17 +76,23 @@ class GainBound(Proof):
         require(isinstance(self.norm, str) and self.norm in NORMS, "its norm is unknown")
         upper = number(self.upper, "bound", 0.0, sys.float_info.max)
         stable, layers = self.certificate.checked(net)
+        self.certificate.check_region(layers)
         shown = Passage(net, self.box, layers).bound(self.norm, self.metric, self.rate, upper)
         require(shown <= upper, f"the gain is bounded by {shown:.9g}, where {upper:.9g} is claimed")
         text = (
             f"stable for {self.box}, with an incremental {self.norm} gain of at most "
             f"{at_most(upper)} from any start in its region"
         )
-        assumed = () if net.as_run is net else (EXACT_CURVES,)
-        return Claim(Status.STABLE, "gain", stable.rate, text, self.box, assumed)
+        return Claim(Status.STABLE, "gain", stable.rate, text, self.box, gain_assumptions(net))
 
     def __repr__(self) -> str:
         return f"GainBound({self.box}, {self.norm} gain at most {at_most(self.upper)})"
+
+
+def gain_assumptions(net: Network) -> tuple[str, ...]:
+    """What a gain takes for granted, beyond the network's own `assumptions`."""
+    clauses = (*end_assumptions(net), *[EXACT_CURVES] * (net.as_run is not net))
+    return tuple(clause for clause in clauses if clause not in net.assumptions)
 
 
 def readout_hash(net: Network) -> str:

@@ -16,10 +16,10 @@ from rnnstab.program.operations import Activate
 from rnnstab.proofs import Box, Certificate, Claim, verify
 from rnnstab.proofs.stable.certificate import Contraction
 from rnnstab.proofs.stable.quadratic import Quadratic, open_loop
-from rnnstab.proofs.stable.regions import Region, layer_inputs, region_after
+from rnnstab.proofs.stable.regions import Region, layer_inputs, named_region, region_after
 from rnnstab.search import Verdict
 from rnnstab.search.certify import certified, certified_with_both
-from rnnstab.search.prove.prover import Attempt, Prover, named_region
+from rnnstab.search.prove.prover import Attempt, Prover
 from rnnstab.solvers.riccati import BoundedReal, System
 
 ROUNDS = 6  # of nested boxes, for a proof from known scales
@@ -120,17 +120,17 @@ def verdict_on(
     """The verdict on the network whose layers are `parts`, with any certificate on `net.as_run`."""
     proofs = [part.certificate for part in parts]
     rate = max(proof.rate for proof in proofs)
-    states = Interval.concatenate([proof.region.interval for proof in proofs])
     whole = replace(
         proofs[0],
         network=net.fingerprint,
         box=box,
-        region=Box(states.low, states.high),
         rate=rate * (1 + 2.0**-31) if len(parts) > 1 else rate,  # half of the room that was left
         layers=tuple(proof.layers[0] for proof in proofs),
     )
     if len(parts) > 1:
-        whole = whole.with_constant(net, whole.regions(net))
+        regions = list(whole.regions(net))
+        states = Interval.concatenate([region.states for region in regions])
+        whole = replace(whole, region=named_region(states)).with_constant(net, regions)
     if as_run is not None:
         return certified_with_both(net, whole, as_run)
     claim = parts[0].claim if net is parts[0].layer else verify(net, whole)

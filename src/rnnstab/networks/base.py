@@ -21,7 +21,7 @@ from rnnstab.errors import InputError
 from rnnstab.intervals import Array, Interval
 from rnnstab.networks.readout import Readout
 from rnnstab.program import arithmetics, differentials, evaluation
-from rnnstab.program.activations import Activation
+from rnnstab.program.activations import Activation, with_fast_tanh
 from rnnstab.program.domain import domain
 from rnnstab.program.operations import Builder, Program, Value, trace
 
@@ -37,7 +37,7 @@ class Weights(NamedTuple):
 
 @dataclass(frozen=True)
 class Traits:
-    """What a model's file says about its use. Reports depend on these, and proofs never do.
+    """What a model's file says about its use. Reports and loops depend on these; no proof does.
 
     audio
         It plays sound, a sample a step. Inputs whose range is not the first one's are knobs.
@@ -47,12 +47,16 @@ class Traits:
         Its file takes no state, so that each call starts from the reset state.
     inputs
         The names and sizes of the inputs that were joined, in order, for data that names its own.
+    softmax, headless
+        The model's output passes a final softmax, or other layers, that are left out.
     """
 
     audio: bool = False
     alone: bool = False
     afresh: bool = False
     inputs: tuple[tuple[str, int], ...] = ()
+    softmax: bool = False
+    headless: bool = False
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -234,7 +238,8 @@ class Network(arrays.Immutable, ABC):
     @cached_property
     def _fast_copy(self) -> Network:
         others = tuple(name for name in self.arithmetics if name != arithmetics.FAST_TANH)
-        return self._with_fast_tanh(arithmetics=others) if self.state_size else self
+        readout = self.readout and self.readout.with_activations(with_fast_tanh)
+        return self._with_fast_tanh(arithmetics=others, readout=readout)
 
     def _with_fast_tanh(self, **changes: Any) -> Network:
         from rnnstab.networks.traced import Traced

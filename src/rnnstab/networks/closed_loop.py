@@ -18,6 +18,7 @@ from rnnstab.errors import InputError
 from rnnstab.intervals import Array
 from rnnstab.networks.base import Network, Traits, Weights
 from rnnstab.networks.controller import Controller
+from rnnstab.networks.ends import check_output_is_known, end_assumptions
 from rnnstab.phrases import counted
 from rnnstab.program.activations import HardTanh, ReLU
 from rnnstab.program.checked import MAX_OPERATIONS
@@ -49,7 +50,8 @@ def feed_back(
     if not isinstance(net, Network):
         raise InputError(f"Expected a network, not a {type(net).__name__}. Use rnnstab.load.")
     controller = None if controller is None else Controller.of(controller, net.sample_rate)
-    assumptions = net.assumptions
+    check_output_is_known(net)
+    assumptions = (*net.assumptions, *end_assumptions(net))
     if net.window is not None and window is None and net.state_size:
         kept = f"the state is kept, though the file resets it after {counted(net.window, 'step')}"
         assumptions += (kept,)

@@ -28,7 +28,15 @@ def _storable(net: Network) -> Network:
         return net.replace(plant=_storable(net.plant))
     if net.layers != (net,):
         return net.with_layers([_storable(layer) for layer in net.layers])
-    return net if type(net) in _CLASSES.values() else Traced.of(net)
+    if type(net) in _CLASSES.values():
+        return net
+    traced = Traced.of(net)
+    if digest(traced.output_program) != digest(net.output_program):
+        raise InputError(
+            f"A file cannot hold the output equations of a {type(net).__name__}. Put its output "
+            "first in its state, or give it a readout."
+        )
+    return traced
 
 
 def load(path: storage.PathLike) -> Network:
@@ -56,6 +64,6 @@ def _restored(layer: Network) -> Network:
     try:
         shared = {field: getattr(layer, field) for field in SHARED_FIELDS}
         cell: Network = _defined(Network)[name](**fields, **shared)
-    except (KeyError, TypeError, InputError):
+    except (KeyError, TypeError, ValueError, AttributeError):
         return layer
     return cell if digest(cell.program) == digest(layer.program) else layer

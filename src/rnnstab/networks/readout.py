@@ -1,12 +1,13 @@
 """The feedforward layers between a recurrent block and a model's output."""
 
 import itertools
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rnnstab import arrays
 from rnnstab.errors import InputError
-from rnnstab.program.activations import Linear, as_activation
+from rnnstab.program.activations import Activation, Linear, as_activation
 from rnnstab.program.operations import Builder, Value
 
 
@@ -51,6 +52,10 @@ class Readout(arrays.Immutable):
         arrays.matrix(self.layers[0].W, "The readout's W", columns=hidden_size)
         if self.skip is not None:
             arrays.matrix(self.skip, "The readout's skip", columns=input_size)
+
+    def with_activations(self, change: Callable[[Activation], Activation]) -> "Readout":
+        layers = [replace(layer, activation=change(layer.activation)) for layer in self.layers]
+        return Readout(layers, self.skip, change(self.activation))
 
     def equations(self, ops: Builder, h: Value, u: Value) -> Value:
         y = h if self.activation == Linear() else ops.activate(self.activation, h)

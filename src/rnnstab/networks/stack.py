@@ -1,7 +1,7 @@
 """Recurrent layers in a chain."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rnnstab import arrays
 from rnnstab.errors import InputError
@@ -37,7 +37,9 @@ class Stack(Layered):
             first = given[0]
             arrays.settle(self, input_range=first.input_range, range_origin=first.range_origin)
             if self.traits == Traits():
-                arrays.settle(self, traits=first.traits)
+                end = given[-1].traits
+                traits = replace(first.traits, softmax=end.softmax, headless=end.headless)
+                arrays.settle(self, traits=traits)
         self._adopt(layers, given)
 
     @property

@@ -7,9 +7,10 @@ from rnnstab import arrays
 from rnnstab.errors import InputError
 from rnnstab.networks.base import Network
 from rnnstab.networks.readout import Readout
+from rnnstab.program.activations import with_fast_tanh
 from rnnstab.program.checked import checked
 from rnnstab.program.operations import Builder, Program, Value, trace
-from rnnstab.program.rewriting import inline, joined
+from rnnstab.program.rewriting import inline, joined, with_activations
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,6 +52,9 @@ class Stateless(Network):
     @property
     def state_parts(self) -> dict[str, slice]:
         return {}
+
+    def _with_fast_tanh(self, **changes: Any) -> Network:
+        return self.replace(head=with_activations(self.head, with_fast_tanh), **changes)
 
     def equations(self, ops: Builder, x: Value, u: Value) -> list[Value]:
         return []

@@ -55,6 +55,11 @@ class Traced(Network):
         sizes: list[Any] = [width, *parts.values()] if isinstance(parts, dict) else [None]
         if not all(type(n) is int and 0 < n <= size for n in sizes) or sum(sizes[1:]) != size:
             raise InputError(f"The width and the parts must fit the {size} entries of the state.")
+        match self.origin:
+            case None | (str(), dict()):
+                pass
+            case _:
+                raise InputError("The origin must be the name of a class, and its fields.")
         arrays.settle(self, update=update, width=width, parts=dict(parts))
 
     @property

@@ -8,9 +8,10 @@ from rnnstab import arrays
 from rnnstab.errors import InputError
 from rnnstab.networks.base import Network
 from rnnstab.networks.layered import Layered
+from rnnstab.program.activations import with_fast_tanh
 from rnnstab.program.checked import checked
 from rnnstab.program.operations import Builder, Program, Value
-from rnnstab.program.rewriting import inline, joined
+from rnnstab.program.rewriting import inline, joined, with_activations
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,6 +62,10 @@ class Wired(Layered):
 
     def _dynamics(self) -> object:
         return ["Wired", [layer.fingerprint for layer in self.layers], self.feeds]
+
+    def _with_fast_tanh(self, **changes: Any) -> Network:
+        *feeds, head = (p and with_activations(p, with_fast_tanh) for p in (*self.feeds, self.head))
+        return super()._with_fast_tanh(feeds=feeds, head=head, **changes)
 
     def equations(self, ops: Builder, x: Value, u: Value) -> list[Value]:
         state: list[Value] = []

@@ -87,7 +87,9 @@ def verify(net: Network, proof: Proof, box: Box | None = None) -> Claim:
     if not proof.is_about(net) and box is None:
         for name, block in net.blocks():
             if proof.is_about(block):
-                claim = verify(block, proof)
+                assumed = (*net.assumptions, *block.assumptions)
+                implied = (*net.arithmetics, *block.arithmetics)
+                claim = verify(block.replace(assumptions=assumed, arithmetics=implied), proof)
                 return replace(claim, text=f"{claim.text}, in {name} taken alone", block=name)
     require(proof.is_about(net), "it is about another network, or other weights")
     subject = proof.subject(net)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rnnstab import arguments
-from rnnstab.bounds.gains import NORMS, GainBound
+from rnnstab.bounds.gains import NORMS, GainBound, gain_assumptions
 from rnnstab.box import Box
 from rnnstab.budget import Budget
 from rnnstab.errors import InputError
@@ -16,7 +16,6 @@ from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
 from rnnstab.proofs import Claim
-from rnnstab.proofs.proof import EXACT_CURVES
 from rnnstab.running.long_runs import Feed, affordable_steps, chunks, follow, mix, playing
 from rnnstab.search.prove.gains import bound_gain
 from rnnstab.search.prove.prover import Prover
@@ -72,8 +71,7 @@ class Gain:
 
     @property
     def assumptions(self) -> tuple[str, ...]:
-        net = self.network
-        return net.assumptions if net.as_run is net else (*net.assumptions, EXACT_CURVES)
+        return (*self.network.assumptions, *gain_assumptions(self.network))
 
     @cached_property
     def _attained(self) -> Attained:

@@ -110,7 +110,7 @@ def relax(
     net, tol = arguments.network(net), arguments.positive(tol, "tol")
     max_steps, known = whole(max_steps, "max_steps"), []
     if certificate is not None:
-        if verify(net, certificate).status != "stable":
+        if verify(net, certificate).kind != "contraction":
             raise InputError("certificate must be the proof of a stable verdict.")
         known.append(certificate)
     u = _rows(0.0 if inputs is None else inputs, net.input_size, "inputs")

@@ -35,7 +35,8 @@ SIGMOID_GATES = (
 )
 OWN_CODE = "The module runs code of its own, which agreed with the stock equations in random tests."
 NAMED_FORM = "The arrays do not show their equations, which are taken to be of the form given."
-EVAL_MODE = "It was saved in training mode, with dropout. It is taken as after model.eval()."
+EVAL_MODE = "It was saved in training mode. It is taken as after model.eval()."
+PART_ONLY = "The model's other nodes are not read, so the verdict is for this block alone."
 NO_NOISE = "The model adds noise as it runs, which is left out."
 TRACED = "The module's code was traced in one call, and agreed with that in random tests."
 NAMED_CHAIN = "The weights do not show their wiring, which is taken to be the chain that was named."
@@ -65,6 +66,8 @@ ASSUMPTIONS = {
     OPEN_INPUTS: "no output but the layers' states is fed back",
     BY_SHAPE: "the states are paired as their shapes suggest",
     MASKED: "no step is masked",
+    PART_ONLY: "the reservoir is run alone, on inputs of its own",
+    OUTER_LOOP: "the loop around the block is left open",
     UNKNOWN_WIRING: "no code around the block feeds back into it",
 }
 
@@ -136,8 +139,11 @@ class Block:
             changes["readout"] = self.readout
         if self.input_range is not None:
             changes |= {"input_range": self.input_range, "range_origin": self.range_origin}
+        traits, own = self.traits, network.traits
+        if own.softmax or own.headless:  # its one layer is a whole model
+            traits = replace(traits, softmax=own.softmax, headless=own.headless)
         return network.replace(
-            sample_rate=self.sample_rate, window=self.window, traits=self.traits, **changes
+            sample_rate=self.sample_rate, window=self.window, traits=traits, **changes
         )
 
 
@@ -183,11 +189,12 @@ class Model:
 def _alone(block: Block, index: int) -> Block:
     layer = block.layers[index]
     note = f"This is layer {index + 1} of the {len(block.layers)} in {block.name}, taken alone."
-    lasting = [note for note in block.notes if note in (*ASSUMPTIONS, OUTER_LOOP, APPROXIMATE)]
+    lasting = [note for note in block.notes if note in (*ASSUMPTIONS, APPROXIMATE)]
     copies = [_alone(copy, index) for copy in block.copies]
     layers = [replace(layer, link=None)]
     alone = replace(block, name=layer.name, layers=layers, notes=[note, *lasting], copies=copies)
     box, traits = None if index else block.input_range, replace(block.traits, alone=True)
+    traits = replace(traits, softmax=False, headless=False)  # its output is its hidden state
     return replace(alone, readout=None, input_range=box, traits=traits)
 
 

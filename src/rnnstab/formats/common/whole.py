@@ -1,7 +1,7 @@
 """A whole model, from a call of it that a reader has recorded on symbols."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -88,8 +88,9 @@ class Whole:
         notes += [note for layer in found.network.layers for note in layer.notes]
         if not self._agrees(found, from_reset=False):
             return Unmodelled("its steps could not be told apart")
+        traits = replace(self.traits, softmax=found.before_softmax, headless=found.outputs is None)
         return found.network.replace(
-            window=self.window, traits=self.traits, notes=(*self.notes, *notes), **self.settings
+            window=self.window, traits=traits, notes=(*self.notes, *notes), **self.settings
         )
 
     def network(self) -> Network:

@@ -86,10 +86,12 @@ def blocks_of(parts: Sequence[Part], outputs: Iterable[str]) -> list[Block]:
         if head is None:
             after = graph.reach(last, graph.readers)
             block.notes += left_out((part.label for part in after), ", after the block")
+            block.traits = replace(block.traits, headless=bool(after))
         else:
             block.readout = _readout(head, block.layers[-1])
             block.notes += [note for part in head for note in part.notes]
-            block.notes += [SOFTMAX] * any(part.softmax for part in head)
+            block.traits = replace(block.traits, softmax=any(part.softmax for part in head))
+            block.notes += [SOFTMAX] * block.traits.softmax
     return blocks
 
 

@@ -10,7 +10,6 @@ import numpy as np
 from rnnstab.errors import InputError
 from rnnstab.formats.common import runtime, wiring
 from rnnstab.formats.common.blocks import Layer
-from rnnstab.formats.common.whole import SOFTMAX
 from rnnstab.formats.keras.layers import BUILD_IT, PACKAGES
 from rnnstab.intervals import Array
 from rnnstab.networks import Dense, Network, Stack
@@ -62,7 +61,7 @@ def confirm_model(model: Any, network: Network, widths: dict[str, int], shown: l
         outputs = [_array(results[number]) for number in shown]
         return None, np.hstack([y[:, -1] if y.ndim == 3 else y for y in outputs])[None]
 
-    if not network.has_readout or SOFTMAX in network.notes:
+    if not network.has_readout or network.traits.softmax:
         return
     steps = 1 if once else runtime.STEPS  # what is given once cannot change from step to step
     beside = runtime.Runtime(run, max(map(_precision, model.layers)), steps, network.reset_state)

@@ -1,7 +1,7 @@
 """A Sequential or functional Keras model, from its inputs to its outputs."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -59,7 +59,8 @@ def reader_of(model: Entry, graph: Graph) -> Callable[[], Reading] | None:
         return partial(read, model, graph)
     shape = shape_of(calls.inputs_of(model)[0].entry)
     block = graph.blocks[0]
-    block.window, block.traits = resets(recurrent, shape[1] if len(shape) == SEQUENCE else None)
+    block.window, traits = resets(recurrent, shape[1] if len(shape) == SEQUENCE else None)
+    block.traits = replace(block.traits, afresh=traits.afresh)
     return None
 
 

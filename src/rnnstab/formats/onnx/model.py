@@ -1,6 +1,7 @@
 """ONNX models: their blocks, which are RNN, GRU and LSTM nodes in any branch or loop."""
 
 import contextlib
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -138,7 +139,9 @@ class _Assembly:
                 block.follows(f"{op} nodes" for op in sorted(ops))
                 block.notes += self._notes(members)
                 _bound_inputs(block, members[0])
-                block.notes += [SOFTMAX] * softmax + [UNREAD_HEAD] * (members[-1] not in heads)
+                headless = members[-1] not in heads
+                block.traits = replace(block.traits, softmax=softmax, headless=headless)
+                block.notes += [SOFTMAX] * softmax + [UNREAD_HEAD] * headless
                 continue
             earlier, first = first_of[key]
             if len(first.copies) < COPIES_TRACED and _feeds(
@@ -146,7 +149,7 @@ class _Assembly:
             ):
                 first.notes.append(OUTER_LOOP)
             if digest(first.readout) != digest(block.readout):
-                first.readout = None
+                first.readout, first.traits = None, replace(first.traits, headless=True)
                 first.notes.append(UNREAD_HEAD)
             first.copies.append(block)
         blocks = [block for _, block in first_of.values()]

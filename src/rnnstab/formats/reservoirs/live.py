@@ -35,7 +35,8 @@ def read(source: Any, options: Options) -> Model:
             nodes[id(live)] = Node(name, size, partial(_reservoir, live, options))
         else:
             steps = plain_steps(kind, getattr(live, "Wout", None), getattr(live, "bias", None))
-            nodes[id(live)] = Node(name, size, steps=steps)
+            stock = type(live).__module__.startswith("reservoirpy.")  # a subclass may keep its name
+            nodes[id(live)] = Node(name, size, steps=steps if stock else None)
     edges = [(nodes[id(a)], delay, nodes[id(b)]) for a, delay, b in getattr(source, "edges", [])]
     graph = linked(list(nodes.values()), edges, getattr(order[0], "input_dim", None))
     if not (blocks := blocks_of(graph, options, open_loops=True)):

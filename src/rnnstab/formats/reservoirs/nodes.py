@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from rnnstab import arrays
 from rnnstab.errors import InputError
 from rnnstab.formats.common import files, wiring
-from rnnstab.formats.common.blocks import OUTER_LOOP, Block, Layer
+from rnnstab.formats.common.blocks import OUTER_LOOP, PART_ONLY, Block, Layer
 from rnnstab.formats.common.options import Options
 from rnnstab.networks import Dense, Network, Traced, Wired
 from rnnstab.networks.chains import Step
@@ -101,7 +102,9 @@ def blocks_of(graph: Graph, options: Options, *, open_loops: bool) -> list[Block
     A loop that we cannot read is refused, unless `open_loops` lets a note stand for it.
     """
     branched = any(len(node.sources) + node.entry > 1 for node in graph.nodes)
-    if options.layer in (None, WHOLE) and graph.reservoirs and (branched or graph.delays):
+    in_front = any(node.steps for node in takewhile(lambda node: not node.open, graph.nodes))
+    is_chain = not (branched or in_front or graph.delays)
+    if options.layer in (None, WHOLE) and graph.reservoirs and not is_chain:
         if (obstacle := _obstacle(graph)) is None:
             layer = Layer("", partial(_closed if graph.delays else _wired, graph))
             notes = [note for node in graph.nodes for note in node.notes]
@@ -111,6 +114,7 @@ def blocks_of(graph: Graph, options: Options, *, open_loops: bool) -> list[Block
                 f"its feedback changes the dynamics, and cannot be read, since {obstacle}. "
                 f"--layer opens a reservoir without its loop: {files.listing(looped)}."
             )
+    unread = any(node.open is None and node.steps is None for node in graph.nodes)
     parts = []
     for node in graph.nodes:
         # A delayed source is under a name of its own, so that it is never taken for a chain.
@@ -119,6 +123,7 @@ def blocks_of(graph: Graph, options: Options, *, open_loops: bool) -> list[Block
         part = wiring.Part(node.name, sources, node.steps)
         if node.open:
             notes = node.notes + [OUTER_LOOP] * _in_loop(node)
+            notes += [PART_ONLY] * (unread or not is_chain)
             part.blocks = [Block(node.name, [Layer(node.name, node.open)], notes)]
         parts.append(part)
     return wiring.blocks_of(parts, (node.name for node in graph.outputs))

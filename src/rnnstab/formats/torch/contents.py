@@ -1,7 +1,7 @@
 """What a reader has found in a torch file, and the model that it makes."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import IO, Any
 
@@ -62,6 +62,8 @@ class Contents:
             settings.pop("nonlinearity", None)
         if settings.get("mode") in PLAIN_MODES:
             settings["nonlinearity"] = PLAIN_MODES[str(settings["mode"])]
+        if "bias" in attributes:
+            settings["biased"] = attributes["bias"] is not None and attributes["bias"] is not False
         self.stock[name] = StockLayer(kind, settings)
         return self.stock[name]
 
@@ -74,6 +76,9 @@ class Contents:
         if match := re.fullmatch(r"(?:rnn_)?(tanh|relu)(?:_cell)?", operation):
             agreed = layer.settings.get("nonlinearity", match[1]) == match[1]
             layer.settings["nonlinearity"] = match[1] if agreed else None
+        passed = (given.get(key) for key in ("bias", "bias_ih", "b_ih"))
+        if given.get("has_biases") is True or any(not isinstance(v, bool | None) for v in passed):
+            layer.settings.setdefault("biased", True)
         for key in ARGUMENTS.get(operation, ()):
             if isinstance(values[key], str | int | float):
                 layer.settings.setdefault(key, values[key])
@@ -96,25 +101,52 @@ class Contents:
                 "changes nothing, remove it before saving, or save model.state_dict()."
             )
 
+    def _refuse_unlisted_biases(self, readout: str | None) -> None:
+        """A bias that is a plain attribute is in no state dict, and would be taken for none."""
+        listed, loose = (_owners(keys, "bias") for keys in (self.tensors, self.loose))
+        recurrent = _owners(self.tensors, "weight_hh")
+        for name, layer in self.stock.items():
+            if name in listed or not (layer.settings.get("biased") or name in loose):
+                continue
+            layer.kind += " with a bias that is no torch.nn.Parameter"
+            if name in recurrent or name == readout:
+                self.refusals.append(
+                    f"{name or 'the module':.80} has a bias that is not among its parameters. "
+                    "Make it one, with requires_grad=False if it is to stay fixed."
+                )
+
     def model(
         self, origin: str, options: Options, dump: Callable[[IO[bytes]], object] | None
     ) -> Model:
         recurrent = any("weight_hh" in name for name in self.tensors)
+        if recurrent:
+            self._refuse_unlisted_biases(options.readout)
         if options.weights is None and (reasons := self.refusals if recurrent else self.obstacles):
             raise InputError(reasons[0])
         tensors = self.tensors
         if options.weights is not None or not recurrent:
             tensors = tensors | {k: v for k, v in self.loose.items() if k not in tensors}
         model = named_arrays.read(origin, tensors, options, dump, self.stock or None)
-        if any(map(_drops_units, self.stock.values())):
+        if any(map(_is_training, self.stock.values())):
             for block in model.blocks:
                 block.notes.append(EVAL_MODE)
         return model
 
 
-def _drops_units(layer: StockLayer) -> bool:
-    """Whether it would do so as saved. A trace has its mode fixed, as `train`."""
+def _owners(keys: Iterable[str], role: str) -> set[str]:
+    """The modules that hold an array of this role, or one that it is computed from."""
+    pattern = re.compile(rf"(?:(.*?)\.)??(?:parametrizations\.{role}.*|{role}[^.]*)")
+    return {match[1] or "" for key in keys if (match := pattern.fullmatch(key))}
+
+
+def _is_training(layer: StockLayer) -> bool:
+    """Whether, as saved, it would drop units or normalise by the batch.
+
+    A trace has its mode fixed, as `train`.
+    """
     settings = layer.settings
+    if layer.kind.startswith("BatchNorm"):
+        return bool(settings.get("training"))
     rate = settings.get("dropout") if settings.get("num_layers") != 1 else 0
     rate = settings.get("p") if layer.kind.startswith("Dropout") else rate
     return bool(rate and settings.get("train", settings.get("training")))

@@ -13,6 +13,7 @@ from rnnstab.formats.common import files
 from rnnstab.formats.common.blocks import OWN_CODE, UNKNOWN_WIRING, Block, Model
 from rnnstab.formats.common.options import Options
 from rnnstab.formats.torch import chains, state_dict
+from rnnstab.formats.torch.contents import dotted
 from rnnstab.formats.torch.stock_layers import StockLayer
 from rnnstab.program.arithmetics import BFLOAT16, FLOAT16
 
@@ -23,6 +24,9 @@ def read(source: Any, options: Options) -> Model:
     import torch
 
     tensors = {k: v for k, v in source.state_dict().items() if not torch.nn.parameter.is_lazy(v)}
+    for name, module in source.named_modules(remove_duplicate=False):
+        if isinstance(bias := vars(module).get("bias"), torch.Tensor):  # no parameter, but used
+            tensors[dotted(name, "bias")] = bias
     # The rest of a model may be large, so only what is read is converted.
     readout = tuple(f"{name}." for name in (options.readout, *(options.chain or ())) if name)
     wanted = (k for k in tensors if state_dict.PARAMETER.fullmatch(k) or k.startswith(readout))

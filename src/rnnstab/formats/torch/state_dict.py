@@ -126,6 +126,12 @@ def linear(tensors: Mapping[str, Any], name: str) -> Readout:
         raise InputError(
             f"there is no Linear layer {name!r:.60}. Found: {listing(names) or 'none'}."
         )
+    starts = (f"{name}.bias_", f"{name}.parametrizations.bias.")
+    if computed := [key for key in tensors if key.startswith(starts)]:
+        raise InputError(
+            f"the bias of {name:.60} is computed from {listing(computed, 4)}. Remove the pruning "
+            "or parametrization before saving."
+        )
     bias = tensors.get(f"{name}.bias")
     bias = None if bias is None else exact(bias, f"{name}.bias")
     return Readout(Dense(exact(tensors[f"{name}.weight"], f"{name}.weight"), bias))

@@ -20,7 +20,7 @@ from rnnstab.proofs.stable.constants import Layer, least_constant, received
 from rnnstab.proofs.stable.gain import Gains, MaxNorm
 from rnnstab.proofs.stable.metric import Metric
 from rnnstab.proofs.stable.quadratic import Quadratic
-from rnnstab.proofs.stable.regions import MAX_ROUNDS, Region, layer_regions
+from rnnstab.proofs.stable.regions import MAX_ROUNDS, Region, layer_regions, named_region
 
 METRICS: tuple[type[Metric], ...] = (MaxNorm, Quadratic, Cuts, Grids, Marginal)
 BOTH_CURVES = ", with exact tanh and with the fast tanh of NAM's plug-in"
@@ -90,14 +90,22 @@ class Certificate(Proof):
         )
         if self.constant is not None:
             constant = number(self.constant, "constant", 1.0, sys.float_info.max)
+            self.check_region(layers)
             least = least_constant(net, self.box.interval, layers, float(self.rate))
             if both and self.fast_tanh is not None:
                 least = max(least, self.fast_tanh.constant or math.inf)
             require(least <= constant, f"its constant is {least:.9g}, not {constant:.9g}")
-            meaning += f", with C at most {at_most(constant)} in its region"
+            where = "the region of each curve" if both else "its region"
+            meaning += f", with C at most {at_most(constant)} in {where}"
         text = f"stable for {self.box}: {meaning}{BOTH_CURVES if both else ''}"
         assumed = () if both or net.as_run is net else (EXACT_CURVES,)
         return Claim(Status.STABLE, "contraction", rate, text, self.box, assumed), layers
+
+    def check_region(self, layers: list[Layer]) -> None:
+        """Runs enter any wider box too, but what is proved of starts holds only in the last."""
+        states = Interval.concatenate([layer.region.states for layer in layers])
+        fits = self.region.interval.within(named_region(states, margins=2).interval)
+        require(fits.all(), "its region holds starts that it does not cover")
 
     def with_constant(self, net: Network, regions: Iterable[Region]) -> "Certificate":
         """A candidate with its constant, from its layers' `regions`."""

@@ -10,6 +10,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
+import numpy as np
+
+from rnnstab.box import Box
 from rnnstab.intervals import Interval
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
@@ -45,6 +48,14 @@ def layer_inputs(net: Network, earlier: Sequence[Interval], inputs: Interval) ->
 
 def side_by_side(states: Sequence[Interval]) -> Interval:
     return Interval.concatenate([Interval.everything(0), *states])
+
+
+@quiet
+def named_region(states: Interval, margins: int = 1) -> Box:
+    """A little wider than the region, since another machine will round it differently."""
+    ends = np.abs(np.concatenate([states.low, states.high]))
+    slack = margins * (1e-9 * ends[np.isfinite(ends)].max(initial=0.0) + 1e-12)
+    return Box(states.low - slack, states.high + slack)
 
 
 def layer_regions(net: Network, inputs: Interval, rounds: Iterable[int]) -> Iterator[Region]:

@@ -15,7 +15,7 @@ from rnnstab.proofs import Box, Certificate, Claim, verify
 from rnnstab.proofs.stable.certificate import Contraction
 from rnnstab.proofs.stable.gain import MaxNorm
 from rnnstab.proofs.stable.quadratic import Quadratic, open_loop
-from rnnstab.proofs.stable.regions import layer_inputs, nested_regions
+from rnnstab.proofs.stable.regions import layer_inputs, named_region, nested_regions
 from rnnstab.search.line import line_metric
 from rnnstab.search.prove.circle import CircleSearch
 from rnnstab.search.prove.grid import grid_metric
@@ -89,14 +89,6 @@ class Prover:
                 search.distrust()
             del self._searches[1:]
             return Attempt(None, rate, certificate.method)
-
-
-@quiet
-def named_region(states: Interval) -> Box:
-    """A little wider than the region, since another machine will round it differently."""
-    ends = np.abs(np.concatenate([states.low, states.high]))
-    slack = 1e-9 * ends[np.isfinite(ends)].max(initial=0.0) + 1e-12
-    return Box(states.low - slack, states.high + slack)
 
 
 class _LayerSearch:
