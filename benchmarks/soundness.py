@@ -12,7 +12,7 @@ import tampering
 from joblib import Parallel, delayed
 
 COLUMNS = ["networks", "proved", "refuted", "undecided"]
-COLUMNS += ["certificates rechecked", "witnesses rechecked"]
+COLUMNS += ["certificates rechecked", "witnesses rechecked", "regions rechecked"]
 
 
 def failures(counts):
@@ -40,7 +40,7 @@ def main(networks=100_000):
         ["family", *COLUMNS, "failures"],
         ([name, *(f"{c[k]:,}" for k in COLUMNS), failures(c)] for name, c in families.items()),
     )
-    altered = sum(map(tampering.tamper, tampering.PAIRS), Counter())
+    altered = sum(map(tampering.tamper, tampering.PAIRS), tampering.tamper_with_region())
     print(f"\nAltered proofs: {dict(altered)}; failures: {failures(altered)}")
     return int(failures(families["all"] + altered) > 0)
 

@@ -17,6 +17,7 @@ from rnnstab.arguments import input_box
 from rnnstab.arrays import dense
 from rnnstab.budget import UNLIMITED, Budget
 from rnnstab.search.certify import Refuter
+from rnnstab.search.local import neighbourhood
 from rnnstab.search.prove.prover import Prover
 from rnnstab.search.refute.constants import refute_at
 from rnnstab.search.refute.search_space import SearchSpace
@@ -112,7 +113,36 @@ def examine(net, box, seed, counts, *, deep):
         held = recheck.certificate_holds(net, certificate, np.random.default_rng(seed))
         counts["certificates rechecked"] += held is not None
         counts["FAILED: certificate in Arb"] += held is False
+    if deep:
+        _examine_near(net, box.nearest_zero, found, seed, counts)
     return bool(certificate), bool(found)
+
+
+def _examine_near(net, u, found, seed, counts):
+    """Prove what holds near a witness's equilibrium, which invites an error, or else near rest."""
+    witness = found.witness if found and found.witness.period == 1 else None
+    if witness is not None and witness.kind != "escape":
+        state, u = witness.states[0], witness.inputs[0]
+    else:
+        state, witness = net.run(np.tile(u, (200, 1)))[-1], None
+    near = (
+        neighbourhood(net, state, u, Budget(5).ending_in(0.5)) if np.isfinite(state).all() else None
+    )
+    if near is None or near.proof is None:
+        return
+    if witness is not None:
+        covered = np.abs(witness.states - near.proof.state).max() < near.proof.radius
+        counts["FAILED: a witness among a neighbourhood's starts"] += bool(covered)
+    widest = near.search.widest(
+        lambda size: (size, rs.Box(u - size, u + size)),
+        near.proof.radius,
+        1,
+        Budget(5).ending_in(0.5),
+    )
+    if widest is not None:
+        counts["regions rechecked"] += 1
+        held = recheck.regional_holds(net, widest[1], np.random.default_rng(seed), steps=4)
+        counts["FAILED: region in Arb"] += not held
 
 
 def series(seed, deep_every=40):

@@ -9,10 +9,12 @@ import numpy as np
 from flint import arb, arb_mat
 
 from rnnstab.arrays import dense
+from rnnstab.program import evaluation
 from rnnstab.program.operations import Activate, Affine
 from rnnstab.proofs.stable.gain import MaxNorm
-from rnnstab.proofs.stable.quadratic import Quadratic, linear_system, open_loop
-from rnnstab.proofs.stable.relaxation import confined, watched
+from rnnstab.proofs.stable.quadratic import Quadratic, open_loop
+from rnnstab.proofs.stable.relaxation import confined, loop_on, watched, with_differences
+from rnnstab.proofs.stable.tightened import Tightened
 
 BITS = 4000  # weights may differ by 1e300, and a difference quotient needs that twice over
 
@@ -169,6 +171,18 @@ def _inequality_holds(loop, metric, rate):
     return _is_definite(outer - states.T @ P @ states - channels.T @ weighted)
 
 
+def _tightening_holds(region, metric, rate, rng):
+    """The matrix inequality, and the last steps of a long run from somewhere in the region."""
+    program, registers = with_differences(region.program), metric.registers(region)
+    held = _inequality_holds(loop_on(region.program, registers), metric.metric, rate)
+    x = _somewhere(region.states, rng)
+    for _ in range(3000):
+        x = evaluation.step(program, x, _somewhere(region.inputs, rng))
+    run = _registers(program, exact(x), _somewhere(region.inputs, rng))
+    outside = ((v < box.low) | (v > box.high) for v, box in zip(run, registers, strict=True))
+    return held and not any(flags.any() for flags in outside)
+
+
 def certificate_holds(net, certificate, rng):
     """None if no layer has a norm to try."""
     outcomes = []
@@ -176,6 +190,8 @@ def certificate_holds(net, certificate, rng):
         for layer, region in zip(certificate.layers, certificate.regions(net), strict=True):
             if isinstance(layer.metric, Quadratic):
                 outcomes.append(_inequality_holds(open_loop(region), layer.metric, layer.rate))
+            if isinstance(layer.metric, Tightened):
+                outcomes.append(_tightening_holds(region, layer.metric, layer.rate, rng))
             for _ in range(3 * isinstance(layer.metric, MaxNorm | Quadratic)):
                 x, u = _somewhere(region.states, rng), _somewhere(region.inputs, rng)
                 after, J = linearised(region.program, exact(x), [u])
@@ -188,13 +204,16 @@ def regional_holds(net, proof, rng, steps=12):
     """The matrix inequality, and two runs from corners of the starts under corners of the box."""
     program, ranges, P = net.program, proof.ranges, exact(proof.metric.P)
     with flint.ctx.workprec(1200):
-        loop = linear_system(program, confined(program, ranges.interval, proof.box.interval))
+        loop = loop_on(program, confined(program, ranges.interval, proof.box.interval))
         held = _inequality_holds(loop, proof.metric, float(proof.rate))
         corner = exact(proof.radius * rng.choice([-1.0, 1.0], net.state_size))
         pair = [exact(proof.state) + corner, exact(proof.state) - corner]
         for _ in range(steps):
             u = np.where(rng.random(net.input_size) < 0.5, proof.box.low, proof.box.high)
-            runs, before = [_registers(program, x, u) for x in pair], pair[0] - pair[1]
+            runs, before = (
+                [_registers(with_differences(program), x, u) for x in pair],
+                pair[0] - pair[1],
+            )
             for run in runs:
                 seen = np.concatenate([run[register] for register in watched(program)])
                 held &= not ((seen < ranges.low) | (seen > ranges.high)).any()
@@ -204,6 +223,16 @@ def regional_holds(net, proof, rng, steps=12):
             gap, allowed = pair[0] - pair[1], arb(float(proof.rate)) ** 2 * (before @ P @ before)
             held &= not gap @ P @ gap > allowed + arb(2) ** -1100
     return held
+
+
+def run_is_inside(net, start, u, boxes):
+    x = exact(start)
+    with flint.ctx.workprec(400):
+        for box in boxes:
+            if ((x < box.low) | (x > box.high)).any():
+                return False
+            x = _middles(step(net.program, x, u))
+    return True
 
 
 def _outputs(net, start, inputs):

@@ -27,6 +27,13 @@ def _overshoot(weight):
     return rs.Lure([[-0.5]], [[2.0]], [[weight]], [1.5])
 
 
+def _biased(scale):
+    """Nested boxes leave it undecided at a scale of 1, and it has too many states for grids."""
+    W = [[3, 6, 0, -7, 4], [2, 2, -2, -1, 4], [0, 4, 13, -5, -4], [-5, -3, 5, -1, -2]]
+    W = np.array([*W, [-9, 2, 4, 7, 0]]) / 10
+    return rs.Elman(scale * W, [-0.2, 0.5, 0.4, 0, 0.4], [0, 0.2, 1.6, -1, 0.1])
+
+
 def _relu(weight, bias):
     return rs.Elman([[weight]], b=[bias], activation="relu")
 
@@ -38,6 +45,7 @@ PAIRS = {
     "stack": (_stack(0.9), _stack(1.1)),
     "subdivision of the line": (_overshoot(1.0), _overshoot(-1.0)),
     "subdivision, then": (rs.Elman(_NILPOTENT), rs.Elman(_NILPOTENT.T + 2 * np.eye(2))),
+    "on relaxed ranges": (_biased(1.0), _biased(4.0)),
     "marginal gain test": (rs.Elman([[1.0]]), rs.Elman([[1.0 + 2.0**-52]])),
     "two orbits": (rs.Elman([[1.5]], [[1.0]]), rs.Elman([[0.9]], [[1.0]])),
     "repelling orbit": (rs.Elman(1.6 * _SPIRAL), rs.Elman(_SPIRAL)),
@@ -166,4 +174,30 @@ def tamper_with_gain(name):
             counts["accepted, and still true" if accepted else "rejected"] += 1
             if accepted:
                 counts["FAILED: false claim accepted"] += candidate.upper < least[candidate.norm]
+    return counts
+
+
+def _region_is_true(net, proof):
+    """Runs from the ends of its starts, under each end of its box, stay in its region and meet."""
+    starts = proof.state + proof.radius * np.array([[-1.0], [1.0]])
+    for u in (proof.box.low, proof.box.high):
+        run = net.run(np.tile(u, (300, 1, 1)), starts)
+        slowest = np.abs(net.jacobian(run, u)).max()
+        if not (proof.region.holds(run) and np.ptp(run[-1]) < 1e-9 and slowest <= proof.rate):
+            return False
+    return recheck.regional_holds(net, proof, np.random.default_rng(0), steps=2)
+
+
+def tamper_with_region():
+    """As `tamper`, near one of two attractors. It is also moved to where that one is lost."""
+    net, counts = rs.Elman([[2.0]], [[1.0]], reset_state=[1.0]), Counter()
+    proof, shifted = rs.margin(net, time_limit=10).proof, net.replace(b=[-0.6])
+    with np.errstate(all="ignore"):
+        candidates = [(net, altered) for altered in alterations(proof)]
+        candidates.append((shifted, _with(proof, network=shifted.fingerprint)))
+        for subject, candidate in candidates:
+            accepted = _accepted(subject, candidate)
+            counts["accepted, and still true" if accepted else "rejected"] += 1
+            false = accepted and not _region_is_true(subject, candidate)
+            counts["FAILED: false claim accepted"] += false
     return counts

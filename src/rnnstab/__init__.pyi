@@ -14,6 +14,8 @@ from .dynamics.attractors.result import Attractors as Attractors
 from .dynamics.fixed_points.domains import Domains as Domains
 from .dynamics.fixed_points.finder import fixed_points as fixed_points
 from .dynamics.fixed_points.result import FixedPoints as FixedPoints
+from .dynamics.margin import Margin as Margin
+from .dynamics.margin import margin as margin
 from .dynamics.measure.gain import Gain as Gain
 from .dynamics.measure.gain import gain as gain
 from .dynamics.measure.rollouts import Rollouts as Rollouts

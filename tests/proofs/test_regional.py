@@ -1,14 +1,19 @@
+from itertools import islice
+
 import numpy as np
 import pytest
 import recheck
+import tampering
 import zoo
 
 import rnnstab as rs
+from rnnstab.bounds.shadowing import enclosed_run
 from rnnstab.budget import Budget
 from rnnstab.intervals import Interval
 from rnnstab.program.evaluation import evaluate
-from rnnstab.proofs.stable.relaxation import Centre, chords, ranges_of
+from rnnstab.proofs.stable.relaxation import Centre, best_slopes, ranges_of, with_differences
 from rnnstab.proofs.stable.responses import Responses
+from rnnstab.search import regional
 from rnnstab.search.local import neighbourhood
 
 
@@ -18,13 +23,15 @@ def rested(net):
 
 def driven_certificate(net):
     """Its starts and its inputs are as wide as each other."""
-    u, budget = np.zeros(net.input_size), Budget(30)
-    search = neighbourhood(net, rested(net), u, budget).search
-    return search.widest(lambda size: (size, rs.Box(u - size, u + size)), 0.03, 2, budget)[1]
+    u, x, budget = np.zeros(net.input_size), rested(net), Budget(30)
+    search = regional.RegionalSearch(net, x, u, np.abs(np.linalg.eigvals(net.jacobian(x))).max())
+    return search.widest(lambda size: (size, rs.Box(u - size, u + size)), 0.3, 2, budget)[1]
 
 
 @pytest.mark.parametrize("kind", [*zoo.KINDS, "fast"])
-def test_no_run_from_the_stated_starts_leaves_the_ranges(kind):
+def test_no_run_from_the_stated_starts_leaves_the_ranges(kind, monkeypatch):
+    monkeypatch.setattr(regional, "_PRECISION", 3.1)  # any certificate will do
+    monkeypatch.setattr(regional, "_REDRAWS", 1)
     net, rng = zoo.network(kind.replace("fast", "lstm"), 2, scale=0.5), np.random.default_rng(0)
     net = net.replace(arithmetics=["fast-tanh"]).as_run if kind == "fast" else net
     proof = driven_certificate(net)
@@ -35,7 +42,9 @@ def test_no_run_from_the_stated_starts_leaves_the_ranges(kind):
         turned = rng.random((200, 1)) < np.linspace(0, 1, 200)[:, None] ** 2 + (step == 0)
         u = np.where(turned, proof.box.high * rng.choice([-1, 1], u.shape), u)
         both = np.tile(u, (2, 1))
-        seen = ranges_of(net.program, list(map(Interval.of, evaluate(net.program, x, both)))).low
+        seen = ranges_of(
+            net.program, list(map(Interval.of, evaluate(with_differences(net.program), x, both)))
+        ).low
         assert proof.ranges.holds(seen)
         used = max(used, (np.ptp(seen, axis=0) / (proof.ranges.high - proof.ranges.low)).max())
         before, x = x[:200] - x[200:], net.step(x, both)
@@ -64,7 +73,7 @@ def test_a_short_sum_leaves_its_tail_to_the_states_range():
     net = rs.Elman([[0.9]], [[1.0]], activation="linear")
     centre = Centre(net.program, np.zeros(1), np.zeros(1))
     boxes = [Interval(-r * np.ones(1), r * np.ones(1)) for r in (10, 1, 10, 10)]
-    system = centre.relaxed(chords(net.program, boxes), boxes)
+    system = centre.relaxed(best_slopes(net.program, boxes), boxes)
     assert Responses(system, most_knots=3).in_time(system).high[0] == pytest.approx(10)
 
 
@@ -85,3 +94,41 @@ def test_ranges_reach_far_past_an_ellipsoid_when_the_jacobian_is_far_from_normal
     ranges, ellipsoid = (rs.prove_local(net, rested(net), time_limit=t) for t in (30, 1e-3))
     assert ellipsoid.certificate is None
     assert ranges.radius > 20 * ellipsoid.radius
+
+
+def test_the_exact_run_stays_in_its_boxes_where_plain_intervals_blow_up():
+    turn = np.array([[0.8, -0.8], [0.8, 0.8]]) * 0.875  # |W| grows gaps by 1.4 a step
+    net, u = rs.Elman(turn, [[0.01], [0.0]], reset_state=[0.3, 0.1]), np.ones(1)
+    stretches = islice(enclosed_run(net, net.reset_state, u, 0.01), 7)
+    boxes = [box[k] for box in stretches for k in range(len(box.low))]
+    assert len(boxes) > 400
+    assert boxes[-1].radius.max() < 1e-11
+    assert recheck.run_is_inside(net, net.reset_state, u, boxes)
+
+
+@pytest.mark.parametrize("kind", ["gru", "lstm", "narx"])
+def test_the_proved_warmup_is_the_true_one(kind):
+    net = zoo.network(kind, 1, scale=0.9)
+    u, budget = np.zeros(net.input_size), Budget(30)
+    run = np.vstack([net.reset_state, net.run(np.tile(u, (3000, 1)))])
+    steps = np.flatnonzero(np.abs(run - run[-1]).max(axis=1) > 1e-6)[-1] + 1
+    near = neighbourhood(net, run[-1], u, budget)
+    assert near.arrival_from(net.reset_state, 1e-6, steps, budget).steps == steps
+
+
+def test_a_run_that_goes_elsewhere_or_starts_on_a_saddle_does_not_arrive():
+    latch, budget = rs.Elman([[2.0]]), Budget(30)
+    near = neighbourhood(latch, np.ones(1), np.zeros(0), budget)
+    found = [near.arrival_from(np.array([x]), 1e-6, 50, budget) for x in (-0.1, 0.0, 0.1)]
+    assert [arrival is not None for arrival in found] == [False, False, True]
+
+
+def test_a_neighbourhood_is_accepted_altered_only_if_still_true():
+    counts = tampering.tamper_with_region()
+    assert not counts["FAILED: false claim accepted"]
+    assert counts["rejected"] > 200
+
+
+def test_a_narx_model_is_stable_from_every_start_on_relaxed_ranges(corpus):
+    net = rs.load(corpus / "models" / "prodyn_building_narx_pyrenn.csv")
+    assert rs.certify(net, input_range=(-1, 1)).status == "stable"

@@ -47,7 +47,8 @@ def test_rest_state_and_warmup_agree_with_torch(kind, scale):
     simulated = np.flatnonzero(np.abs(states - states[-1]).max(axis=1) > 1e-6)[-1] + 1
     np.testing.assert_allclose(report.rest_state, states[-1], atol=1e-10)
     assert simulated <= report.warmup_steps <= 1.1 * simulated
-    assert report.warmup_is_proved == (report.at_rest.status == "stable")
+    assert report.warmup_is_proved
+    assert report.offset_is_proved
     assert report.local.rate >= np.abs(report.eigenvalues).max()
 
 

@@ -1,9 +1,7 @@
 """Proofs that runs which start near a state, under inputs in a box, forget their start.
 
 1. Every such run keeps to the `ranges`: see `proofs/stable/relaxation.py` and `responses.py`.
-2. Between two steps that keep to them, each activation acts by one of its slopes on its range, and
-   each blend by its operands' averages. The quadratic certificate covers all those gains, so the
-   gap between two such runs shrinks at every step. That needs no convex set of states.
+2. The quadratic certificate holds on them, so the gap between two such runs shrinks at every step.
 
 The first alone proves little, since bounded activations always have ranges. Nothing is claimed of
 other starts, so this is never a verdict.
@@ -18,8 +16,8 @@ from rnnstab.networks import Network
 from rnnstab.phrases import at_least, at_most
 from rnnstab.proofs.fields import finite, interval_of, number, require
 from rnnstab.proofs.proof import Claim, Proof, Status
-from rnnstab.proofs.stable.quadratic import Quadratic, linear_system
-from rnnstab.proofs.stable.relaxation import Centre, confined, slope_count
+from rnnstab.proofs.stable.quadratic import Quadratic
+from rnnstab.proofs.stable.relaxation import Centre, confined, loop_on, slope_count
 from rnnstab.proofs.stable.responses import Responses
 
 
@@ -61,7 +59,7 @@ class RegionalCertificate(Proof):
         system = centre.relaxed(finite(self.slopes, "slopes", slope_count(program)), registers)
         reached = Responses(system).from_start(system, radius)
         require(reached.within(ranges).all(), "a run may leave its ranges")
-        contracts = self.metric.fits(linear_system(program, registers), rate)
+        contracts = self.metric.fits(loop_on(program, registers), rate)
         require(contracts, "its matrix inequality does not hold")
         text = (
             f"proved for {self.box}, and only for starts within {at_least(radius)} of its state, "

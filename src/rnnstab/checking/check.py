@@ -135,16 +135,20 @@ def check(
     exam.tell("Trying other arithmetics")
     rounding = exam.budget.part(0.25, work=0.05)
     effects = measure_arithmetics(model, names, use.reference.samples, u, rounding)
+    near = exam.near_rest(settling)
 
     verdict = exam.decide(box, 0.8, tighten=tighten)
     at_rest = _carried_to(u, verdict)
     if at_rest is None:
         at_rest = exam.decide(Box(low=u, high=u), 0.25)
     certificate = at_rest.proof if isinstance(at_rest.proof, Certificate) else None
-    if certificate is not None:
+    if certificate is not None and settling.state is None:
         settling = with_only_equilibrium(run, u, settling, exam.budget.part(0.3, work=0.1))
-    proved_warmup = exam.proved_warmup(settling, certificate)
-    eigenvalues, local = exam.near(settling.state)
+        near = exam.near_rest(settling)
+    proved_warmup = (
+        exam.proved_warmup(settling, certificate) if near.warmup is None else near.warmup
+    )
+    stable = exam.stable_amplitude(near, verdict)
 
     basin = None if certificate is not None else exam.random_starts(settling)
     at_rest = exam.with_second_rest_state(at_rest, settling, basin)
@@ -152,6 +156,7 @@ def check(
         verdict = at_rest.on(box)  # no witness matters more than this one
     found = exam.severities(Signs(verdict, at_rest, settling, basin), reach, given, pauses=audio)
     verdict = exam.with_latch_at_rest(verdict, found)
+    margin = exam.margin(near, stable, verdict)
     missed = (*use.out_of_time, *exam.out_of_time)
 
     return Report(
@@ -163,8 +168,10 @@ def check(
         settling=settling,
         output_span=span,
         proved_warmup=proved_warmup,
-        local=local,
-        eigenvalues=eigenvalues,
+        offset_is_proved=near.reached or proved_warmup is not None,
+        local=near.local,
+        margin=margin,
+        eigenvalues=near.eigenvalues,
         basin=basin,
         driven=driven,
         use=use,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from rnnstab.budget import Budget
 from rnnstab.checking.severities import Signs, severities
 from rnnstab.checking.subjects import unproved
 from rnnstab.data import Data, knobs
+from rnnstab.dynamics.margin import Amplitudes, Margin
 from rnnstab.dynamics.measure.levels import Reference
 from rnnstab.dynamics.measure.settling import (
     Ending,
@@ -25,11 +26,13 @@ from rnnstab.dynamics.measure.severity import Severity, Survey
 from rnnstab.dynamics.measure.use import Questions, Use, measure_use, probe_for
 from rnnstab.intervals import Array
 from rnnstab.networks import Network
-from rnnstab.proofs import Box, Certificate, Witness
+from rnnstab.proofs import Box, Certificate, Status, Witness
 from rnnstab.running.long_runs import Model
-from rnnstab.search import Verdict, prove_local
+from rnnstab.search import Verdict
 from rnnstab.search.certify import decide, refuted
+from rnnstab.search.local import Neighbourhood, neighbourhood
 from rnnstab.search.refute.witnesses import refute_with
+from rnnstab.search.regional import Widest
 
 if TYPE_CHECKING:
     from rnnstab.checking.composite import Parts
@@ -38,7 +41,18 @@ if TYPE_CHECKING:
 
 # Of the time limit. Compiling cannot be interrupted, and must not cost a network its verdict.
 _KEPT_FOR_VERDICT = 0.15
+_FOR_QUIETING = 1.0  # seconds, to turn a witness down
 _LONGEST_CLICK = 2**14  # steps that are searched for one, in a run that never rests
+
+
+class NearRest(NamedTuple):
+    """What is known near the rest state. `reached` says that runs from reset end there."""
+
+    eigenvalues: Any = None
+    around: Neighbourhood | None = None
+    local: LocalProof | None = None
+    warmup: int | None = None
+    reached: bool = False
 
 
 @dataclasses.dataclass
@@ -115,18 +129,45 @@ class Examination:
         certificate = certificate.fast_tanh or certificate
         return forgetting_steps(self.net, certificate, self.net.reset_state, self.tol, self.u)
 
-    def near(self, rest: Array | None) -> tuple[Any, LocalProof | None]:
-        """The eigenvalues at the rest state, and a proof that it attracts."""
-        if rest is None or not isinstance(self.net, Network) or not self._affords_algebra():
-            return None, None
-        eigenvalues = np.linalg.eigvals(self.net.jacobian(rest, self.u))
+    def near_rest(self, settling: Settling) -> NearRest:
+        net, rest, steps = self.net, settling.state, settling.warmup_steps
+        if rest is None or not isinstance(net, Network) or not self._affords_algebra():
+            return NearRest()
+        eigenvalues = np.linalg.eigvals(net.jacobian(rest, self.u))
         if np.abs(eigenvalues).max() >= 1 or not self._affords_algebra(2):
-            return eigenvalues, None
+            return NearRest(eigenvalues)
         self.tell("Proving that the rest state attracts")
-        local = prove_local(
-            self.net, rest, self.u, time_limit=max(0.2 * self.budget.remaining, 0.01)
-        )
-        return eigenvalues, local and local.around(rest)
+        around = neighbourhood(net, rest, self.u, self.budget.part(0.25, work=0.15))
+        local = around.proof.around(rest) if around and around.proof else None
+        found = NearRest(eigenvalues, around, local)
+        if not (around and local and np.abs(local.state - rest).max() <= self.tol) or steps is None:
+            return found
+        self.tell("Proving that the run from reset comes to rest")
+        budget = self.budget.part(0.3, work=0.15)
+        arrival = around.arrival_from(net.reset_state, self.tol, steps, budget)
+        return found if arrival is None else found._replace(warmup=arrival.steps, reached=True)
+
+    def _amplitudes(self, verdict: Verdict) -> Amplitudes | None:
+        """None where a margin would say nothing."""
+        if not isinstance(self.subject, Network) or verdict.status == Status.STABLE:
+            return None
+        amplitudes = Amplitudes(self.subject, verdict.box, self.u)
+        return None if amplitudes.held.all() else amplitudes
+
+    def stable_amplitude(self, near: NearRest, verdict: Verdict) -> Widest | None:
+        if (amplitudes := self._amplitudes(verdict)) is None:
+            return None
+        self.tell("Proving a margin")
+        return amplitudes.stable(near.around, self.budget.part(0.5, work=0.15))
+
+    def margin(self, near: NearRest, stable: Widest | None, verdict: Verdict) -> Margin | None:
+        if (amplitudes := self._amplitudes(verdict)) is None:
+            return None
+        witness = None
+        if isinstance(verdict.proof, Witness):
+            budget = self.budget.part(0.5).at_most(_FOR_QUIETING)
+            witness = amplitudes.quietest(verdict.proof, budget)
+        return amplitudes.margin(near.around, stable, None, witness)
 
     def random_starts(self, settling: Settling) -> Basin | None:
         from rnnstab.dynamics.measure.basins import basin

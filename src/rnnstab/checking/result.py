@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from rnnstab.bounds.local import LocalProof
     from rnnstab.checking.composite import Parts
     from rnnstab.checking.finding import Finding
+    from rnnstab.dynamics.margin import Margin
     from rnnstab.dynamics.measure.arithmetic import ArithmeticEffect
     from rnnstab.dynamics.measure.basins import Basin
     from rnnstab.dynamics.measure.exponents import Exponent, Merging
@@ -47,8 +48,8 @@ class Report:
     """The verdict on a network, and what it means for whoever runs it. `print` it to read it.
 
     Proved: `verdict` for the input box, `at_rest` for the constant `rest_input`, `local` (the rest
-    state attracts a neighbourhood) and `proved_warmup`. Everything else is measured, with the
-    curves of the model's official runtime.
+    state attracts a neighbourhood), `margin` and `proved_warmup`, and the rest state itself if
+    `offset_is_proved`. Everything else is measured, with the curves of the official runtime.
     """
 
     network: Model
@@ -59,7 +60,9 @@ class Report:
     settling: Settling
     output_span: Array | None  # low and high: during the warm-up, else as the run ended
     proved_warmup: int | None
+    offset_is_proved: bool  # the run from reset converges to the rest state
     local: LocalProof | None
+    margin: Margin | None
     eigenvalues: Any
     basin: Basin | None
     driven: Driven
@@ -135,7 +138,7 @@ class Report:
 
     @property
     def warmup_is_proved(self) -> bool:
-        """Whether `warmup_steps` is a proved bound, as it is with a certificate, or is measured."""
+        """Whether `warmup_steps` is a proved bound, or is measured."""
         return self.proved_warmup is not None
 
     @property

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -18,6 +18,7 @@ from rnnstab.program.operations import Activate, Affine, Blend, Program, Value
 
 D = TypeVar("D")
 Gain: TypeAlias = Any  # an Array or an Interval, as the registers are
+Gaps: TypeAlias = Mapping[Blend, Interval] | None
 _MOST_BLOCKS = 16  # in a sum; a cell state that is unrolled over a window gains some at each step
 
 
@@ -41,10 +42,13 @@ class Algebra(ABC, Generic[D]):
 
 
 class ChainRule(Rules[D | None]):
-    """Differentials at the `values` of a step's registers. None stands for zero."""
+    """Differentials at the `values` of a step's registers. None stands for zero.
 
-    def __init__(self, algebra: Algebra[D], values: Sequence[Any]) -> None:
-        self.algebra, self.values = algebra, values
+    `gaps` has `a - b` for those blends where more is known of it than of `a` and `b`.
+    """
+
+    def __init__(self, algebra: Algebra[D], values: Sequence[Any], gaps: Gaps = None) -> None:
+        self.algebra, self.values, self.gaps = algebra, values, gaps or {}
 
     def affine(self, operation: Affine, registers: list[D | None]) -> D | None:
         terms = ((matrix, self.read(value, registers)) for matrix, value in operation.terms)
@@ -67,7 +71,7 @@ class ChainRule(Rules[D | None]):
             parts.append(algebra.scale(1.0 - z, db))
         if dz is not None:
             gap = a.read(self.values) if b is None else a.read(self.values) - b.read(self.values)
-            parts.append(algebra.scale(gap, dz))
+            parts.append(algebra.scale(self.gaps.get(operation, gap), dz))
         return self._total([*parts, self.read(operation.added, registers)])
 
     def read(self, value: Value | None, registers: list[D | None]) -> D | None:
@@ -80,10 +84,15 @@ class ChainRule(Rules[D | None]):
 
 
 def differentiate(
-    program: Program, registers: Sequence[Any], algebra: Algebra[D], dx: D | None, du: D | None
+    program: Program,
+    registers: Sequence[Any],
+    algebra: Algebra[D],
+    dx: D | None,
+    du: D | None,
+    gaps: Gaps = None,
 ) -> list[D | None]:
     """The differential of each output. None stands for zero."""
-    rules = ChainRule(algebra, registers)
+    rules = ChainRule(algebra, registers, gaps)
     differentials = interpret_outputs(program, rules, dx, du)
     return [rules.read(output, differentials) for output in program.outputs]
 

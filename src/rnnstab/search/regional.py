@@ -15,34 +15,21 @@ from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
 from rnnstab.proofs import Box, verify
-from rnnstab.proofs.stable.quadratic import linear_system
-from rnnstab.proofs.stable.relaxation import MAX_ENTRIES, Centre, chords, confined, dimensions
-from rnnstab.proofs.stable.responses import MAX_KNOTS
+from rnnstab.proofs.stable.relaxation import Centre, best_slopes, confined, loop_on
 from rnnstab.search.prove.circle import CircleSearch
-from rnnstab.search.prove.prover import affords_quadratic
+from rnnstab.search.prove.sizes import affordable_knots, affords_ranges
 
 T = TypeVar("T")
 # From one size, the radius of the starts and the box of inputs. Both grow with it.
 Family: TypeAlias = Callable[[float], tuple[float, Box]]
+Widest: TypeAlias = tuple[float, RegionalCertificate]  # a size, and its proof
 
-_FLOPS, _USUAL_KNOTS = 1e10, 250  # to skip work that cannot end in time
 _SMALLEST = 1e-12
-_PRECISION = 1.1  # the ratio at which a bisection stops
-_REDRAWS, _BENT = 2, 0.03  # slopes are drawn afresh while chords differ this much from them
+_FEW_CHANNELS = 64  # up to which scaling them well costs less than finding the ranges
+_PRECISION = 1.04  # the ratio at which a bisection stops
+_REDRAWS, _BENT = 2, 0.03  # slopes are drawn afresh while the best differ this much from them
+_WORTHWHILE = 1.05  # the least gain that new slopes are tried for
 _KEPT_GAP = 0.05  # of the gap between the linearised rate and 1, which the claim keeps
-
-
-def affords_ranges(net: Network, budget: Budget) -> bool:
-    """Whether the l1 gains fit in memory, and several times in the time."""
-    count, variables = dimensions(net.program)
-    seconds = _USUAL_KNOTS * _knot_flops(net) / _FLOPS
-    fits = count * variables <= MAX_ENTRIES and affords_quadratic(net.program, budget)
-    return fits and net.state_size > 0 and 2 * seconds < min(budget.seconds, budget.remaining)
-
-
-def _knot_flops(net: Network) -> float:
-    count, variables = dimensions(net.program)
-    return 2.0 * count * (net.state_size + 8) * (net.state_size + variables)
 
 
 def largest(
@@ -56,7 +43,7 @@ def largest(
     """The largest size up to `most` that succeeds, by growing strides and then by bisection."""
     best, low, high, size = None, 0.0, math.inf, min(first, most)
     while size > least and not budget.expired:
-        found = attempt(size)
+        found = attempt(size := min(float(f"{size:.3g}"), most))  # a claim shows every digit
         best, low, high = (best, low, size) if found is None else ((size, found), size, high)
         if low >= most or high <= _PRECISION * low:
             break
@@ -73,32 +60,31 @@ class RegionalSearch:
         self.tangents: Ranges | None = None
 
     @quiet
-    def widest(
-        self, family: Family, first: float, most: float, budget: Budget
-    ) -> tuple[float, RegionalCertificate] | None:
+    def widest(self, family: Family, first: float, most: float, budget: Budget) -> Widest | None:
         """The largest size up to `most` that is proved, with its verified certificate."""
         net, searching = self.net, budget.part(0.8)
-        if not affords_ranges(net, budget):
+        if not affords_ranges(net.program, budget):
             return None
         try:
-            knots = int(min(0.5 * budget.seconds * _FLOPS / _knot_flops(net), MAX_KNOTS))
+            knots = affordable_knots(net.program, budget)
             if self.tangents is None:
                 centre = Centre(net.program, self.state, self.input)
-                self.tangents = Ranges(centre, chords(net.program, centre.points), knots)
+                self.tangents = Ranges(centre, best_slopes(net.program, centre.points), knots)
             attempt = partial(self._certificate, self.tangents, family, searching)
             best = largest(attempt, first, most, 3.0, searching)
             for _ in range(_REDRAWS):
-                if not best or best[0] >= most or not affords_ranges(net, searching.part(0.1, 0.1)):
+                cheap = affords_ranges(net.program, searching.part(0.2, work=0.2))
+                if not (best and best[0] < most and cheap):
                     break
                 size, proof = best
                 registers = confined(net.program, proof.ranges.interval, proof.box.interval)
-                slopes = chords(net.program, registers)
+                slopes = best_slopes(net.program, registers)
                 if not np.abs(slopes - proof.slopes).max(initial=0.0) > _BENT:
                     break
                 search = Ranges(self.tangents.centre, slopes, knots)
                 attempt = partial(self._certificate, search, family, searching)
                 if (
-                    found := largest(attempt, _PRECISION * size, most, 1.2, searching, size)
+                    found := largest(attempt, _WORTHWHILE * size, most, 1.1, searching, size)
                 ) is None:
                     break
                 best = found
@@ -113,8 +99,11 @@ class RegionalSearch:
         if (ranges := search.kept(radius, box.interval)) is None:
             return None
         try:
-            loop = linear_system(net.program, confined(net.program, ranges, box.interval))
-            found = CircleSearch(loop, budget, self.rate).first(1.0 - _KEPT_GAP * (1.0 - self.rate))
+            loop = loop_on(net.program, confined(net.program, ranges, box.interval))
+            circle = CircleSearch(loop, budget, self.rate)
+            found = circle.first(target := 1.0 - _KEPT_GAP * (1.0 - self.rate))
+            if found is None and loop.channels.shape[0] <= _FEW_CHANNELS:
+                found = circle.optimised(target)
             if found is None or not found[1].fits(loop, found[0]):
                 return None
         except (InvalidProof, np.linalg.LinAlgError):

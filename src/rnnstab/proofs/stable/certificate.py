@@ -21,8 +21,9 @@ from rnnstab.proofs.stable.gain import Gains, MaxNorm
 from rnnstab.proofs.stable.metric import Metric
 from rnnstab.proofs.stable.quadratic import Quadratic
 from rnnstab.proofs.stable.regions import MAX_ROUNDS, Region, layer_regions, named_region
+from rnnstab.proofs.stable.tightened import Tightened
 
-METRICS: tuple[type[Metric], ...] = (MaxNorm, Quadratic, Cuts, Grids, Marginal)
+METRICS: tuple[type[Metric], ...] = (MaxNorm, Quadratic, Cuts, Grids, Marginal, Tightened)
 BOTH_CURVES = ", with exact tanh and with the fast tanh of NAM's plug-in"
 
 

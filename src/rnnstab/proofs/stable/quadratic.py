@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from rnnstab.intervals import Array, Ball, Interval, Matrix
 from rnnstab.intervals.definite import dominates, is_definite
 from rnnstab.intervals.rounding import TINY, above, quiet
-from rnnstab.program.differentials import Algebra, Block, Blocks, Gain, differentiate
+from rnnstab.program.differentials import Algebra, Block, Blocks, Gain, Gaps, differentiate
 from rnnstab.program.operations import Program, Value
 from rnnstab.proofs.fields import finite, require, symmetric
 from rnnstab.proofs.stable.metric import Norm
@@ -105,11 +105,11 @@ def open_loop(region: Region) -> Loop:
 
 
 @quiet
-def linear_system(program: Program, registers: list[Interval]) -> Loop:
+def linear_system(program: Program, registers: list[Interval], gaps: Gaps = None) -> Loop:
     """The same for any program, whose registers stay within these enclosures."""
     algebra = _Channels(program.state_size)
     start = _Signal([Block(program.state_size, 0)])
-    results = differentiate(program, registers, algebra, start, None)
+    results = differentiate(program, registers, algebra, start, None, gaps)
     states = [None if signal is None else algebra.settled(signal) for signal in results]
     heights = [blocks[0].rows for blocks in algebra.channels]
     return Loop(

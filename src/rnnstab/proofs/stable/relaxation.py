@@ -1,8 +1,9 @@
 """A step as a linear system that bounded remainders drive, for as long as it keeps to its ranges.
 
-Some values are *watched*: the state, and each sum or blend that an activation or a gate acts on.
-Given a range for each, intervals give one for every register. On those, an activation is a line
-plus a bounded remainder, and a blend is a plane plus one. Any slopes will do.
+Some values are *watched*: the state, each sum or blend that an activation or a gate acts on, and
+the difference of what a gate chooses between. Given a range for each, intervals give one for every
+register. On those, an activation is a line plus a bounded remainder, and a blend is a plane plus
+one. Any slopes will do.
 
 Values are measured from a step at a central state and input. With e for the state's gap from the
 centre, and w for the input's gap and the remainders, that gives
@@ -10,9 +11,10 @@ centre, and w for the input's gap and the remainders, that gives
     e' = A e + B w + drift,        watched = centre + C e + D w + rest.
 
 A watched value's rest, and its row of D, hold only remainders of operations up to its own, and
-those need only the ranges of values before it. So ranges can be proved one value after another.
+those need only the ranges of their operands. So ranges are proved one value after another.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -32,10 +34,14 @@ from rnnstab.program.operations import (
     Value,
 )
 from rnnstab.proofs.fields import require
+from rnnstab.proofs.stable.quadratic import Loop, linear_system
 
 MAX_ENTRIES = 2**22  # watched values times variables; a dozen such matrices are held
-_PIECES = 8  # of a range, which bound a curve's remainder to within a few per cent
-_NARROW = 1e-6  # a range whose chord is lost in rounding
+# Pieces of a range that bound a curve's remainder to within a few per cent: if it is a parabola
+# there, and if its width times its steepest slope is past the third number.
+_FEW_PIECES, _MANY_PIECES, _WIDE = 8, 64, 0.25
+_BISECTIONS = 30
+_NARROW = 1e-6  # a range whose bend is lost in rounding
 
 
 class Relaxed(NamedTuple):
@@ -48,12 +54,34 @@ class Relaxed(NamedTuple):
     offsets: Interval  # centre + rest
 
 
+def _differences(program: Program) -> dict[Blend, int]:
+    """The register of `with_differences` that holds each gated blend's `a - b`."""
+    blends = [blend for blend in program.gated if blend.b is not None]
+    return {blend: k for k, blend in enumerate(blends, FIRST_RESULT + len(program.operations))}
+
+
+def with_differences(program: Program) -> Program:
+    """The same step, with a register at its end for each of those."""
+    extra = (
+        Affine(op.size, ((np.ones(op.size), op.a), (-np.ones(op.size), op.b)), None)
+        for op in _differences(program)
+        if op.b is not None
+    )
+    return replace(program, operations=(*program.operations, *extra))
+
+
+def completed(program: Program, registers: list[Interval]) -> list[Interval]:
+    """Enclosures of a step's own registers, followed by those of its differences."""
+    return [*registers, *(_gap(blend, registers, None) for blend in _differences(program))]
+
+
 def watched(program: Program) -> list[int]:
-    """The registers that have ranges of their own, the state first."""
+    """The registers of `with_differences` that have ranges of their own, the state first."""
     read = [op.argument for op in program.all(Activate)]
     read += [v for op in program.gated for v in (op.gate, op.a, op.b) if v is not None]
     summed = (v for v in read if isinstance(program.source(v), Affine | Blend))
-    return [STATE, *sorted({v.register for v in summed if program.constant(v) is None})]
+    own = sorted({v.register for v in summed if program.constant(v) is None})
+    return [STATE, *own, *_differences(program).values()]
 
 
 def _size(program: Program, register: int) -> int:
@@ -67,7 +95,8 @@ def dimensions(program: Program) -> tuple[int, int]:
     mapped = {v for op in program.all(Affine) for matrix, v in op.terms if matrix.ndim > 1}
     opened = sum(len(v) for v in mapped if v.register >= FIRST_RESULT and v.register not in outputs)
     opened += sum(_size(program, register) for register in outputs)
-    count = sum(_size(program, register) for register in watched(program))
+    whole = with_differences(program)
+    count = sum(_size(whole, register) for register in watched(program))
     return count, program.state_size + program.input_size + opened
 
 
@@ -83,10 +112,20 @@ def ranges_of(program: Program, registers: list[Interval]) -> Interval:
 @quiet
 def confined(program: Program, ranges: Interval, inputs: Interval) -> list[Interval]:
     """An enclosure of every register, for a step whose watched values keep to their ranges."""
-    limits, start = {}, 0
+    limits, start, whole = {}, 0, with_differences(program)
     for register in watched(program):
-        limits[register] = ranges[start : (start := start + _size(program, register))]
-    return interpret(program, _Confined(limits), limits[STATE], inputs)
+        limits[register] = ranges[start : (start := start + _size(whole, register))]
+    return interpret(whole, _Confined(limits), limits[STATE], inputs)
+
+
+def loop_on(program: Program, registers: list[Interval]) -> Loop:
+    """The linear system that holds the gap between any two steps that keep to these enclosures.
+
+    Each activation acts on it by one of its slopes, and each blend by the two steps' averages. So
+    the states need not fill a convex set.
+    """
+    gaps = {blend: registers[own] for blend, own in _differences(program).items()}
+    return linear_system(program, registers, gaps)
 
 
 class _Confined(Enclosures):
@@ -102,21 +141,37 @@ class _Confined(Enclosures):
 
 
 @quiet
-def chords(program: Program, registers: list[Interval]) -> Array:
-    """Slopes that leave small remainders over these enclosures."""
-    slopes = [np.zeros(0)]
+def best_slopes(program: Program, registers: list[Interval]) -> Array:
+    """Slopes that leave small remainders over these enclosures; at points, the tangents."""
+    slopes, differences = [np.zeros(0)], _differences(program)
     for op in program.operations:
         if isinstance(op, Activate):
-            v, curve = op.argument.read(registers), op.activation
-            chord = (curve(v.high) - curve(v.low)) / (v.high - v.low)
-            wide = v.radius > _NARROW * (1.0 + v.magnitude)
-            slopes.append(np.where(wide, chord, curve.derivative(v.middle)))
+            slopes.append(_best_slope(op.activation, op.argument.read(registers)))
         elif isinstance(op, Blend):
-            slopes += [op.gate.read(registers).middle, _gap(op, registers).middle]
+            gap = _gap(op, registers, differences.get(op))
+            slopes += [op.gate.read(registers).middle, gap.middle]
     return np.concatenate(slopes)
 
 
-def _gap(blend: Blend, registers: list[Interval]) -> Interval:
+def _best_slope(curve: Activation, v: Interval) -> Array:
+    """By bisection. A line is too flat if the rest peaks to the right of its lowest point."""
+    wide, tangent = v.radius > _NARROW * (1.0 + v.magnitude), curve.derivative(v.middle)
+    if not wide.any():
+        return tangent
+    offsets = np.linspace(-1.0, 1.0, _MANY_PIECES + 1)[:, None] * v.radius
+    values = curve(v.middle + offsets)
+    chords = np.diff(values, axis=0) / np.diff(offsets, axis=0)
+    low, high = chords.min(axis=0), chords.max(axis=0)
+    for _ in range(_BISECTIONS):
+        rest = values - (slope := 0.5 * (low + high)) * offsets
+        flat = rest.argmax(axis=0) > rest.argmin(axis=0)
+        low, high = np.where(flat, slope, low), np.where(flat, high, slope)
+    return np.where(wide, low, tangent)
+
+
+def _gap(blend: Blend, registers: list[Interval], own: int | None) -> Interval:
+    if own is not None:
+        return registers[own]
     a: Interval = blend.a.read(registers)
     return a if blend.b is None else a - blend.b.read(registers)
 
@@ -128,12 +183,13 @@ class Centre:
     def __init__(self, program: Program, state: Array, u: Array) -> None:
         count, variables = dimensions(program)
         require(count * variables <= MAX_ENTRIES, "the network is too large for ranges")
-        run, plain = evaluate(program, state, u), Enclosures()
+        self.whole, self.differences = with_differences(program), _differences(program)
+        run, plain = evaluate(self.whole, state, u), Enclosures()
         require(all(np.isfinite(values).all() for values in run), "its central step overflows")
         self.program, self.points = program, list(map(Interval.of, run))
         self.rounding = [
             plain.apply(operation, self.points) - values
-            for operation, values in zip(program.operations, run[FIRST_RESULT:], strict=True)
+            for operation, values in zip(self.whole.operations, run[FIRST_RESULT:], strict=True)
         ]
         self.values = ranges_of(program, self.points).low
         self._drift = (Interval.of(result(program, run)) - state).magnitude
@@ -144,7 +200,7 @@ class Centre:
         require(all(box.is_bounded for box in registers), "its ranges have no bound")
         rules, program = _Relaxing(self, slopes, registers), self.program
         x, u = (rules.variable(registers[k] - self.points[k]) for k in range(FIRST_RESULT))
-        forms = interpret(program, rules, x, u)
+        forms = interpret(self.whole, rules, x, u)
         seen = [forms[register] for register in watched(program)]
         rests = [form.rest or Interval.of(np.zeros(len(form.reach))) for form in seen]
         return Relaxed(
@@ -202,8 +258,11 @@ class _Relaxing(Rules[_Form]):
     def blend(self, operation: Blend, registers: list[_Form]) -> _Form:
         gate, gap = self._take(operation.size), self._take(operation.size)
         anywhere, central = (
-            (operation.gate.read(values) - gate) * (_gap(operation, values) - gap)
-            for values in (self._boxes, self._centre.points)
+            (operation.gate.read(values) - gate) * (_gap(operation, values, own) - gap)
+            for values, own in (
+                (self._boxes, self._centre.differences.get(operation)),
+                (self._centre.points, None),
+            )
         )
         factors = (gap, gate, 1.0 - gate, np.ones(operation.size))
         values = (operation.gate, operation.a, operation.b, operation.added)
@@ -246,7 +305,8 @@ class _Relaxing(Rules[_Form]):
 
 def _remainder(curve: Activation, v: Interval, centre: Interval, slope: Array) -> Interval:
     """Enclose `curve(v) - slope (v - centre)`, by the mean value theorem on each piece of v."""
-    shares = np.linspace(0.0, 1.0, _PIECES + 1)[:, None]
+    wide = (2 * v.radius * curve.slope_bound > _WIDE).any()
+    shares = np.linspace(0.0, 1.0, 1 + (_MANY_PIECES if wide else _FEW_PIECES))[:, None]
     edges = np.clip((1.0 - shares) * v.low + shares * v.high, v.low, v.high)
     pieces = Interval(np.minimum(edges[:-1], edges[1:]), np.maximum(edges[:-1], edges[1:]))
     middles = Interval.of(np.clip(pieces.middle, pieces.low, pieces.high))

@@ -25,7 +25,7 @@ def check_record(report: Report) -> Record:
     eigenvalues, driven = report.eigenvalues, report.driven
     figures = record(
         report,
-        *("rest_input", "rest_state", "rest_output", "tol", "sample_rate"),
+        *("rest_input", "rest_state", "rest_output", "offset_is_proved", "tol", "sample_rate"),
         *("warmup_steps", "warmup_seconds", "warmup_is_proved", "reset_peak"),
         *("memory_steps", "lyapunov_exponent", "quiet_state", "window"),
         *("aging_db", "levels_off_after", "reset_interval", "context_steps"),
@@ -43,6 +43,8 @@ def check_record(report: Report) -> Record:
         rounding_decides=report.settling.rounding_decides,
         spectral_radius=None if eigenvalues is None else np.abs(eigenvalues).max(),
         local_proof=local and record(local, "rate", "radius"),
+        margin=report.margin
+        and record(report.margin, "stable_up_to", "unstable_from", "radius", "held"),
         driven_by="noise" if driven.samples is None else "data",
         driven_steps=driven.exponent.steps,
         drift={"at_rest": _drift(net, report.settling.drift), "driven": _drift(net, driven.drift)},

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -154,6 +155,8 @@ def _two_outputs(report: Report, states: Array, u: Array) -> list[str] | None:
 def _answers(report: Report) -> Iterator[Row]:
     if report.rollouts is not None:
         yield "Forecasts", " ".join(rollout_sentences(report.rollouts, report.sample_rate))
+    if report.margin is not None:
+        yield "Margin", str(replace(report.margin, assumptions=()))  # the verdict has given them
     yield "DC offset", _offset(report)
     if not report.resets_itself:
         yield "Warm-up", _warmup(report)
@@ -165,14 +168,17 @@ def _answers(report: Report) -> Iterator[Row]:
 def _offset(report: Report) -> str:
     net, last, held = report.network.as_run, report.settling.last, under(report.rest_input[None])
     ending, span = report.settling.ending, report.output_span
+    how = "proved" if report.offset_is_proved else "measured"
     if report.rest_output is not None:
         beside = ""
         if net is not report.network and (exact := report.arithmetic.get(FLOAT64)):
-            beside = f" with the plug-in's tanh, and {values(exact.rest_output)} with the exact one"
-        return f"{values(report.rest_output)} at rest{held}{beside} (measured)."
+            own, how = f" ({how})" * report.offset_is_proved, "measured"
+            other = f"{values(exact.rest_output)} with the exact one"
+            beside = f" with the plug-in's tanh{own}, and {other}"
+        return f"{values(report.rest_output)} at rest{held}{beside} ({how})."
     if report.rest_state is not None:
         hidden = values(net.output(report.rest_state, report.rest_input))
-        return f"No readout is known. At rest{held} the block puts out {hidden} (measured)."
+        return f"No readout is known. At rest{held} the block puts out {hidden} ({how})."
     run = f"the run from the reset state{held}"
     after = f"after {duration(last.stop, report.sample_rate)}"
     if ending == Ending.OVERFLOWS:

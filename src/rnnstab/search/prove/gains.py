@@ -18,7 +18,7 @@ from rnnstab.proofs.stable.constants import Layer
 from rnnstab.proofs.stable.gain import MaxNorm
 from rnnstab.proofs.stable.quadratic import Loop, Quadratic
 from rnnstab.search.prove.circle import CircleSearch
-from rnnstab.search.prove.prover import affords_quadratic
+from rnnstab.search.prove.sizes import affords_quadratic
 from rnnstab.solvers.multipliers import Responses, least_gain
 from rnnstab.solvers.riccati import BoundedReal, System
 from rnnstab.solvers.scaling import frequency_points

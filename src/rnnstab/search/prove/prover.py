@@ -10,7 +10,6 @@ from rnnstab.errors import InvalidProof
 from rnnstab.intervals import Interval
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
-from rnnstab.program.operations import Activate, Program
 from rnnstab.proofs import Box, Certificate, Claim, verify
 from rnnstab.proofs.stable.certificate import Contraction
 from rnnstab.proofs.stable.gain import MaxNorm
@@ -21,13 +20,11 @@ from rnnstab.search.prove.circle import CircleSearch
 from rnnstab.search.prove.grid import grid_metric
 from rnnstab.search.prove.marginal import marginal_metric
 from rnnstab.search.prove.max_norm import max_norm_metric
+from rnnstab.search.prove.sizes import affords_quadratic
+from rnnstab.search.prove.tightening import tightened_metric
 
-MAX_VARIABLES = 8_000  # states and channels of a quadratic certificate: about 4 GB
-# A window's steps each have their own channels, and memory must not grow with its square.
-_UNROLLED, _MAX_UNROLLED_VARIABLES = 48, 600  # operations, and the limit from that many on
 _FIRST_ROUNDS = 6
 _SMALL = 48  # states, up to which a better rate than the first costs next to nothing
-_FLOPS = 2e10  # a low estimate, used only to skip work that cannot end in time
 
 
 class Attempt(NamedTuple):
@@ -115,8 +112,9 @@ class _LayerSearch:
                 self._try_gains(target, budget, tighten)
         if tighten or self.proof is None:
             self._try_circle(target, budget, thorough, tighten)
-        for subdivide in (line_metric, grid_metric) if thorough else (line_metric,):
-            if self.proof is None and (found := subdivide(self.region, target, budget)):
+        slow = (grid_metric, tightened_metric) if thorough else ()
+        for narrow in (line_metric, *slow):
+            if self.proof is None and (found := narrow(self.region, target, budget)):
                 self._keep(found[0], found[1], target)
 
     def try_marginal(self, budget: Budget) -> None:
@@ -174,11 +172,3 @@ def _shrank(old: Interval, new: Interval) -> bool:
     scale = np.where(np.isfinite(width), width, new.mignitude)
     moved = np.fmax(new.low - old.low, old.high - new.high)
     return bool((moved > 5e-4 * scale + 1e-10 * new.mignitude + 1e-100).any())
-
-
-def affords_quadratic(program: Program, budget: Budget) -> bool:
-    """Whether the quadratic certificate's states and channels fit in memory and in the time."""
-    size, activations = program.state_size, sum(op.size for op in program.all(Activate))
-    variables = size + activations + sum(op.size for op in program.gated)
-    most = MAX_VARIABLES if len(program.operations) < _UNROLLED else _MAX_UNROLLED_VARIABLES
-    return variables <= most and 60.0 * size**3 + 2.0 * variables**3 <= _FLOPS * budget.remaining
