@@ -268,3 +268,24 @@ def test_a_readout_with_a_pruned_bias_is_refused():
 def test_batch_normalisation_in_training_mode(path):
     torch.save(Policy(nn.GRU(2, 3), nn.BatchNorm1d(3)), path)
     assert "it runs in eval mode" in rs.load(path, chain="memory,head").assumptions
+
+
+class Pair(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.GRU(2, 2, 2), nn.GRU(2, 2, 2)
+
+    def forward(self, u):
+        return self.second(self.first(u)[0])[0]
+
+    @torch.jit.export
+    def last(self, u):
+        return self.second(u)[0]
+
+
+@pytest.mark.parametrize("preserved", ["first", "last"])
+def test_freezing_in_part_hides_no_layer(preserved, path):
+    model = Pair().eval()
+    torch.jit.freeze(torch.jit.script(model), preserved_attrs=[preserved]).save(path)
+    found, wanted = (rs.load_all(source).values() for source in (path, model.state_dict()))
+    assert sorted(net.fingerprint for net in found) == sorted(net.fingerprint for net in wanted)

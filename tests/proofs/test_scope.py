@@ -52,6 +52,7 @@ def test_the_fast_tanh_reaches_every_part_of_a_loop(net):
     start = np.full(loop.state_size, 0.1)
     assert np.allclose(loop.as_run.run(5, start), loop.run(5, start, arithmetic="fast-tanh"))
     assert rs.certify(loop, time_limit=2).status == "unstable"
+    assert rs.feed_back(net).replace(plant=loop.plant).arithmetics == ("fast-tanh",)
 
 
 def language_model():

@@ -51,7 +51,7 @@ def feed_back(
         raise InputError(f"Expected a network, not a {type(net).__name__}. Use rnnstab.load.")
     controller = None if controller is None else Controller.of(controller, net.sample_rate)
     check_output_is_known(net)
-    assumptions = (*net.assumptions, *end_assumptions(net))
+    assumptions = end_assumptions(net)
     if net.window is not None and window is None and net.state_size:
         kept = f"the state is kept, though the file resets it after {counted(net.window, 'step')}"
         assumptions += (kept,)
@@ -64,7 +64,6 @@ def feed_back(
         saturation,
         increments,
         sample_rate=net.sample_rate,
-        arithmetics=net.arithmetics,
         traits=Traits() if controller else replace(net.traits, afresh=False, inputs=()),
         notes=net.notes,
         assumptions=assumptions,
@@ -93,6 +92,9 @@ class ClosedLoop(Network):
             raise InputError("A ClosedLoop needs a network and a Controller. Use feed_back.")
         if not plant.input_size:
             raise InputError("The network has no input for its output to go back to.")
+        assumed = (*plant.assumptions, *arrays.texts(self.assumptions))
+        implied = (*plant.arithmetics, *arrays.texts(self.arithmetics))
+        arrays.settle(self, assumptions=assumed, arithmetics=implied)
         outputs = _numbers(self.outputs, "outputs", plant.output_size, "output")
         channels = _numbers(self.channels, "channels", plant.input_size, "input")
         arrays.settle(self, outputs=outputs, channels=channels, increments=bool(self.increments))

@@ -31,12 +31,16 @@ def read(path: Path, options: Options) -> Model:
     archive = _Archive(saved, _classes(path))
     archive.module(saved.root, "", 0)
     found, dump = archive.found, saved.dump
-    if not any("weight_hh" in name for name in found.tensors):
-        constants = storages.saved(path, "constants")
-        if constants.storages:
-            _add_frozen(found, constants, archive.classes.get(saved.root.name, ""))
-            dump = None
+    # Freezing may preserve some modules, so others can be among the constants even then.
+    if (constants := storages.saved(path, "constants")).storages:
+        kept = _recurrent_count(found)
+        _add_frozen(found, constants, archive.classes.get(saved.root.name, ""))
+        dump = dump if 0 < kept == _recurrent_count(found) else None
     return found.model("a TorchScript archive", options, dump)
+
+
+def _recurrent_count(found: Contents) -> int:
+    return sum("weight_hh" in name for name in found.tensors)
 
 
 def _classes(path: Path) -> dict[str, str]:
@@ -132,25 +136,32 @@ def _operations(text: str) -> Iterator[tuple[str, dict[str, Any]]]:
                     yield called.removesuffix("_"), given
 
 
+def _calls_by_method(text: str) -> Iterator[tuple[str, dict[str, Any], dict[str, str]]]:
+    """Each call, with the constants that its own method has given names to."""
+    for method in re.split(r"(?m)^(?=  def )", text):
+        variables = dict(re.findall(r"(?m)^ +(\w+) = (\[?CONSTANTS\.c[\w., ]*\]?)$", method))
+        for operation, given in _operations(method):
+            yield operation, given, variables
+
+
 def _add_frozen(found: Contents, constants: storages.Saved, text: str) -> None:
     """Freezing leaves no modules. Each call on constants is named as its operation and a number."""
     stored = {f"c{key}": node for key, node in entries(constants.root)}
-    variables = dict(re.findall(r"(?m)^ +(\w+) = (\[?CONSTANTS\.c[\w., ]*\]?)$", text))
     seen: dict[str, list[list[str]]] = {}
 
-    def keys_of(node: Any) -> list[str]:
+    def keys_of(node: Any, variables: dict[str, str]) -> list[str]:
         written = ast.unparse(node) if isinstance(node, ast.AST) else ""
         written = variables.get(written, written)
         plain = re.fullmatch(r"\[?(CONSTANTS\.c\d+,? ?)*\]?", written)
         return re.findall(r"c\d+", written) if plain else []
 
-    for operation, given in _operations(text):
+    for operation, given, variables in _calls_by_method(text):
         if OPERATIONS[operation] is RECURRENT:
-            keys = keys_of(given["params"])
+            keys = keys_of(given["params"], variables)
             names = _flat_names(given, len(keys))
         elif OPERATIONS[operation] is CELL or operation == "linear":
             names = [name for name, value in given.items() if name != "hx" and value is not None]
-            keys = [key for name in names for key in keys_of(given[name])]
+            keys = [key for name in names for key in keys_of(given[name], variables)]
         else:
             continue
         tensors = [constants.tensor(stored[key]) for key in keys]
