@@ -30,6 +30,9 @@ from .formats import load as load
 from .formats import load_all as load_all
 from .formats.streams import load_stream as load_stream
 from .mending.files import stabilize_file as stabilize_file
+from .mending.repairing.files import repair_file as repair_file
+from .mending.repairing.repair import repair as repair
+from .mending.repairing.result import Repaired as Repaired
 from .mending.reservoir import Scaled as Scaled
 from .mending.reservoir import largest_scale as largest_scale
 from .mending.stabilize import Mended as Mended
@@ -78,6 +81,7 @@ from .proofs import verify as verify
 from .proofs.files import load_proof as load_proof
 from .report.plots.attractors import plot_attractors as plot_attractors
 from .report.plots.basins import plot_basins as plot_basins
+from .report.plots.changes import plot_change as plot_change
 from .report.plots.diagram import plot_sweep as plot_sweep
 from .report.plots.portraits import plot_fixed_points as plot_fixed_points
 from .report.records.points import write_csv as write_csv

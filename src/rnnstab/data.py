@@ -14,6 +14,7 @@ from rnnstab import arguments, arrays
 from rnnstab.errors import InputError
 from rnnstab.framing import Framing
 from rnnstab.intervals import Array
+from rnnstab.networks import ClosedLoop
 from rnnstab.phrases import counted
 from rnnstab.proofs import Box
 from rnnstab.running.long_runs import Model
@@ -21,6 +22,7 @@ from rnnstab.running.streams import FlatStream
 
 _HOLD_KNOBS = "Hold the other inputs, such as knobs, constant, as in --input-range=-1:1,0.5"
 _FRAME = "cut the sound with --frame, --hop, --taper and --spectrum (rnnstab.frames in Python)"
+_LEAST_AUDIO_RATE = 8000  # a telephone's
 _MOST_KNOBS = 8  # a model with more inputs than this more likely takes frames
 
 
@@ -73,6 +75,12 @@ def knobs(net: Model, box: Box) -> NDArray[np.bool_]:
     for ends in (own, box):
         found |= (ends.low == 0) & (ends.high == 1) & (ends.low[first] < 0)
     return found
+
+
+def is_audio(model: Model, rate: float | None) -> bool:
+    """Whether it puts out sound, a sample a step: its format says so, or its rate does."""
+    plays = model.has_readout and model.output_size <= 2 and not isinstance(model, ClosedLoop)
+    return plays and (model.traits.audio or (rate or 0) >= _LEAST_AUDIO_RATE)
 
 
 def read_data(data: Any, net: Model, box: Box, *, trials: bool = False) -> Data:

@@ -68,7 +68,7 @@ def test_torch_runs_what_was_written(suffix, tmp_path):
     (save, load), model = STATE_DICTS[suffix], Model()
     old, new = tmp_path / f"old{suffix}", tmp_path / f"new{suffix}"
     save(model.state_dict(), old)
-    (mended,) = rs.stabilize_file(old, new).values()
+    (mended,) = rs.stabilize_file(old, new, rate=0.99).values()
     assert torch.equal(load(new)["lin.weight"], model.lin.weight)
     model.load_state_dict(load(new))
     assert_gives(model(INPUTS).detach(), mended, new)
@@ -191,7 +191,7 @@ def test_bad_commands_write_nothing(source, words, cause, capsys, monkeypatch):
 
 @pytest.mark.parametrize("name", ["neuralpi_ts9_lstm20_cond.json", "nam_core_example_lstm.nam"])
 def test_published_models_certify_once_mended(corpus, name, tmp_path):
-    assert run(corpus / "models" / name, "-o", tmp_path / name) == 0
+    assert run(corpus / "models" / name, "-o", tmp_path / name, "--rate", 0.99) == 0
     assert rs.certify(rs.load(tmp_path / name)).status == "stable"
 
 
@@ -221,7 +221,7 @@ def click(net):
 @pytest.mark.parametrize(("suffix", "layer"), [("nam", None), ("nam", "lstm.l0"), ("npz", None)])
 def test_a_start_at_rest_stays_at_rest(suffix, layer, tmp_path):
     old, new = as_nam(*resting_lstm(), tmp_path / "old.nam"), tmp_path / f"new.{suffix}"
-    (mended,) = rs.stabilize_file(old, new, layer=layer).values()
+    (mended,) = rs.stabilize_file(old, new, layer=layer, rate=0.99).values()
     before, after = rs.load(old), rs.load(new)
     assert max(click(before), click(after.as_run), click(mended.network.as_run)) < 1e-5
     assert click(after.replace(reset_state=before.reset_state)) > 1e-2
@@ -229,7 +229,7 @@ def test_a_start_at_rest_stays_at_rest(suffix, layer, tmp_path):
 
 def test_a_start_that_was_not_at_rest_is_kept(tmp_path):
     old = as_nam(resting_lstm(1)[0], torch.full((2, 1, 3), 0.5), tmp_path / "old.nam")
-    (mended,) = rs.stabilize_file(old, tmp_path / "new.nam").values()
+    (mended,) = rs.stabilize_file(old, tmp_path / "new.nam", rate=0.99).values()
     assert mended.changed
     assert (rs.load(tmp_path / "new.nam").reset_state == 0.5).all()
 

@@ -85,4 +85,4 @@ def test_what_is_out_of_reach_is_read_off_the_equations():
     with pytest.raises(rs.InputError, match="finite input range"):
         rs.stabilize(strong(), input_range=(-np.inf, np.inf), time_limit=0.05)
     with pytest.raises(rs.InputError, match=r"leak of 0\.005"):
-        rs.stabilize(Traced.of(rs.Elman([[2.0]], leak=0.005)), time_limit=0.05)
+        rs.stabilize(Traced.of(rs.Elman([[2.0]], leak=0.005)), rate=0.99, time_limit=0.05)

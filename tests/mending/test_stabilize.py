@@ -125,7 +125,7 @@ def test_a_rate_outside_the_unit_interval_is_refused(rate):
 @pytest.mark.parametrize(
     ("net", "settings", "cause"),
     [
-        (rs.Elman([[2.0]], leak=0.005), {}, "leak of 0.005"),
+        (rs.Elman([[2.0]], leak=0.005), {"rate": 0.99}, "leak of 0.005"),
         (zoo.network("gru"), {"input_range": (-np.inf, np.inf)}, "finite input range"),
         (zoo.network("gru"), {"data": np.zeros((9, 3))}, "3 channels, but the network takes 2"),
         (zoo.network("gru"), {"data": np.zeros((1, 2))}, "two steps"),

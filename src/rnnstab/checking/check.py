@@ -14,8 +14,8 @@ from rnnstab.checking.driving import bounded, drive
 from rnnstab.checking.examination import Examination
 from rnnstab.checking.result import Report
 from rnnstab.checking.severities import Signs
-from rnnstab.checking.subjects import flattened, inputs_of, is_audio, with_data
-from rnnstab.data import knobs, open_data, read_data
+from rnnstab.checking.subjects import flattened, inputs_of, with_data
+from rnnstab.data import is_audio, knobs, open_data, read_data
 from rnnstab.dynamics.measure.arithmetic import chosen_arithmetics, measure_arithmetics
 from rnnstab.dynamics.measure.rollouts import split_data
 from rnnstab.dynamics.measure.settling import (

@@ -9,14 +9,11 @@ from rnnstab.box import Box
 from rnnstab.data import Data
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array
-from rnnstab.networks.closed_loop import ClosedLoop
 from rnnstab.phrases import at_least, at_most
 from rnnstab.proofs import Status
 from rnnstab.running.long_runs import Model
 from rnnstab.running.streams import FlatStream, Stream
 from rnnstab.search import Verdict
-
-_LEAST_AUDIO_RATE = 8000  # a telephone's
 
 
 def flattened(stream: Stream, data: Data | None) -> FlatStream:
@@ -51,12 +48,6 @@ def with_data(model: Model, box: Box, samples: Array) -> Box:
     seen = [float(samples.min()), float(samples.max()), *model.rest_input.tolist()]
     low, high = min(seen), max(seen)
     return Box(float(at_least(low, 2)), float(at_most(high, 2))).for_channels(model.input_size)
-
-
-def is_audio(model: Model, rate: float | None) -> bool:
-    """Whether it puts out sound, a sample a step: its format says so, or its rate does."""
-    plays = model.has_readout and model.output_size <= 2 and not isinstance(model, ClosedLoop)
-    return plays and (model.traits.audio or (rate or 0) >= _LEAST_AUDIO_RATE)
 
 
 def unproved(box: Box) -> Verdict:

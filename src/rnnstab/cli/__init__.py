@@ -24,6 +24,7 @@ COMMANDS: list[str] = [
     "attractors",
     "sweep",
     "gain",
+    "repair",
     "stabilize",
     "predict",
 ]

@@ -10,27 +10,46 @@ import typer
 from rnnstab.cli import options
 from rnnstab.cli.console import progress, say, say_json, say_notes
 from rnnstab.cli.loading import model_options
-from rnnstab.cli.outputs import MODEL, PROOF, Output, Overwrite, guard
+from rnnstab.cli.outputs import MODEL, PLOT, PROOF, Output, Overwrite, guard
 from rnnstab.errors import InputError
 from rnnstab.phrases import printable
+
+Destination = Annotated[
+    Path,
+    typer.Option(
+        "--output", "-o", metavar="FILE", help="Where to write: the model's format, or .npz."
+    ),
+]
+ChangePlot = Annotated[
+    Path | None, typer.Option("--plot", metavar="FILE", help="Draw the outputs before and after.")
+]
+
+
+def parsed_range(text: str, inputs: int) -> Any:
+    box = options.parse_range(text, inputs)
+    alike = len({*zip(box.low, box.high, strict=True)}) == 1
+    return (box.low[0], box.high[0]) if alike else box  # a pair suits blocks of any size
 
 
 @model_options
 @options.data_options
 def command(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="The model file to mend.")],
-    output: Annotated[
-        Path,
-        typer.Option(
-            "--output", "-o", metavar="FILE", help="Where to write: the model's format, or .npz."
-        ),
-    ],
+    output: Destination,
     rate: Annotated[
-        float, typer.Option(metavar="R", help="The factor by which runs must close in each step.")
-    ] = 0.99,
+        float | None,
+        typer.Option(
+            metavar="R",
+            help="The factor by which runs must close in each step. [default: from its memory]",
+        ),
+    ] = None,
     input_range: options.InputRange = None,
     data: options.Data = None,
-    steps: Annotated[int, typer.Option(metavar="N", min=0, help="Steps of the fit.")] = 400,
+    steps: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=0, help="Steps of the fit. [default: while it gains]"),
+    ] = None,
+    plot: ChangePlot = None,
     overwrite: Overwrite = False,
     save_proof: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the output's certificate here.")
@@ -48,24 +67,21 @@ def command(
     from rnnstab.mending.subjects import subjects
     from rnnstab.report.records.verdicts import mended_record
 
-    arguments.rate(rate)
-    outputs = [Output(output, MODEL, updates=model), Output(save_proof, PROOF)]
+    chosen = "auto" if rate is None else arguments.rate(rate)
+    outputs = [Output(output, MODEL, updates=model), Output(save_proof, PROOF), Output(plot, PLOT)]
     guard(outputs, [model, data], overwrite)
     with progress("Reading") as tell:
         found = subjects(model, loading)
         blocks = found.networks
-        if len(blocks) > 1 and save_proof:
-            raise InputError("A proof is about one block. Choose it with --layer.")
-        box: Any = None
-        if input_range is not None:
-            box = options.parse_range(input_range, found.input_size)
-            if len({*zip(box.low, box.high, strict=True)}) == 1:
-                box = box.low[0], box.high[0]  # which suits blocks of any size
+        if len(blocks) > 1 and (save_proof or plot):
+            raise InputError(
+                f"A {'proof' if save_proof else 'plot'} is about one block. Choose it with --layer."
+            )
         results = stabilize_file(
             model,
             output,
-            rate=rate,
-            input_range=box,
+            rate=chosen,
+            input_range=input_range and parsed_range(input_range, found.input_size),
             data=options.parse_data(data, reading),
             steps=steps,
             time_limit=time_limit,
@@ -77,6 +93,10 @@ def command(
     for name, result in results.items():
         if save_proof and result.verdict.proof:
             result.verdict.proof.save(save_proof)
+        if plot:
+            from rnnstab.report.plots.changes import plot_change
+
+            plot_change(result, plot)
         if as_json:
             place = {"model": model, "block": name, "output": output}
             notes = [*blocks[name].notes, *result.notes]

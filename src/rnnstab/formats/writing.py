@@ -15,11 +15,11 @@ from rnnstab.encoding import digest
 from rnnstab.errors import InputError
 from rnnstab.formats.common import files
 from rnnstab.formats.common.blocks import Block, Layer, Model
-from rnnstab.formats.common.cells import WRITTEN, Cell
+from rnnstab.formats.common.cells import WRITTEN, Cell, write_dense
 from rnnstab.formats.common.options import Keywords, Options
 from rnnstab.formats.loading import network_of, one_block, open_file
 from rnnstab.graphs.flow import Unmodelled
-from rnnstab.networks import Network, Traced, Wired
+from rnnstab.networks import Dense, Network, Traced, Wired
 from rnnstab.storage import PathLike
 
 LOOSEST_ROUNDING = 2.0**-6  # a few units in the last place of bfloat16
@@ -33,14 +33,16 @@ def write_back(
     *,
     overwrite_source: bool = False,
     store_reset_state: bool = False,
+    store_readout: bool = False,
     **options: Unpack[Keywords],
 ) -> Network:
     """Copy the model file `source` to `destination`, with the weights of `network` in it.
 
     `network` is `load(source, **options)` with other values in its recurrent layers. All else in
     the file stays as it is, but with `store_reset_state` an initial state that the file holds
-    becomes the network's. The result is the network as written: rounded to the file's precision
-    and read back. `destination` appears whole or not at all.
+    becomes the network's, and with `store_readout` so does the readout's last layer. The result is
+    the network as written: rounded to the file's precision and read back.
+    `destination` appears whole or not at all.
     """
     checked = Options(**options)
     with files.reading(source):
@@ -54,6 +56,9 @@ def write_back(
         if model.dump is None:
             raise InputError(f"weights cannot be written back to {model.origin}. {INSTEAD}")
         old, places = _held(model, checked, network)
+        if store_readout and old.readout and network.readout:
+            _write_readout(model, old.readout.layers[-1], network.readout.layers[-1])
+            old = old.replace(readout=old.readout.ending_in(network.readout.layers[-1]))
         _check_fit(old, network)
         for before, new, own in zip(old.layers, network.layers, places, strict=True):
             if not own and new.fingerprint != before.fingerprint:
@@ -73,6 +78,14 @@ def write_back(
     with atomic_write(destination) as stream:
         stream.write(content)
     return written
+
+
+def _write_readout(model: Model, held: Dense, new: Dense) -> None:
+    """A whole model's readout is a copy of its last block's, which knows its place in the file."""
+    if digest(held) != digest(new):
+        lasts = [block.readout.layers[-1] for block in model.blocks if block.readout]
+        equal = [last for last in lasts if digest(last) == digest(held)]
+        write_dense(held if held in lasts or len(equal) != 1 else equal[0], new)
 
 
 def _held(model: Model, options: Options, like: Network) -> tuple[Network, list[list[Layer]]]:

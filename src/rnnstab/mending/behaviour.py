@@ -38,12 +38,16 @@ def as_records(signal: Array) -> Array:
     return signal.reshape(len(signal), int(np.prod(signal.shape[1:-1])), signal.shape[-1])
 
 
-def noise_records(box: Box, rng: np.random.Generator) -> Array:
-    """Uniform noise in the box, each record holding its samples twice as long as the last."""
+def finite_ends(box: Box) -> tuple[Array, Array]:
+    """The box's ends, or 1 from rest where it has none."""
     rest = box.nearest_zero
     low = np.where(np.isfinite(box.low), box.low, rest - 1)
-    high = np.where(np.isfinite(box.high), box.high, rest + 1)
-    samples = noise(low, high, rng, (RECORDS,))(0, RECORD_STEPS)
+    return low, np.where(np.isfinite(box.high), box.high, rest + 1)
+
+
+def noise_records(box: Box, rng: np.random.Generator) -> Array:
+    """Uniform noise in the box, each record holding its samples twice as long as the last."""
+    samples = noise(*finite_ends(box), rng, (RECORDS,))(0, RECORD_STEPS)
     records = np.arange(RECORDS)
     held: Array = samples[np.arange(RECORD_STEPS)[:, None] >> records % 5, records]
     return held

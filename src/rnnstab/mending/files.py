@@ -13,8 +13,9 @@ import numpy as np
 from rnnstab.atomic import atomic_write
 from rnnstab.errors import InputError
 from rnnstab.formats import load_all, write_back
+from rnnstab.mending.fitting import with_last_layer
 from rnnstab.mending.proving import Proved
-from rnnstab.mending.stabilize import FIT_STEPS, UNPROVED_AS_RUN, Job, Mended
+from rnnstab.mending.stabilize import UNPROVED_AS_RUN, Job, Mended
 from rnnstab.mending.stored_starts import refreshed_start
 from rnnstab.mending.subjects import ONE_BLOCK, subjects
 from rnnstab.networks import Network
@@ -28,10 +29,10 @@ def stabilize_file(
     source: PathLike,
     destination: PathLike,
     *,
-    rate: float = 0.99,
+    rate: float | str = "auto",
     input_range: Any = None,
     data: Any = None,
-    steps: int = FIT_STEPS,
+    steps: int | None = None,
     time_limit: float = 30,
     seed: int = 0,
     progress: Callable[[str], None] | None = None,
@@ -47,7 +48,7 @@ def stabilize_file(
     The settings are those of `stabilize`, and the other keywords those of `load`.
     """
     found = subjects(source, options)
-    as_npz = _check_destination(Path(source), Path(destination), overwrite_source)
+    as_npz = check_destination(Path(source), Path(destination), overwrite_source)
     by_block = len(found.networks) > 1 or found.inside is not None
     if by_block and (data is not None or (as_npz and len(found.networks) > 1)):
         reason = "an .npz holds one" if data is None else "each takes its own data"
@@ -67,14 +68,15 @@ def stabilize_file(
                 job = jobs[name] = Job(job.net, rate, box, *settings)
             draft = Path(folder, f"{number}{current.suffix}")
             chosen = options | ({"layer": name} if by_block else {})
-            write = _writer(None if as_npz else current, draft, chosen)
+            write = writer(None if as_npz else current, draft, chosen | {"store_readout": True})
             if as_npz:
                 write(job.net)  # the result, if nothing changes
             else:
                 _rehearse(job, write)
+                job.moves_readout &= job.fits and _takes_readout(job.net, write)
             results[name] = _written(job, write)
             current = draft if as_npz or results[name].changed else current
-        if current == Path(source) and not _opens_alone(current, Path(folder), options):
+        if current == Path(source) and not stands_alone(current, Path(folder), options):
             write(job.net)  # which takes in the data that the source keeps in other files
             current = draft
         chosen = {} if as_npz else options
@@ -86,12 +88,16 @@ def stabilize_file(
         for name, box in final.ranges(input_range).items() if final.inside else ():
             if not box.interval.within(jobs[name].box.interval).all():
                 raise InputError(f"Mending widened what reaches {name}. {ONE_BLOCK}.")
-        with current.open("rb") as content, atomic_write(destination) as stream:
-            copyfileobj(content, stream)
+        publish(current, destination)
     return results
 
 
-def _check_destination(source: Path, destination: Path, overwrite_source: bool) -> bool:
+def publish(draft: Path, destination: PathLike) -> None:
+    with draft.open("rb") as content, atomic_write(destination) as stream:
+        copyfileobj(content, stream)
+
+
+def check_destination(source: Path, destination: Path, overwrite_source: bool) -> bool:
     """Refuse a name that would lose the source or mislead. True if it asks for a saved network."""
     if destination.exists() and os.path.samefile(source, destination) and not overwrite_source:
         raise InputError(
@@ -107,7 +113,7 @@ def _check_destination(source: Path, destination: Path, overwrite_source: bool) 
     return True
 
 
-def _writer(
+def writer(
     source: Path | None, draft: Path, options: Mapping[str, Any]
 ) -> Callable[[Network], Network]:
     def write(network: Network) -> Network:
@@ -126,6 +132,18 @@ def _rehearse(job: Job, write: Callable[[Network], Network]) -> None:
     except InputError:
         if job.goal.search(job.net) is None:
             raise
+
+
+def _takes_readout(net: Network, write: Callable[[Network], Network]) -> bool:
+    """Whether the file keeps other weights in the last layer of the readout."""
+    if net.readout is None or not isinstance((last := net.readout.layers[-1]).W, np.ndarray):
+        return False
+    try:
+        held = write(with_last_layer(net, last.W / 2, last.b / 2)).readout
+    except InputError:
+        return False
+    kept = held.layers[-1] if held else last
+    return bool(np.allclose(kept.W, last.W / 2) and np.allclose(kept.b, last.b / 2))
 
 
 def _written(job: Job, write: Callable[[Network], Network]) -> Mended:
@@ -153,7 +171,7 @@ def _proved(job: Job, written: Network, unrounded: list[Proved]) -> list[Proved]
     return parts
 
 
-def _opens_alone(source: Path, folder: Path, options: Mapping[str, Any]) -> bool:
+def stands_alone(source: Path, folder: Path, options: Mapping[str, Any]) -> bool:
     try:
         load_all(copyfile(source, folder / f"copy{source.suffix}"), **options)
     except InputError:

@@ -1,143 +1,157 @@
-"""Fit stable weights to the outputs of another network, by backpropagation through time."""
+"""Fit stable weights to the outputs of another network, until the held-out error stops falling."""
 
+import itertools
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from rnnstab import running
+from rnnstab.budget import Budget
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
-from rnnstab.mending.descent import adam
+from rnnstab.mending import weights
+from rnnstab.mending.descent import WARM_UP, Adam, schedule
+from rnnstab.mending.imitation import Imitation, Slope, size_of, tamed
 from rnnstab.mending.parametrisations import Parametrisation
 from rnnstab.mending.tape import NUMPY, Parameters, gradients, leaves
 from rnnstab.mending.template import Template
-from rnnstab.networks import Network
-from rnnstab.program import evaluation
-from rnnstab.program.adjoint import as_rows, pull_back, pull_back_run
-from rnnstab.program.operations import Program
+from rnnstab.networks import Dense, Network
+from rnnstab.program.adjoint import pull_back_run
+from rnnstab.program.weights import refilled, weights_of
 
 T = TypeVar("T")
-Indices = NDArray[np.intp]
 
-SHORTEST_WINDOW, WINDOW = 16, 64  # steps of one unrolled piece
-LANES = 32  # pieces in one batch
-PACE = 0.05  # the learning rate, relative to the size of an array's entries
-LEAST_SIZE, LOG_SIZE = 0.1, 0.5  # the sizes taken for small entries, and for logarithms
+PACE = 0.03  # the learning rate, relative to the size of an array's entries
+LOG_SIZE = 0.5  # the size taken for logarithms
+TURN_STEPS, JUDGE_STEPS = 10, 100  # between new axes for Adam, and between looks at the error
+# The pace is cut whenever so many looks gain less than this, and the fit ends after the last cut.
+PATIENCE, GAIN_DB, CUT, CUTS = 2, 0.15, 0.3, 3
+EXACT_DB = -80.0  # below which nothing is left to gain
 
 
-class _Windows:
-    """A signal cut into pieces, each starting where the one before it last ended.
+def with_last_layer(net: Network, W: Array, b: Array) -> Network:
+    """`net`, with these weights in the last layer of its readout."""
+    assert net.readout is not None
+    last = Dense(W, b, net.readout.layers[-1].activation)
+    return net.replace(readout=net.readout.ending_in(last))
 
-    When all pieces fit in a batch, gradients are handed back across the cuts in the same way.
+
+class Fit:
+    """The network of `template`, with each layer in one of the `forms`.
+
+    With `moves_readout`, the readout's last layer is fitted too.
     """
 
-    def __init__(self, net: Network, inputs: Array, targets: Array) -> None:
-        filling = len(inputs) * int(inputs.shape[1]) // LANES + 1
-        self.length = min(WINDOW, len(inputs), max(SHORTEST_WINDOW, filling))
-        self.per_record = -(-len(inputs) // self.length)
-        self.inputs, self.targets = self._cut(inputs), self._cut(targets)
-        self.valid = self._cut(np.ones((*inputs.shape[:2], 1)))
-        self.count = self.inputs.shape[1]
-        self.starts = np.tile(net.reset_state, (self.count, 1))
-        self.handed_back = np.zeros_like(self.starts)
-        self.has_next = np.arange(1, self.count + 1) % self.per_record > 0
-        for piece in range(self.per_record - 1):
-            chosen = np.arange(piece, self.count, self.per_record)
-            self.run(net.program, chosen)
-
-    def _cut(self, signal: Array) -> Array:
-        """From (T, records, channels) to (length, records × pieces, channels)."""
-        padded = np.pad(signal, [(0, -len(signal) % self.length), (0, 0), (0, 0)])
-        _, records, channels = signal.shape
-        pieces = padded.reshape(self.per_record, self.length, records, channels).transpose(
-            1, 2, 0, 3
+    def __init__(
+        self, template: Template, forms: Sequence[Parametrisation], *, moves_readout: bool
+    ) -> None:
+        self._template, self._net, self._forms = template, template.net, forms
+        starts = [form.nearest() for form in forms]
+        self._names = [list(own) for own in starts]
+        self._start = {f"{k} {name}": v for k, own in enumerate(starts) for name, v in own.items()}
+        layers = (
+            dict(zip(weights.named(form.layer), weights.shapes(form.layer), strict=True))
+            for form in forms
         )
-        return pieces.reshape(self.length, records * self.per_record, channels)
+        shapes = {f"{k} {name}": s for k, own in enumerate(layers) for name, s in own.items()}
+        if moves_readout and self._net.readout:
+            last = self._net.readout.layers[-1]
+            self._start |= {"readout W": last.W, "readout b": last.b}
+        # A gate's weights, its inputs' and its biases lie side by side, so that Adam joins them.
+        self._start = dict(sorted(self._start.items(), key=lambda item: "log_scales" in item[0]))
+        self._shapes = [shapes.get(name, value.shape) for name, value in self._start.items()]
 
-    def batch(self, number: int) -> Indices:
-        lanes = min(LANES, self.count)
-        chosen: Indices = (np.arange(lanes) * self.count // lanes + number) % self.count
-        return chosen
+    def _by_layer(self, named: Mapping[str, T]) -> Iterator[tuple[Parametrisation, dict[str, T]]]:
+        for k, form in enumerate(self._forms):
+            yield form, {name: named[f"{k} {name}"] for name in self._names[k]}
 
-    def run(self, program: Program, chosen: Indices) -> Array:
-        """The start of each chosen piece, then its states."""
-        start = self.starts[chosen]
-        states = np.concatenate([start[None], running.run(program, start, self.inputs[:, chosen])])
-        goes_on = self.has_next[chosen]
-        self.starts[chosen[goes_on] + 1] = states[-1, goes_on]
-        return states
+    def _read_out(self, net: Network, parameters: Parameters) -> Network:
+        if "readout W" not in parameters:
+            return net
+        return with_last_layer(net, parameters["readout W"], parameters["readout b"])
 
-    def hand_back(self, chosen: Indices, adjoints: Array) -> None:
-        if self.count <= LANES:
-            follows = self.has_next[chosen - 1]
-            self.handed_back[chosen[follows] - 1] = adjoints[follows]
+    def _built(self, parameters: Parameters) -> Network:
+        layers = [form.build(own) for form, own in self._by_layer(parameters)]
+        return self._read_out(self._net.with_layers(layers), parameters)
+
+    @quiet
+    def run(
+        self,
+        teacher: Network,
+        inputs: Array,
+        error_db: Callable[[Network], float],
+        steps: int | None,
+        budget: Budget,
+        progress: Callable[[str], None],
+    ) -> tuple[Network, list[Array | None], bool]:
+        """The best network by `error_db`, its layers' scales, and whether time ran out first."""
+        imitation = Imitation(teacher, self._built(self._start), inputs)
+        rates = [PACE * _size(name, value) for name, value in self._start.items()]
+        adam, plateau = Adam(self._shapes, rates), _Plateau()
+        best = parameters = self._start
+        x, out_of_time = np.concatenate([value.ravel() for value in best.values()]), False
+        for count in range(1, steps + 1) if steps else itertools.count(1):
+            found = self._gradient(imitation, parameters)
+            adam.observe(tamed(np.concatenate([found[name].ravel() for name in best])))
+            if count % TURN_STEPS == 0:
+                adam.turn()
+            share = schedule(count, steps) if steps else min(count / WARM_UP, plateau.share(budget))
+            x = x + share * adam.move()
+            parameters = dict(zip(best, refilled(list(best.values()), x), strict=True))
+            out_of_time = not steps and budget.expired
+            if count % JUDGE_STEPS == 0 or count == steps or out_of_time:
+                if plateau.is_best(error_db(self._built(parameters))):
+                    best = parameters
+                progress(f"Fitting, step {count:,}: the held-out error is {plateau.best:.1f} dB")
+                if out_of_time or (not steps and plateau.is_over):
+                    break
+        scales = [form.scales(own) for form, own in self._by_layer(best)]
+        return self._built(best), scales, out_of_time
+
+    def _gradient(self, imitation: Imitation, parameters: Parameters) -> Parameters:
+        nodes, reading = leaves(parameters), self._read_out(self._net, parameters)
+        vector = NUMPY.concatenate([form.vector(own) for form, own in self._by_layer(nodes)])
+        slope = imitation.slope(self._template.program(vector.value), reading.output_program)
+        gradient = np.nan_to_num(self._template.gathered(slope.weights))
+        found = gradients(vector, gradient, nodes)
+        return found if reading is self._net else found | _readout_gradient(reading, slope)
 
 
-def _output_error(
-    program: Program, states: Array, inputs: Array, targets: Array, valid: Array
-) -> tuple[float, Array]:
-    """The outputs' squared error over the valid steps, and half its gradient in the states."""
-    x, u, wanted, counted = as_rows([states, inputs, targets, valid])
-    registers = evaluation.evaluate(program, x, u)
-    gap = (evaluation.result(program, registers) - wanted) * counted
-    return float(np.vdot(gap, gap)), pull_back(program, registers, gap)[0].reshape(states.shape)
+def _readout_gradient(net: Network, slope: Slope) -> Parameters:
+    """The output's program is a run of one step, whose weights include the last layer's."""
+    assert net.readout is not None
+    program, last = net.output_program, net.readout.layers[-1]
+    found = pull_back_run(program, slope.states[None], slope.inputs[None], slope.gaps[None])
+    arrays = [array for _, array, _ in weights_of(program)]
+    own = dict(zip(map(id, arrays), refilled(arrays, found.weights), strict=True))
+    return {"readout W": own[id(last.W)], "readout b": own.get(id(last.b), 0 * last.b)}
 
 
-@quiet
-def fit(
-    template: Template,
-    forms: Sequence[Parametrisation],
-    inputs: Array,
-    targets: Array,
-    *,
-    steps: int,
-    progress: Callable[[str], None],
-) -> tuple[Network, list[Array | None]]:
-    """The network in which `inputs` (T, records, channels) give `targets`, and its layers' scales.
+class _Plateau:
+    """Cuts the pace each time that the error has stopped falling."""
 
-    `forms` holds a parametrisation for each layer.
-    """
-    net, starts = template.net, [form.nearest() for form in forms]
-    start = {f"{k} {name}": value for k, own in enumerate(starts) for name, value in own.items()}
+    def __init__(self) -> None:
+        self.best = self._mark = math.inf
+        self._idle = self._cuts = 0
 
-    def by_layer(named: Mapping[str, T]) -> Iterator[tuple[Parametrisation, dict[str, T]]]:
-        for k, form in enumerate(forms):
-            yield form, {name: named[f"{k} {name}"] for name in starts[k]}
+    def is_best(self, error_db: float) -> bool:
+        self._idle += 1
+        if error_db < self._mark - GAIN_DB:
+            self._mark, self._idle = error_db, 0
+        if self._idle == PATIENCE:
+            self._idle, self._cuts = 0, self._cuts + 1
+        better, self.best = error_db <= self.best, min(error_db, self.best)
+        return better
 
-    def built(parameters: Parameters) -> Network:
-        return net.with_layers([form.build(own) for form, own in by_layer(parameters)])
+    def share(self, budget: Budget) -> float:
+        """Of the full pace. A fit that time will cut short slows down towards its end."""
+        return min(CUT**self._cuts, max(3 * budget.remaining / budget.seconds, 0.0))
 
-    windows, done = _Windows(built(start), inputs, targets), 0
-    spread = float(np.var(targets, axis=(0, 1)).sum()) or 1.0
-
-    def error(parameters: Parameters) -> tuple[float, Parameters]:
-        nonlocal done
-        nodes = leaves(parameters)
-        vector = NUMPY.concatenate([form.vector(own) for form, own in by_layer(nodes)])
-        program, chosen = template.program(vector.value), windows.batch(done)
-        states, u = windows.run(program, chosen), windows.inputs[:, chosen]
-        wanted, valid = windows.targets[:, chosen], windows.valid[:, chosen]
-        squares, cotangent = _output_error(net.output_program, states[1:], u, wanted, valid)
-        scale = 1 / (spread * valid.sum())
-        cotangent *= scale
-        cotangent[-1] += windows.handed_back[chosen]
-        found = pull_back_run(program, states[:-1], u, cotangent)
-        windows.hand_back(chosen, found.start)
-        gradient, loss = template.gathered(found.weights), squares * scale
-        done += 1
-        progress(f"Fitting, step {done} of {steps}: outputs differ by {loss**0.5:.1%}")
-        # An early gradient can be huge, and would silence Adam for long.
-        gradient = np.nan_to_num(gradient / max(1.0, float(np.linalg.norm(gradient))))
-        return loss, gradients(vector, gradient, nodes)
-
-    rates = {name: PACE * _size(name, value) for name, value in start.items()}
-    fitted = adam(error, start, steps=steps, rates=rates)
-    return built(fitted), [form.scales(own) for form, own in by_layer(fitted)]
+    @property
+    def is_over(self) -> bool:
+        return self._cuts >= CUTS or self.best < EXACT_DB
 
 
 def _size(name: str, values: Array) -> float:
-    if name.endswith("log_scales"):
-        return LOG_SIZE
-    return max(float(np.sqrt(np.mean(values * values))), LEAST_SIZE)
+    return LOG_SIZE if name.endswith("log_scales") else size_of(values)

@@ -10,11 +10,15 @@ from typing import Any
 import numpy as np
 
 from rnnstab import arguments
-from rnnstab.data import read_data
+from rnnstab.budget import Budget
+from rnnstab.data import is_audio
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array, Interval
 from rnnstab.mending import behaviour, weights
-from rnnstab.mending.fitting import fit
+from rnnstab.mending.fidelity import Fidelity, Judge, in_db, unchanged
+from rnnstab.mending.fitting import Fit
+from rnnstab.mending.material import gather, outside
+from rnnstab.mending.memory import own_rate
 from rnnstab.mending.nearest import least_leak, mend_layers
 from rnnstab.mending.parametrisations import (
     OpenParametrisation,
@@ -22,7 +26,7 @@ from rnnstab.mending.parametrisations import (
     parametrise,
 )
 from rnnstab.mending.proving import Goal, Proved, verdict_on
-from rnnstab.mending.stored_starts import refreshed_start
+from rnnstab.mending.stored_starts import restarted
 from rnnstab.mending.template import Template
 from rnnstab.networks import Network
 from rnnstab.proofs import Certificate
@@ -30,7 +34,8 @@ from rnnstab.proofs.stable.regions import region_after
 from rnnstab.running.long_runs import random_starts
 from rnnstab.search import Verdict
 
-FIT_STEPS = 400
+FIT_TIME_LIMITS = 4  # how many times the limit of a search a fit may take
+RUINED_DB = -10.0  # an error past which the result is another model
 LARGE_CHANGE = 0.25  # of the outputs' variation, past which the user is warned
 # What to take off the rate when rounding, or a runtime's curves, undo a proof, as shares of the
 # room that there is.
@@ -49,8 +54,8 @@ class Mended:
     `weight_change` is the Frobenius norm of the change in the recurrent layers' weights.
     `output_change` is the measured root mean square difference of the outputs, on the data or else
     on noise in the input range. The relative figures divide these by the norm of the original's
-    weights and by the standard deviation of its outputs. Read the `warnings`. The `notes` say
-    how the data was read and used.
+    weights and by the standard deviation of its outputs. `error_db` and `fidelity` are measured on
+    inputs that were not fitted. Read the `warnings`. The `notes` say how the data was used.
     """
 
     network: Network
@@ -60,6 +65,7 @@ class Mended:
     output_change: float
     relative_output_change: float
     measured_on: str
+    fidelity: Fidelity
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
 
@@ -67,14 +73,23 @@ class Mended:
     def changed(self) -> bool:
         return self.weight_change > 0
 
+    @property
+    def error_db(self) -> float:
+        """The change in the outputs on held-out inputs, beside the original's variance."""
+        return self.fidelity.error_db
+
     def __str__(self) -> str:
         moves = [
+            *self.fidelity.sentences(),
             f"Weights moved by {self.weight_change:.3g} ({self.relative_weight_change:.1%}).",
-            f"Outputs moved by {self.output_change:.3g} RMS ({self.relative_output_change:.1%} of "
-            f"their variation), measured on {self.measured_on}.",
         ]
+        ruined = (
+            f"The best provable model found is a different model: its error is "
+            f"{in_db(self.error_db)}. `rnnstab repair` keeps far more, though it proves nothing."
+        )
         return "\n".join(
             [
+                *[ruined] * (RUINED_DB < self.error_db < np.inf),
                 f"Proved {self.verdict}.",
                 *(moves if self.changed else ["It was so already, and no weight has changed."]),
                 *(f"Warning: {warning}" for warning in self.warnings),
@@ -86,21 +101,23 @@ class Mended:
 def stabilize(
     net: Network,
     *,
-    rate: float = 0.99,
+    rate: float | str = "auto",
     input_range: Any = None,
     data: Any = None,
-    steps: int = FIT_STEPS,
+    steps: int | None = None,
     time_limit: float = 30,
     seed: int = 0,
     progress: Callable[[str], None] | None = None,
 ) -> Mended:
     """The nearest network of the same kind that is proved to contract at `rate` on `input_range`.
 
-    A network that is already proved to comes back as it is. With `data`, a signal, its file, or
-    inputs of shape (T, input_size) or (T, records, input_size), the result is fitted to the
-    original's outputs on them, in `steps` gradient steps. Readouts never change. `time_limit` is
-    for each search for a proof, and `progress` is called with short sentences. The range is the
-    network's own by default.
+    A network that is already proved to comes back as it is. The rate "auto" follows the network's
+    own memory. With `data`, a signal, its file, or inputs of shape (T, input_size) or
+    (T, records, input_size), the result and its readout's last layer are fitted to the original's
+    outputs, until the held-out error stops falling or for `steps` gradient steps. Without data or
+    a rate, an audio model is fitted on a synthetic guitar. `time_limit` is for each search for a
+    proof, and a fit may take four times that. `progress` is called with short sentences. The range
+    is the network's own by default.
     """
     job = Job(net, rate, input_range, data, steps, time_limit, seed, progress)
     parts = next(
@@ -108,10 +125,7 @@ def stabilize(
     )
     if parts is None:
         raise InputError(UNPROVED_AS_RUN)
-    mended = job.assembled(parts)
-    if mended is not net and net.reset_state.any():  # zeros are a default, and no stored start
-        mended = mended.replace(reset_state=refreshed_start(net, mended, job.box.nearest_zero))
-    return job.account(parts, mended)
+    return job.account(parts, restarted(net, job.assembled(parts), job.box.nearest_zero))
 
 
 class Job:
@@ -120,54 +134,65 @@ class Job:
     def __init__(
         self,
         net: Network,
-        rate: float,
+        rate: float | str,
         input_range: Any,
         data: Any,
-        steps: int,
+        steps: int | None,
         time_limit: float,
         seed: int,
         progress: Callable[[str], None] | None,
     ) -> None:
         self.net, self.box = net, arguments.input_box(net, None, input_range)
-        self.goal = Goal(self.box.interval, arguments.rate(rate), arguments.time_limit(time_limit))
-        self.steps, self.progress = arguments.whole(steps, "steps"), progress or (lambda _: None)
-        self.has_data, self._rng = data is not None, np.random.default_rng(arguments.seed(seed))
-        self._notes: tuple[str, ...] = ()
+        limit, is_auto = arguments.time_limit(time_limit), isinstance(rate, str) and rate == "auto"
+        given_rate = None if is_auto else arguments.rate(rate)
+        self.steps = None if steps is None else arguments.whole(steps, "steps")
+        self.progress, self.has_data = progress or (lambda _: None), data is not None
+        self._rng = np.random.default_rng(arguments.seed(seed))
+        self.fits = self.steps != 0 and (
+            self.has_data or (is_auto and is_audio(net, net.sample_rate))
+        )
+        self.material = material = gather(net, self.box, data, self._rng, fits=self.fits)
+        self.fits &= material.flaw is None
+        self.records = material.judged if material.given is None else material.given
+        self.goal = Goal(self.box.interval, given_rate or own_rate(net, material.judged), limit)
+        self.moves_readout = net.readout is not None and isinstance(
+            net.readout.layers[-1].W, np.ndarray
+        )
+        self._shell, self._notes = net, material.notes  # the shell has the readout that was fitted
         self._as_run: dict[str, Certificate | None] = {}
-        if self.has_data:
-            typical = read_data(data, net, self.box, trials=True)
-            self.records = behaviour.as_records(typical.samples)
-            self._notes = typical.notes_at(net.sample_rate)
-        else:
-            self.records = behaviour.noise_records(self.box, self._rng)
 
     @cached_property
     def _response(self) -> tuple[Array, Array]:
         return behaviour.respond(self.net, self.records)
 
     @cached_property
-    def _template(self) -> Template:
-        return Template(self.net)
+    def _judge(self) -> Judge:
+        return Judge(self.net, self.material, self.box)
 
     def assembled(self, parts: Sequence[Proved]) -> Network:
         if all(part.layer is layer for part, layer in zip(parts, self.net.layers, strict=True)):
             return self.net
-        return self.net.with_layers([part.layer for part in parts])
+        whole = self.net.with_layers([part.layer for part in parts])
+        return whole if self._shell is self.net else whole.replace(readout=self._shell.readout)
 
     def solve(self) -> list[Proved]:
         parts = mend_layers(self.net, self.goal, [None] * len(self.net.layers), self.progress)
-        if self.assembled(parts) is self.net or not (self.has_data and self.steps):
+        if (nearest := self.assembled(parts)) is self.net or not self.fits:
             return parts
         # A network that overflows on the data has no behaviour there to imitate.
         if not np.isfinite(behaviour.variation(self._response[0])):
             return parts
-        if not self._template.holds:
+        if not (template := Template(self.net)).holds:
             self._notes += (
                 "Nothing was fitted to the data, since the cell's equations combine its weights "
                 "before they use them. Store each array as the equations use it.",
             )
             return parts
-        return min(parts, self._fitted(parts), key=lambda p: self._error(self.assembled(p)))
+        fitted = self._fitted(template, parts)
+        if self._error_db(self.assembled(fitted)) < self._error_db(nearest):
+            return fitted
+        self._shell = self.net
+        return parts
 
     def retreating(self, parts: list[Proved]) -> Iterator[list[Proved]]:
         """These layers, and then ones that are mended to ever lower rates."""
@@ -188,40 +213,46 @@ class Job:
             self._as_run[network.fingerprint] = self.goal.search_as_run(network)
         return self._as_run.get(network.fingerprint)
 
-    def _error(self, other: Network) -> float:
-        return behaviour.difference(behaviour.respond(other, self.records)[0], self._response[0])
+    def _error_db(self, other: Network) -> float:
+        return self._judge(other).error_db
 
-    def _fitted(self, parts: Sequence[Proved]) -> list[Proved]:
+    def _fitted(self, template: Template, parts: Sequence[Proved]) -> list[Proved]:
         forms: list[Parametrisation] = []
         widest = [_widest_states(part) for part in parts[:-1]]
         for k, (layer, part) in enumerate(zip(self.net.layers, parts, strict=True)):
             inputs = self.goal.after(self.net, widest[:k]).inputs
             stable = parametrise(layer, inputs, self.goal.rate)
             forms.append(stable or OpenParametrisation(part.layer))
-        data = self.records, self._response[0]
-        fitted, hints = fit(self._template, forms, *data, steps=self.steps, progress=self.progress)
-        return mend_layers(fitted, self.goal, hints, self.progress)
+        fit = Fit(template, forms, moves_readout=self.moves_readout)
+        budget = Budget.lasting(FIT_TIME_LIMITS * self.goal.time_limit)
+        self._shell, hints, out_of_time = fit.run(
+            self.net, self.material.fitted, self._error_db, self.steps, budget, self.progress
+        )
+        if out_of_time:
+            self._notes += ("Time ended the fit. With a longer --time-limit it may get nearer.",)
+        return mend_layers(self._shell, self.goal, hints, self.progress)
 
     def account(self, parts: Sequence[Proved], network: Network | None = None) -> Mended:
         """The result for these layers, which make up `network` if that is given."""
         network = network or self.assembled(parts)
         verdict = verdict_on(network, self.box, parts, self._proof_as_run(network))
         change, size = weights.distance(self.net, network)
-        source = "the data" if self.has_data else "noise in the input range"
-        warnings = []
-        if self.has_data and not self.box.holds(self.records):
-            warnings.append(
-                f"The data runs from {self.records.min():g} to {self.records.max():g}, and leaves "
-                "the input range. The proof does not cover it: widen the range."
-            )
+        material, warnings = self.material, []
+        source = "the data" if self.has_data else material.source
+        if material.given is not None and (leaves := outside(material.given, self.box)):
+            warnings.append(f"{leaves} The proof does not cover it: widen the range.")
+        if material.flaw:
+            warnings.append(f"{material.flaw} Nothing was fitted to it.")
         moves = 0.0, 0.0, 0.0, 0.0
         if change:
             self.progress("Measuring how far the outputs moved")
-            error, variation = self._error(network), behaviour.variation(self._response[0])
+            outputs, wanted = behaviour.respond(network, self.records)[0], self._response[0]
+            error, variation = behaviour.difference(outputs, wanted), behaviour.variation(wanted)
             share = error / variation if 0 < variation < np.inf else (np.inf if error else 0.0)
             warnings += self._losses(share, variation)
             moves = change, change / size if size else np.inf, error, share
-        return Mended(network, verdict, *moves, source, tuple(warnings), self._notes)
+        fidelity = self._judge(network) if change else unchanged(material)
+        return Mended(network, verdict, *moves, source, fidelity, tuple(warnings), self._notes)
 
     def _losses(self, share: float, variation: float) -> Iterator[str]:
         """Plain words on what the mended network no longer does."""
@@ -247,8 +278,8 @@ class Job:
                 )
         if share > LARGE_CHANGE:
             cure = (
-                "Fit for more steps, or train again under rnnstab.torch.constrain."
-                if self.has_data
+                "Use repair, or train again under rnnstab.torch.constrain."
+                if self.fits
                 else "Give data (--data) to fit it to the original's behaviour."
             )
             yield f"The mended network behaves very differently from the original. {cure}"

@@ -16,6 +16,13 @@ SETTLED = 1e-9  # finer than a float32 file holds
 SETTLING_SECONDS = 3.0
 
 
+def restarted(old: Network, new: Network, rest_input: Array) -> Network:
+    """`new`, with its start refreshed if one was stored. Zeros are a default, and no such start."""
+    if new is old or not old.reset_state.any():
+        return new
+    return new.replace(reset_state=refreshed_start(old, new, rest_input))
+
+
 def refreshed_start(old: Network, new: Network, rest_input: Array) -> Array:
     """The start of `new`: its rest state in each layer where `old` started at rest.
 

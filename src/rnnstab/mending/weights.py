@@ -28,6 +28,13 @@ def rebuild(net: N, vector: Array) -> N:
     return net.with_weights(dict(zip(old, refilled(list(old.values()), vector), strict=True)))
 
 
+def shapes(net: Network) -> list[tuple[int, ...]]:
+    """Of the arrays in the vector. A sparse one is just its entries."""
+    return [
+        a.shape if isinstance(a, np.ndarray) else (entries(a).size,) for a in named(net).values()
+    ]
+
+
 def feeds_back(net: Network) -> NDArray[np.bool_]:
     """Which entries of the vector close a loop: every loop but a leak or keep gate has one."""
     flags = [

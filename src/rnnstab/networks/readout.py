@@ -48,6 +48,10 @@ class Readout(arrays.Immutable):
     def size(self) -> int:
         return len(self.layers[-1].b)
 
+    def ending_in(self, last: Dense) -> "Readout":
+        """A copy with another last layer."""
+        return Readout((*self.layers[:-1], last), self.skip, self.activation)
+
     def check_fit(self, hidden_size: int, input_size: int) -> None:
         arrays.matrix(self.layers[0].W, "The readout's W", columns=hidden_size)
         if self.skip is not None:

@@ -1,7 +1,7 @@
 """The one reverse mode: gradients in the state, the input and the weights of a program."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -52,6 +52,7 @@ class _Links(Rules[Any]):
 
 
 _LINKS = _Links()
+_Route: TypeAlias = tuple[Array, Array, Array | None, Any]  # target, source, factor, matrix
 
 
 class _Sweep:
@@ -73,21 +74,25 @@ class _Sweep:
                 if self._registers[link.operand.register].ndim > 1:
                     yield register, link
 
-    def pull(
-        self, links: Iterable[tuple[int, _Link]], cotangent: Array, step: int | None = None
-    ) -> None:
-        """Send back the gradient in the result, at one step if the registers are of a run."""
-        adjoints = self.adjoints if step is None else [whole[step] for whole in self.adjoints]
+    def routes(self) -> Iterator[_Route]:
+        for register, (operand, factor, matrix) in self.links():
+            yield operand.read(self.adjoints), self.adjoints[register], factor, matrix
+
+    def results(self) -> Iterator[tuple[Array, slice]]:
+        """The adjoint of each part of the result, and that part's place in it."""
         start = 0
         for output in self._program.outputs:
-            target = output.read(adjoints)
-            target += cotangent[:, start : (start := start + len(output))]
-        for register, (operand, factor, matrix) in links:
-            target, source = operand.read(adjoints), adjoints[register]
-            if factor is None:
-                target += source if matrix is None else source @ matrix
-            else:
-                target += source * (factor[step] if factor.ndim == 3 else factor)
+            yield output.read(self.adjoints), slice(start, start := start + len(output))
+
+
+def _send(routes: Iterable[_Route], step: Any = ...) -> None:
+    """Pass gradients on, at one step if the registers are of a run."""
+    for targets, sources, factor, matrix in routes:
+        target, source = targets[step], sources[step]
+        if factor is None:
+            target += source if matrix is None else source @ matrix
+        else:
+            target += source * (factor[step] if factor.ndim == 3 else factor)
 
 
 def pull_back(program: Program, registers: list[Array], cotangent: Array) -> tuple[Array, Array]:
@@ -96,7 +101,9 @@ def pull_back(program: Program, registers: list[Array], cotangent: Array) -> tup
     An input that the whole batch shares, as one vector, is held fixed: its gradient is zero.
     """
     sweep = _Sweep(program, registers, cotangent)
-    sweep.pull(sweep.links(), cotangent)
+    for target, place in sweep.results():
+        target += cotangent[..., place]
+    _send(sweep.routes())
     return sweep.adjoints[STATE], sweep.adjoints[INPUT]
 
 
@@ -106,21 +113,38 @@ class RunGradients(NamedTuple):
     weights: Array  # in the order of `weight_vector`
 
 
-def pull_back_run(program: Program, states: Array, inputs: Array, cotangent: Array) -> RunGradients:
+def pull_back_run(
+    program: Program, states: Array, inputs: Array, cotangent: Array, groups: int | None = None
+) -> RunGradients:
     """The gradients of `sum(cotangent * run)`, where step k of the run leaves from `states[k]`.
 
-    All three are (steps, batch, size).
+    All three are (steps, batch, size). With `groups`, the batch is that many equal parts, and the
+    weights' gradient has a row for each.
     """
     shape = states.shape[:-1]
-    values = evaluate(program, states, inputs)
-    registers = [np.broadcast_to(value, (*shape, value.shape[-1])) for value in values]
+    values = evaluate(program, *as_rows([states, inputs]))
+    registers = [
+        v.reshape(*shape, v.shape[-1]) if v.ndim > 1 else np.broadcast_to(v, (*shape, len(v)))
+        for v in values
+    ]
     sweep = _Sweep(program, registers, cotangent)
-    links, carried = list(sweep.links()), np.zeros_like(cotangent[0])
+    routes, results = list(sweep.routes()), list(sweep.results())
+    carried = np.zeros_like(cotangent[0])
     for step in reversed(range(len(states))):
-        sweep.pull(links, cotangent[step] + carried, step)
+        carried = carried + cotangent[step]
+        for targets, place in results:
+            target = targets[step]
+            target += carried[:, place]
+        _send(routes, step)
         carried = sweep.adjoints[STATE][step]
-    weights = _weight_gradient(program, as_rows(registers), as_rows(sweep.adjoints))
-    return RunGradients(carried, sweep.adjoints[INPUT], weights)
+
+    def summed(part: slice) -> Array:
+        own = (as_rows(v[:, part] for v in whole) for whole in (registers, sweep.adjoints))
+        return _weight_gradient(program, *own)
+
+    size = shape[1] // (groups or 1)
+    weights = np.array([summed(slice(k, k + size)) for k in range(0, shape[1], size)])
+    return RunGradients(carried, sweep.adjoints[INPUT], weights if groups else weights[0])
 
 
 def as_rows(registers: Iterable[Array]) -> list[Array]:

@@ -189,7 +189,10 @@ def certified(box: Box, attempt: Attempt) -> Verdict:
 
 def refuted(box: Box, found: Refutation) -> Verdict:
     witness, claim = replace(found.witness, box=box), found.claim.on(box)
-    advice = ["If it should forget its start, `rnnstab stabilize` finds the nearest one that does."]
+    advice = [
+        "If it should forget its start, `rnnstab repair` removes such faults and keeps the "
+        "outputs; `rnnstab stabilize` changes more, and gives a proof."
+    ]
     if not (witness.inputs == box.nearest_zero).all():
         advice.insert(0, "If real inputs never look like the witness, check a narrower range.")
     reason, method = claim.text.removeprefix("unstable: "), _METHODS[witness.kind]

@@ -20,6 +20,13 @@ _SUM_SLACK = 0.02  # quantised probabilities add up to 1 only so nearly
 _PROBE_PARTS = 8  # each of the probe's halves holds every loudness and pace
 
 
+@quiet
+def decibels(mean_squares: Array, variance: float) -> Array:
+    """The levels of errors beside an output's variance: -inf for none, and inf for an overflow."""
+    levels = 10 * np.log10(mean_squares / (variance if variance < math.inf else 0.0))
+    return np.where(mean_squares == 0, -np.inf, np.where(np.isnan(levels), np.inf, levels))
+
+
 @dataclass(frozen=True, eq=False)
 class Reference:
     """A first pass over `samples` from the reset state, by way of `middle` to the state `last`.
@@ -67,11 +74,8 @@ class Reference:
         """Whether the output moved, and stayed finite. Otherwise no level means anything."""
         return 0 < self.variance < math.inf
 
-    @quiet
     def levels(self, mean_squares: Array) -> Array:
-        """The levels of errors in dB: -inf for none, and inf for an overflow."""
-        levels = 10 * np.log10(mean_squares / (self.variance if self.usable else 0.0))
-        return np.where(mean_squares == 0, -np.inf, np.where(np.isnan(levels), np.inf, levels))
+        return decibels(mean_squares, self.variance)
 
     def db(self, mean_square: float) -> float:
         return float(self.levels(np.array(mean_square)))

@@ -12,7 +12,7 @@ from rnnstab.errors import InputError
 from rnnstab.formats.audio.ranges import AUDIO, plugin_range
 from rnnstab.formats.common import files, stepwise, wiring
 from rnnstab.formats.common.blocks import Block, Layer, Model
-from rnnstab.formats.common.cells import Cell
+from rnnstab.formats.common.cells import Cell, stored_dense
 from rnnstab.formats.common.json_document import Document, sample_rate, whole_number
 from rnnstab.formats.common.whole import Whole
 from rnnstab.graphs.flow import Unmodelled
@@ -181,4 +181,4 @@ def _lstm(config: Entry, flat: files.Tensor, name: str) -> tuple[Block, Dense]:
         cell.settings["arithmetics"] = (FAST_TANH,)
         layers.append(Layer.of(f"{name}.l{index}" if depth > 1 else name, cell))
     block = Block(name, layers, ["Runs start from the file's initial state."])
-    return block, Dense(take(outputs, units), take(outputs))
+    return block, stored_dense(take(outputs, units), take(outputs), "The head")

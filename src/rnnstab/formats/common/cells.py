@@ -3,18 +3,20 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeGuard
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from rnnstab import arrays
 from rnnstab.errors import InputError
 from rnnstab.formats.common.files import Tensor
-from rnnstab.networks import GRU, LSTM, Network
+from rnnstab.networks import GRU, LSTM, Dense, Network
 from rnnstab.program.arithmetics import stored_in
 
 OUR_GATES: dict[type, str] = {GRU: "rzn", LSTM: "ifgo"}
 WRITTEN = ("W", "U", "b", "candidate_bias", "projection", "peepholes")  # by `Cell.write`
 ROUNDED_BIAS = "The two biases were added in float64; the verdict is for their rounded sum."
+_VIEWS: WeakKeyDictionary[Dense, tuple[Tensor, Tensor | None]] = WeakKeyDictionary()
 
 
 def gate_count(kind: type) -> int:
@@ -119,6 +121,21 @@ class Cell:
         if start is not None and _takes_values(self.start) and np.size(self.start) == start.size:
             np.copyto(self.start, start.reshape(np.shape(self.start)), casting="unsafe")
         self.commit()
+
+
+def stored_dense(W: Tensor, b: Tensor | None, name: str) -> Dense:
+    """A layer from views of a file's arrays, which `write_dense` can change."""
+    layer = Dense(exact(W, f"{name}'s weights"), None if b is None else exact(b, f"{name}'s bias"))
+    _VIEWS[layer] = W, b
+    return layer
+
+
+def write_dense(held: Dense, new: Dense) -> None:
+    """Store the weights of `new` where those of `held` were read."""
+    if held not in _VIEWS:
+        raise InputError("this readout cannot take new values. Save the network as .npz instead.")
+    for view, before, after in zip(_VIEWS[held], (held.W, held.b), (new.W, new.b), strict=True):
+        _store(view, slice(None), before, after)
 
 
 def _takes_values(target: Any) -> TypeGuard[Tensor]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from rnnstab.errors import InputError
 from rnnstab.formats.common.blocks import BACKWARDS, Block, Layer, left_out
-from rnnstab.formats.common.cells import exact
+from rnnstab.formats.common.cells import exact, stored_dense
 from rnnstab.formats.common.files import Tensor
 from rnnstab.formats.common.stepwise import Channels, Stepwise
 from rnnstab.formats.common.whole import SOFTMAX
@@ -45,7 +45,7 @@ class Part:
 
 def dense_layer(kernel: Tensor, bias: Tensor | None = None) -> Dense:
     """A layer that computes `x @ kernel + bias`."""
-    return Dense(exact(kernel, "A kernel").T, None if bias is None else exact(bias, "A bias"))
+    return stored_dense(kernel.T, bias, "A dense layer")
 
 
 def batch_norm(

@@ -18,12 +18,12 @@ from rnnstab.formats.common.blocks import (
     Layer,
     left_out,
 )
-from rnnstab.formats.common.cells import Cell, exact
+from rnnstab.formats.common.cells import Cell, exact, stored_dense
 from rnnstab.formats.common.files import Tensor, listing, read_only
 from rnnstab.formats.common.options import Options
 from rnnstab.formats.common.products import product
 from rnnstab.formats.torch.stock_layers import StockLayers, nonlinearity
-from rnnstab.networks import GRU, LSTM, Dense, Elman, Network, Readout
+from rnnstab.networks import GRU, LSTM, Elman, Network, Readout
 
 PARAMETER = re.compile(
     r"(?P<prefix>.*?)(?P<mapped>parametrizations\.)?"
@@ -132,9 +132,7 @@ def linear(tensors: Mapping[str, Any], name: str) -> Readout:
             f"the bias of {name:.60} is computed from {listing(computed, 4)}. Remove the pruning "
             "or parametrization before saving."
         )
-    bias = tensors.get(f"{name}.bias")
-    bias = None if bias is None else exact(bias, f"{name}.bias")
-    return Readout(Dense(exact(tensors[f"{name}.weight"], f"{name}.weight"), bias))
+    return Readout(stored_dense(tensors[f"{name}.weight"], tensors.get(f"{name}.bias"), name))
 
 
 def place_names(depth: int | None, both_ways: bool) -> list[str]:

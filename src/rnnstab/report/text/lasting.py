@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from rnnstab.checking.finding import Finding, Reached
 from rnnstab.checking.result import Report
 from rnnstab.intervals import Array
+from rnnstab.networks import ClosedLoop, Network
 from rnnstab.phrases import counted
 from rnnstab.report.text.wording import duration, held_at, level, pitch, values
 
@@ -133,7 +134,7 @@ def _in_data(report: Report, found: Severity) -> str:
 
 
 def _cures(report: Report, found: Severity) -> Iterator[str]:
-    """Every cure that was measured to work on this finding, a sentence each."""
+    """Every cure that was measured to work on this finding, and then the tool that suits it."""
     effect = found.effect
     if effect.calm is not None and effect.calm is report.quiet_state:
         yield "Start from the quiet state that was found: the run from there stays at rest."
@@ -151,3 +152,7 @@ def _cures(report: Report, found: Severity) -> Iterator[str]:
             yield f"Keep {steady} within {limit} of rest: {tried} did not bring it on."
     elif (scan := found.settings) is not None and (spared := int((scan.sizes == 0).sum())):
         yield f"The other {counted(spared, 'knob setting')} tried did not have it."
+    if isinstance(report.network, Network) and not isinstance(report.network, ClosedLoop):
+        # Repair keeps the outputs, which a run that grows for ever may not have.
+        tool = "stabilize" if effect.kind == "drift" else "repair"
+        yield f"To change the weights against it, try `rnnstab {tool}`."

@@ -1,0 +1,232 @@
+"""`repair`: search, change the weights against what was found, and search again, level by level."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rnnstab import arguments, arrays
+from rnnstab.budget import Budget
+from rnnstab.data import knobs
+from rnnstab.errors import InputError
+from rnnstab.mending import behaviour, weights
+from rnnstab.mending.fidelity import Fidelity, Judge
+from rnnstab.mending.material import gather, outside
+from rnnstab.mending.repairing.result import Repaired
+from rnnstab.mending.repairing.searching import Level, levels, search
+from rnnstab.mending.repairing.tuning import Tuner
+from rnnstab.mending.stored_starts import restarted
+from rnnstab.networks import Network
+from rnnstab.search import Verdict
+from rnnstab.search.certify import MAX_REFUTED_STATES, refuted
+from rnnstab.search.refute.driven import refute_under
+from rnnstab.search.refute.witnesses import Refutation
+
+Stored = Callable[[Network], Network]
+
+TIME_LIMIT = 120.0
+MAX_ERROR_DB = -20.0  # the most that one could ship
+SAME_ERROR_DB = 1.0  # more than a cure at rest cost, which later cures may still add
+ACCOUNT_SHARE = 0.05  # of the time, kept for saying what was removed
+MOST_LOOKS, POLISHING_LOOKS = 12, 16  # of the tuner: between searches, and to finish a level
+HOPELESS_DB = 6.0  # over the limit, from where finishing a level would not come back
+
+
+def repair(
+    net: Network,
+    *,
+    data: Any = None,
+    input_range: Any = None,
+    max_error_db: float = MAX_ERROR_DB,
+    time_limit: float = TIME_LIMIT,
+    seed: int = 0,
+    progress: Callable[[str], None] | None = None,
+) -> Repaired:
+    """Change the weights as little as the outputs allow, until no witness of instability is found.
+
+    Faults at rest go first, whatever they cost. Those at greater input levels go as far as
+    `time_limit`, in seconds, and `max_error_db` allow. The result is the best network met, which
+    may be `net` itself. It proves nothing: `stabilize` does that, at a greater change.
+
+    `data` is a signal, its file, or inputs of shape (T, input_size) or (T, records, input_size).
+    Without it an audio model is played a synthetic guitar, and any other gets noise. The range is
+    the network's own by default.
+    """
+    return Repair(net, data, input_range, max_error_db, time_limit, seed, progress).run()
+
+
+class _Best(NamedTuple):
+    """A network that is clear on the first so many levels."""
+
+    network: Network
+    cleared: int
+    fidelity: Fidelity
+
+
+class Repair:
+    """One network to repair, with its checked settings."""
+
+    def __init__(
+        self,
+        net: Network,
+        data: Any,
+        input_range: Any,
+        max_error_db: float,
+        time_limit: float,
+        seed: int,
+        progress: Callable[[str], None] | None,
+    ) -> None:
+        self.net, self.box = net, arguments.input_box(net, None, input_range)
+        self._limit = arrays.number(max_error_db, "max_error_db")
+        self._whole = Budget.lasting(arguments.time_limit(time_limit))
+        self._budget = self._whole.part(1 - ACCOUNT_SHARE)
+        self._rng, self._tell = (
+            np.random.default_rng(arguments.seed(seed)),
+            progress or (lambda _: None),
+        )
+        if net.state_size > MAX_REFUTED_STATES:
+            raise InputError(
+                f"Witnesses are sought only up to {MAX_REFUTED_STATES:,} states, and this network "
+                f"has {net.state_size:,}. Use stabilize."
+            )
+        self._material = material = gather(net, self.box, data, self._rng, fits=True)
+        if material.flaw:
+            raise InputError(f"{material.flaw} Give inputs like those that the model will get.")
+        if material.given is not None and (leaves := outside(material.given, self.box)):
+            raise InputError(
+                f"{leaves} The range is {self.box}: scale the data as the model expects it, or "
+                "widen the range (--input-range)."
+            )
+        self._levels = levels(net, self.box, knobs(net, self.box) | material.knobs, material)
+        self._judge = Judge(net, material, self.box)
+        self._met: list[Refutation] = []  # the first witness at each level
+
+    @cached_property
+    def _tuner(self) -> Tuner:
+        return Tuner(self.net, self._material.fitted, self._rng)
+
+    def run(self, stored: Stored = lambda net: net) -> Repaired:
+        """`stored` gives a network as its file will hold it, which is what must be clear."""
+        best, found, stopped = _Best(self.net, 0, self._judge(self.net)), None, None
+        for level in self._levels:
+            self._tell(f"Searching {level.box}")
+            found = self._search(best.network, level)
+            self._met += [found] if found else []
+            cured = self._cure(level, found, stored) if found else best.network
+            if cured is None or self._budget.expired:
+                stopped = self._why_stopped(None if self._budget.expired else self._tuner.error_db)
+                break
+            fidelity = self._judge(cured) if found else best.fidelity
+            if level.at_rest:
+                self._limit = max(self._limit, fidelity.error_db + SAME_ERROR_DB)
+            elif fidelity.error_db > self._limit:
+                stopped = self._why_stopped(fidelity.error_db)
+                break
+            best, found = _Best(cured, best.cleared + 1, fidelity), None
+        if not stopped and best.network is not self.net and not level.at_rest:
+            best = self._finished(best, stored)
+        return self._account(best, found, stopped)
+
+    def _finished(self, best: _Best, stored: Stored) -> _Best:
+        """Time that is left goes to the outputs, and to a second search."""
+        cured = self._cure(self._levels[-1], None, stored, polishes=True)
+        if cured is None or self._budget.expired:
+            return best
+        fidelity = self._judge(cured)
+        return best if fidelity.error_db > self._limit else _Best(cured, best.cleared, fidelity)
+
+    def _search(self, net: Network, level: Level) -> Refutation | None:
+        return search(net, level, int(self._rng.integers(2**32)), self._budget)
+
+    def _cure(
+        self, level: Level, found: Refutation | None, stored: Stored, *, polishes: bool = False
+    ) -> Network | None:
+        """A network that is clear on this level, unless time runs out or the error is too large."""
+        tuner, budget = self._tuner, self._budget
+        polishing, count = polishes, 0
+        while not budget.expired:
+            if found:
+                count += 1
+                self._tell(f"Removing witness {count} for {level.box}")
+                tuner.watch(found.witness, budget)
+                self._calm(level)
+            if polishing:
+                self._polish(level)
+            if budget.expired:
+                break
+            cured = stored(restarted(self.net, tuner.network, self.box.nearest_zero))
+            self._tell(f"Searching {level.box} again, at an error of {tuner.error_db:.0f} dB")
+            found = self._search(cured, level)
+            if found and not level.at_rest and tuner.error_db > self._limit + HOPELESS_DB:
+                break
+            wants_polish = level.at_rest or tuner.error_db > self._limit
+            if not found and (polishing or not wants_polish):
+                return cured
+            polishing = not found
+        return None
+
+    def _polish(self, level: Level) -> None:
+        self._tell("Bringing the outputs back")
+        for look in range(POLISHING_LOOKS):
+            self._tuner.advance(level.box, self._budget, 1 - look / POLISHING_LOOKS)
+        self._calm(level, 1 / POLISHING_LOOKS)
+
+    def _calm(self, level: Level, share: float = 1.0) -> None:
+        self._tuner.wake()
+        for _ in range(MOST_LOOKS):
+            if self._tuner.advance(level.box, self._budget, share):
+                break
+
+    def _why_stopped(self, error_db: float | None) -> str:
+        if error_db is None:
+            return "time ran out. A longer --time-limit may get further."
+        return (
+            f"removing more took the error to {error_db:.0f} dB, past the limit of "
+            f"{self._limit:.0f} dB. A higher --max-error allows that."
+        )
+
+    def _account(self, best: _Best, found: Refutation | None, stopped: str | None) -> Repaired:
+        """`found` is on the best network, at the first level that is not clear."""
+        net, cleared = best.network, self._levels[: best.cleared]
+        self._tell("Trying the witnesses again on the original")
+        removed = (
+            () if net is self.net else tuple(self._removed(self._met[: -1 if found else None]))
+        )
+        change, size = weights.distance(self.net, net)
+        return Repaired(
+            net,
+            removed,
+            (refuted(self.box, found),) if found else (),
+            (cleared[-1].box if stopped else self.box) if cleared else None,
+            stopped,
+            best.fidelity,
+            change,
+            change / size if change else 0.0,
+            tuple(self._warnings(best)),
+            self._material.notes,
+        )
+
+    def _removed(self, met: list[Refutation]) -> Iterator[Verdict]:
+        """A witness that was met on the way counts only if the original has one for its inputs."""
+        for found in met:
+            original: Refutation | None = found
+            if not found.witness.is_about(self.net):
+                original = refute_under(self.net.as_run, found.witness.inputs, 0, self._whole)
+            if original:
+                yield refuted(self.box, original)
+
+    def _warnings(self, best: _Best) -> Iterator[str]:
+        if best.network is self.net:
+            return
+        if best.fidelity.error_db > MAX_ERROR_DB:
+            yield "The repaired network behaves differently from the original."
+            outputs, visited = behaviour.respond(self.net, self._material.judged)
+            rest, scale = self.box.nearest_zero, behaviour.variation(outputs)
+            if lasting := behaviour.lasting_behaviour(self.net, visited, rest, scale):
+                yield (
+                    f"Once these inputs stop, the original {lasting} (measured). If that is its "
+                    "memory and no fault, keep the original."
+                )
+        if self._material.given is None and self._material.source.startswith("noise"):
+            yield "The outputs were kept only for noise. Give typical inputs (--data)."
