@@ -5,12 +5,14 @@ TEST := .venv-test
 
 .PHONY: demo test lint clean
 
-# Status 1 is the verdict "unstable", which is the right answer for the second example.
+# Status 1 is the verdict "unstable". A repaired model has no proof, so 3, "undecided", is right too.
 demo: $(DEMO)/ready
-	$(DEMO)/bin/rnnstab check examples/lowpass.npz
-	@echo
 	mkdir -p build
 	$(DEMO)/bin/rnnstab check examples/latch.npz --report build/latch.html; test $$? -eq 1
+	@echo
+	$(DEMO)/bin/rnnstab repair examples/latch.npz -o build/repaired.npz --overwrite --plot build/repaired.png
+	@echo
+	$(DEMO)/bin/rnnstab check build/repaired.npz --time-limit 10 || test $$? -eq 3
 
 test: $(TEST)/ready
 	$(TEST)/bin/pytest -n 2

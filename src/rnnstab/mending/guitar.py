@@ -1,5 +1,7 @@
 """A synthetic guitar, which stands in for data when the model is an amplifier or a pedal."""
 
+from typing import Any
+
 import numpy as np
 
 from rnnstab.intervals import Array
@@ -16,7 +18,7 @@ FADE_STEPS = 128
 
 def guitar(steps: int, rate: float | None, rng: np.random.Generator) -> Array:
     """Plucked notes and chords, loud and soft, within [-1, 1]."""
-    time = np.arange(NOTE_STEPS, dtype=np.float32) / (rate or USUAL_RATE)
+    time: Any = np.arange(NOTE_STEPS, dtype=np.float32) / (rate or USUAL_RATE)
     top = min(HIGHEST_HZ, 0.45 * (rate or USUAL_RATE))
     fade = np.minimum(np.arange(NOTE_STEPS)[::-1] / FADE_STEPS, 1.0)
     notes = np.zeros((-(-steps // NOTE_STEPS), NOTE_STEPS))

@@ -5,7 +5,6 @@ the ridge between two attractors. So each multiplier near 1 gives one inequality
 """
 
 import itertools
-from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -30,7 +29,6 @@ FIRST_STRIDE, LEAST_STRIDE, MOST_STRIDE = 0.03, 0.004, 0.15  # of the box, in an
 MOST_ORBITS, LONGEST_REST = 64, 16
 STRETCHES, LONGEST_SCOUT = (0.7, 1.4), 48  # of a witness's period, for the scouts that it sends
 CLIMBING_LOOKS = 8  # before a new orbit may rest
-SAME_INPUT = 0.05
 JUMP = 0.3  # a move of the state after which Newton's method has found another orbit
 PINNED_LOOKS = 24  # for which a state that is on no orbit must contract, before it is let go
 
@@ -64,7 +62,6 @@ class Watch:
 
     def __init__(self) -> None:
         self.orbits: list[Orbit] = []
-        self._met: dict[int, list[Array]] = defaultdict(list)  # the witnesses' inputs, by period
 
     @quiet
     def add(self, program: Program, witness: Witness, budget: Budget) -> None:
@@ -78,12 +75,8 @@ class Watch:
         heights, along = (_radii(program, points, inputs) for points in (ridges, states))
         if heights.max(initial=0.0) >= 1:
             self.orbits.append(Orbit(inputs, ridges[heights.argmax()]))
-        # A ridge that comes back has only moved aside. Then the whole way must contract.
-        again = any(np.allclose(inputs, old, atol=SAME_INPUT) for old in self._met[len(inputs)])
-        if again or not heights.max(initial=0.0) >= 1:
-            steep = along >= min(np.exp(NEAR * len(inputs)), along.max())
-            self.orbits += [Orbit(inputs, state, PINNED_LOOKS) for state in states[steep]]
-        self._met[len(inputs)].append(inputs)
+        else:  # the runs part somewhere on the way from one to the other
+            self.orbits.append(Orbit(inputs, states[along.argmax()], PINNED_LOOKS))
         # Trouble under one period is seldom alone, and a scout is far cheaper than a search.
         start, period = self.orbits[-1].start, len(inputs)
         others = {round(period * factor) for factor in STRETCHES} - {period} if period > 1 else ()

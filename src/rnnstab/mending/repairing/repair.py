@@ -27,9 +27,11 @@ Stored = Callable[[Network], Network]
 
 TIME_LIMIT = 120.0
 MAX_ERROR_DB = -20.0  # the most that one could ship
-SAME_ERROR_DB = 1.0  # more than a cure at rest cost, which later cures may still add
+FURTHER_DB = 6.0  # what later cures may add, if that at rest has passed the limit already
 ACCOUNT_SHARE = 0.05  # of the time, kept for saying what was removed
 MOST_LOOKS, POLISHING_LOOKS = 12, 16  # of the tuner: between searches, and to finish a level
+POLISHING_TRIES = 3
+PATIENCE, SHRINK = 5, 0.9  # witnesses at rest, after which each weakens all feedback by this factor
 HOPELESS_DB = 6.0  # over the limit, from where finishing a level would not come back
 
 
@@ -100,6 +102,7 @@ class Repair:
             )
         self._levels = levels(net, self.box, knobs(net, self.box) | material.knobs, material)
         self._judge = Judge(net, material, self.box)
+        self._stubborn = False
         self._met: list[Refutation] = []  # the first witness at each level
 
     @cached_property
@@ -114,62 +117,74 @@ class Repair:
             found = self._search(best.network, level)
             self._met += [found] if found else []
             cured = self._cure(level, found, stored) if found else best.network
-            if cured is None or self._budget.expired:
+            if cured is None or (not found and self._budget.expired):
                 stopped = self._why_stopped(None if self._budget.expired else self._tuner.error_db)
                 break
             fidelity = self._judge(cured) if found else best.fidelity
             if level.at_rest:
-                self._limit = max(self._limit, fidelity.error_db + SAME_ERROR_DB)
+                is_over = fidelity.error_db > self._limit
+                self._limit = fidelity.error_db + FURTHER_DB if is_over else self._limit
             elif fidelity.error_db > self._limit:
                 stopped = self._why_stopped(fidelity.error_db)
                 break
             best, found = _Best(cured, best.cleared + 1, fidelity), None
         if not stopped and best.network is not self.net and not level.at_rest:
-            best = self._finished(best, stored)
+            cured = self._polished(best.network, level, stored)
+            best = _Best(cured, best.cleared, self._judge(cured))
         return self._account(best, found, stopped)
-
-    def _finished(self, best: _Best, stored: Stored) -> _Best:
-        """Time that is left goes to the outputs, and to a second search."""
-        cured = self._cure(self._levels[-1], None, stored, polishes=True)
-        if cured is None or self._budget.expired:
-            return best
-        fidelity = self._judge(cured)
-        return best if fidelity.error_db > self._limit else _Best(cured, best.cleared, fidelity)
 
     def _search(self, net: Network, level: Level) -> Refutation | None:
         return search(net, level, int(self._rng.integers(2**32)), self._budget)
 
-    def _cure(
-        self, level: Level, found: Refutation | None, stored: Stored, *, polishes: bool = False
-    ) -> Network | None:
+    def _cure(self, level: Level, found: Refutation | None, stored: Stored) -> Network | None:
         """A network that is clear on this level, unless time runs out or the error is too large."""
-        tuner, budget = self._tuner, self._budget
-        polishing, count = polishes, 0
-        while not budget.expired:
-            if found:
-                count += 1
-                self._tell(f"Removing witness {count} for {level.box}")
+        tuner, budget, count, cured = self._tuner, self._budget, 0, None
+        while found:
+            count += 1
+            self._tell(f"Removing witness {count} for {level.box}")
+            # Where the outputs depend on a fault, fitting them only brings it back in a new place.
+            self._stubborn |= count > PATIENCE and level.at_rest
+            if self._stubborn:
+                tuner.shrink(SHRINK)
+            else:
                 tuner.watch(found.witness, budget)
                 self._calm(level)
-            if polishing:
-                self._polish(level)
+                if not level.at_rest and tuner.error_db > self._limit + HOPELESS_DB:
+                    return None
+            cured = self._as_stored(stored)
+            found = self._search(cured, level)
+            if budget.expired:
+                return None
+        if cured and (level.at_rest or self._judge(cured).error_db > self._limit):
+            return self._polished(cured, level, stored)
+        return cured
+
+    def _as_stored(self, stored: Stored) -> Network:
+        return stored(restarted(self.net, self._tuner.network, self.box.nearest_zero))
+
+    def _polished(self, clear: Network, level: Level, stored: Stored) -> Network:
+        """A network nearer to the original's outputs that is clear too, or else this one."""
+        tuner, budget = self._tuner, self._budget
+        for attempt in range(POLISHING_TRIES):
+            if self._stubborn:  # in ever shorter strides, since nothing holds the fault off
+                tuner.return_to(clear)
+            self._polish(level, max(POLISHING_LOOKS >> 2 * attempt, 2))
             if budget.expired:
                 break
-            cured = stored(restarted(self.net, tuner.network, self.box.nearest_zero))
-            self._tell(f"Searching {level.box} again, at an error of {tuner.error_db:.0f} dB")
-            found = self._search(cured, level)
-            if found and not level.at_rest and tuner.error_db > self._limit + HOPELESS_DB:
+            found = self._search(polished := self._as_stored(stored), level)
+            if budget.expired:
                 break
-            wants_polish = level.at_rest or tuner.error_db > self._limit
-            if not found and (polishing or not wants_polish):
-                return cured
-            polishing = not found
-        return None
+            if not found:
+                clear = min(clear, polished, key=lambda net: self._judge(net).error_db)
+                break
+            tuner.watch(found.witness, budget)
+        tuner.return_to(clear)
+        return clear
 
-    def _polish(self, level: Level) -> None:
+    def _polish(self, level: Level, looks: int) -> None:
         self._tell("Bringing the outputs back")
-        for look in range(POLISHING_LOOKS):
-            self._tuner.advance(level.box, self._budget, 1 - look / POLISHING_LOOKS)
+        for look in range(looks):
+            self._tuner.advance(level.box, self._budget, (looks - look) / POLISHING_LOOKS)
         self._calm(level, 1 / POLISHING_LOOKS)
 
     def _calm(self, level: Level, share: float = 1.0) -> None:

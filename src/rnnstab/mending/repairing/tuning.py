@@ -74,6 +74,13 @@ class Tuner:
         self._watch.add(self._template.program(self._vector), witness, budget)
         self._margin = min(self._margin * WIDER, MOST_MARGIN)
 
+    def shrink(self, factor: float) -> None:
+        """Weaken all feedback."""
+        self._vector = self._vector * np.where(weights.feeds_back(self._net), factor, 1.0)
+
+    def return_to(self, net: Network) -> None:
+        self._vector = weights.flatten(net)
+
     def wake(self) -> None:
         """Look at every orbit next time, safe or not."""
         self._watch.wake()
