@@ -51,7 +51,7 @@ FUNCTIONS = {
     "plot_sweep, write_csv": (SWEPT, "rs.plot_sweep(swept, 'a.png'); rs.write_csv(swept, 'a.csv')"),
     "iterate": ("", "rs.iterate(lambda x: stable.step(x, 0.5), np.zeros(n))"),
     "chapter.conditions": ("", "rs.chapter.conditions(stable)"),
-    "stabilize, stabilize_file": ("", "rs.stabilize(latch)"),
+    "stabilize, stabilize_file": ("", "rs.stabilize(latch, rate=0.99)"),
     "largest_scale": ("", "rs.largest_scale(latch)"),
     "torch.constrain (GRU)": (
         "import torch, rnnstab.torch",
@@ -69,7 +69,7 @@ COMMANDS = [
     "fixed-points latch.npz",
     "attractors latch.npz",
     "sweep latch.npz --count 9",
-    "stabilize latch.npz -o a.npz",
+    "stabilize latch.npz -o a.npz --rate 0.99",
     "predict signal.csv",
 ]
 TWICE = """

@@ -5,8 +5,8 @@ built-in guitar: plucked strings by Karplus and Strong's method, at four levels 
 settings. Files with torch's layout are run by torch, and the others by rnnstab. `certify` then
 searches the repaired file with new seeds: at rest, and in the whole range.
 
-The default is one seed of 10 s, and `--full` three of 30 s. `--stabilize` measures that cure instead;
-TS9 then has its knob at 0.5. Time limits count CPU time, so that load does not change the results.
+The default is one seed of 10 s, and `--full` three of 30 s. `--stabilize` measures that cure, with
+TS9's knob at 0.5. Time limits count CPU time, so that load does not change the results.
 """
 
 import argparse
@@ -69,12 +69,11 @@ def error_db(old, new, box):
 def repaired(old, new, arguments):
     start, result = time.process_time(), rs.repair_file(old, new, time_limit=arguments.time_limit)
     seconds, net = time.process_time() - start, rs.load(new)
-    box, seeds, limit = net.input_range, *((range(101, 104), 30) if arguments.full else ([101], 10))
+    seeds, limit = (range(101, 104), 30) if arguments.full else ([101], 10)
+    box = net.input_range
     rest = rs.Box(low=np.r_[0, box.low[1:]], high=np.r_[0, box.high[1:]])
     at_rest = [rs.certify(n, input_range=rest, time_limit=2).status for n in (rs.load(old), net)]
-    found = [
-        rs.certify(net, time_limit=limit, seed=seed).status for seed in seeds if result.complete
-    ]
+    found = [rs.certify(net, time_limit=limit, seed=k).status for k in seeds if result.complete]
     errors = result.error_db, result.fidelity.worst_db, error_db(old, new, box)
     return result.clear_on, *errors, seconds, " → ".join(at_rest), ", ".join(found) or "not run"
 

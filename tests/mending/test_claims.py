@@ -22,14 +22,14 @@ def test_an_unchanged_model_takes_its_external_data_along(tmp_path):
     source, deployed = tmp_path / "new" / "a.onnx", tmp_path / "old" / "a.onnx"
     export_with_external_data(source, 0.5)
     export_with_external_data(deployed, 2.0)
-    (mended,) = rs.stabilize_file(source, deployed).values()
+    (mended,) = rs.stabilize_file(source, deployed, rate=0.99).values()
     assert not mended.changed
     assert rs.verify(rs.load(deployed), mended.verdict.proof).status == "stable"
 
 
 def test_a_change_whose_square_underflows_is_written(tmp_path):
     rs.Lure([[0]], [[1e170]], [[2e-170]]).save(tmp_path / "a.npz")
-    (mended,) = rs.stabilize_file(tmp_path / "a.npz", tmp_path / "b.npz").values()
+    (mended,) = rs.stabilize_file(tmp_path / "a.npz", tmp_path / "b.npz", rate=0.99).values()
     assert mended.changed
     assert rs.verify(rs.load(tmp_path / "b.npz"), mended.verdict.proof).status == "stable"
 

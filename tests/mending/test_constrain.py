@@ -56,7 +56,7 @@ def test_stays_certified_under_a_loss_that_rewards_latching(kind):
     for step in train_to_latch(module, 60):
         if step % 12 == 11:
             assert statuses(module) == {"stable"}
-    assert not any(rs.stabilize(net).changed for net in rs.load_all(module).values())
+    assert not any(rs.stabilize(net, rate=0.99).changed for net in rs.load_all(module).values())
 
 
 @pytest.mark.parametrize("kind", ["rnn", "gru", "lstm"])
@@ -86,7 +86,9 @@ def test_starts_from_the_nearest_stable_weights():
     module = make("rnn", 3.0)
     net = rs.load(module)
     moved = np.linalg.norm(rs.load(constrain(module)).W - net.W)
-    assert 0 < moved < 1.05 * rs.stabilize(net, input_range=(-np.inf, np.inf)).weight_change
+    assert (
+        0 < moved < 1.05 * rs.stabilize(net, rate=0.99, input_range=(-np.inf, np.inf)).weight_change
+    )
 
 
 @pytest.mark.parametrize("kind", MODULES)

@@ -15,7 +15,7 @@ def test_the_conditioned_centaur_rests_as_it_runs_and_its_mended_runs_meet(corpu
     source, new = corpus / "models/centaur_dense_gru16_cond.json", tmp_path / "new.json"
     net = rs.load(source)
     assert net.output(net.run(np.zeros((60_000, 3)))[-1]) == pytest.approx(-0.0112, abs=5e-5)
-    assert main(["stabilize", str(source), "-o", str(new)]) == 0
+    assert main(["stabilize", str(source), "-o", str(new), "--rate", "0.99"]) == 0
     dense, gru, _ = (
         [torch.tensor(array).double() for array in layer["weights"]]
         for layer in json.loads(new.read_text())["layers"]
