@@ -246,7 +246,8 @@ class Population:
         )
         inputs = np.take_along_axis(parents.inputs, sources[..., None], axis=1)
         noise = np.take_along_axis(rng.standard_normal(inputs.shape), phases[..., None], axis=1)
-        parents.strides = np.exp(rng.uniform(*np.log(_STRIDES), (count, 1, 1)))
+        least, most = np.log(_STRIDES)
+        parents.strides = np.exp(rng.uniform(least, most, (count, 1, 1)))
         widths = self._space.high - self._space.low
         parents.inputs = self._space.clipped(inputs + parents.strides * widths * noise)
         parents.periods, parents.momentum = periods, np.zeros_like(inputs)
