@@ -1,6 +1,7 @@
 """The differential campaign: `python benchmarks/differential.py [MODELS]`, 10,000 by default.
 
-It exits with 1 if any model fails. tests/differential.py says what is tried.
+It exits with 1 if any model fails. Ctrl-C ends it early, with the table so far.
+tests/differential.py says what is tried.
 """
 
 import harness  # isort: skip
@@ -8,6 +9,7 @@ import os
 import sys
 import tempfile
 from collections import Counter, defaultdict
+from contextlib import suppress
 from pathlib import Path
 
 os.environ.setdefault("KERAS_BACKEND", "torch")
@@ -26,7 +28,7 @@ def failures(counts):
 def main(models=10_000):
     pairs = zip(differential.FAMILIES, SHARES, strict=True)
     turns, families = [name for name, share in pairs for _ in range(share)], defaultdict(Counter)
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, suppress(KeyboardInterrupt):
         for number in range(models):
             family = turns[number % len(turns)]
             seed = families[family]["models"]

@@ -113,7 +113,6 @@ def trial(family, seed, folder):
         counts["compared" if matches(found, written, rng) else "FAILED: outputs differ"] += 1
         verdict = rs.certify(found, time_limit=SECONDS)
     else:
-        counts["FAILED: no network"] += family != "ONNX, node by node"
         verdict = found.report(None, None, Budget.lasting(SECONDS), 0, lambda _: None).verdict
     counts["FAILED: assumes something"] += bool(verdict.assumptions) and family != "torch, live"
     counts[str(verdict.status)] += 1

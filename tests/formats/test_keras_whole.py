@@ -158,6 +158,8 @@ def test_a_loop_through_the_layers_withholds_the_verdict(tmp_path):
         y = head(y)
     assert status(keras.Model(x, y), tmp_path) == "undecided"
     assert rs.load(tmp_path / "model.keras", layer="cell").has_readout
+    with pytest.raises(rs.InputError, match="passes through its own input"):
+        rs.load(tmp_path / "model.keras")
     h = keras.Input((1,))
     y, state = quiet(return_state=True)(x, initial_state=h)
     assert status(keras.Model([x, h], [y, layers.Rescaling(9.0)(state)]), tmp_path) == "undecided"
@@ -183,6 +185,12 @@ def test_what_starts_afresh_in_every_call_is_not_taken_to_carry_on(tmp_path):
     assert status(keras.Model(x, quiet()(quiet(stateful=True, **ALL)(x))), tmp_path) == "undecided"
     summed = layers.Conv1D(1, 5, padding="causal", kernel_initializer="ones")(x)
     assert status(keras.Model(x, latch(stateful=True)(summed)), tmp_path) == "undecided"
+
+
+def test_a_last_state_that_is_reshaped_is_no_sequence(tmp_path):
+    x = keras.Input((5, 1))
+    last = layers.Reshape((1, 1))(layers.Rescaling(9.0)(quiet()(x)))
+    assert status(keras.Model(x, latch()(last)), tmp_path) == "undecided"
 
 
 def test_masks_and_running_sums_are_not_passed_over(tmp_path):

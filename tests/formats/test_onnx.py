@@ -203,7 +203,8 @@ def test_an_unrolled_decoder_is_one_block_with_a_warning(tmp_path):
         return x
 
     model = Model(forward, rnn=nn.GRU(2, 3), out=nn.Linear(3, 2))
-    network = rs.load(export(tmp_path / "a.onnx", model, np.ones((1, 1, 2), np.float32)))
+    path = export(tmp_path / "a.onnx", model, np.ones((1, 1, 2), np.float32))
+    (network,) = rs.load_all(path).values()
     assert isinstance(network, rs.GRU)
     assert any("is fed back" in note for note in network.notes)
 

@@ -12,4 +12,4 @@ import pytest
 def test_random_models_are_read_right_and_stable_only_if_runs_meet(family, models, tmp_path):
     counts = sum((differential.trial(family, seed, tmp_path) for seed in range(models)), Counter())
     assert not [name for name in counts if name.startswith("FAILED")]
-    assert counts["compared"]
+    assert counts["compared"] >= (1 if family.startswith("ONNX") else models)

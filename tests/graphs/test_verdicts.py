@@ -126,6 +126,8 @@ def test_a_decoder_that_feeds_itself_gets_no_verdict(tmp_path):
     report = rs.check(path, time_limit=2)
     assert report.verdict.status == "undecided"
     assert "loop that does not run along its input" in report.verdict.reason
+    with pytest.raises(rs.InputError, match="passes through its own input"):
+        rs.load(path)
 
 
 def test_the_command_prints_one_object_and_verifies_a_blocks_proof(step_model, tmp_path, capsys):

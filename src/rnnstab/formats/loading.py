@@ -10,9 +10,9 @@ from typing import Any, Unpack
 
 from rnnstab.errors import InputError
 from rnnstab.formats.common import files
-from rnnstab.formats.common.blocks import NAMED_CHAIN, Block, Model
+from rnnstab.formats.common.blocks import NAMED_CHAIN, OUTER_LOOP, Block, Model
 from rnnstab.formats.common.options import Keywords, Options, contradiction, same_setting
-from rnnstab.formats.common.whole import Whole
+from rnnstab.formats.common.whole import FedBack, Whole
 from rnnstab.formats.detection import reader_of
 from rnnstab.graphs.flow import Unmodelled
 from rnnstab.networks import Network
@@ -92,11 +92,14 @@ def whole_or_block(model: Model, options: Options) -> Network:
             raise Unmodelled(f"{files.listing(whole.backwards)} reads its sequence backwards")
         return network_of(model, whole, options)
     except Unmodelled as error:
-        cause = str(error)
+        cause, fed_back = str(error), isinstance(error, FedBack)
     if not model.blocks:
         raise no_recurrence(cause)
     (block,) = blocks_of(model, options, only_one=True).values()
-    if whole is not None and (others := whole.wiring.around(block.layers)):
+    others = [] if whole is None else whole.wiring.around(block.layers)
+    if fed_back or OUTER_LOOP in block.notes:
+        others.append("its own input")
+    if others:
         raise InputError(
             f"the state of {model.blocks[0].name} also passes through {files.listing(others)}, so "
             "the block alone is another model. `check` takes the file as it is, and --layer "

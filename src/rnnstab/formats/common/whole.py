@@ -32,6 +32,10 @@ class Unanswered(Unmodelled):
     """The model cannot be checked as a whole until its user says or changes something."""
 
 
+class FedBack(Unmodelled):
+    """A layer is called on its own results, so that it is another model when taken alone."""
+
+
 class Call(NamedTuple):
     """One call of a model. Each of its `inputs` has a row for each step, or one row in all.
 

@@ -9,7 +9,7 @@ from rnnstab.formats.common import stepwise
 from rnnstab.formats.common.blocks import MASKED, OPEN_INPUTS, OWN_LAYERS, OWN_START, left_out
 from rnnstab.formats.common.files import listing
 from rnnstab.formats.common.stepwise import Channels, Stepwise, rearranging
-from rnnstab.formats.common.whole import LATE_START, Whole
+from rnnstab.formats.common.whole import LATE_START, FedBack, Whole
 from rnnstab.formats.keras import calls
 from rnnstab.formats.keras.calls import Call, Output, found
 from rnnstab.formats.keras.graph import Graph
@@ -128,6 +128,13 @@ class _Plan:
     def is_recurrent(self, call: Call) -> bool:
         return call.name in self.graph.named and bool(self.graph.named[call.name].blocks)
 
+    def follows_steps(self, call: Call) -> bool:
+        """Whether the call depends on a sequence that may have several steps."""
+        direct = {output.call for output in found(call.args)}
+        before = direct.union(*(self.sources[number] for number in direct))
+        shapes = (shape for number, shape in self.shapes.items() if number in before)
+        return any(len(shape) >= SEQUENCE and shape[1] != 1 for shape in shapes)
+
     def operands(self, call: Call) -> list[Any]:
         """The arguments in order, less masks and initial states."""
         if self.is_recurrent(call):
@@ -158,7 +165,7 @@ class _Plan:
     def _refuse_reuse(self, number: int) -> None:
         name, entry = self.calls[number][:2]
         if any(self.calls[k].name == name for k in self.sources[number]):
-            raise Unmodelled(
+            raise FedBack(
                 f"{name} is called again on what it gave, in a loop that does not run along the "
                 f"input sequence (if that feeds its output back, add --layer {name} --feedback)"
             )
@@ -252,6 +259,10 @@ class _Run:
             raise Unmodelled(f"{call.name} takes nothing from the model's inputs")
         if name == "Cumsum" and not values[0].is_last(call.entry["config"].get("axis")):
             raise Unmodelled(f"{call.name} sums along the sequence, a loop that is not modelled")
+        to_steps = name == "Reshape" and len(call.entry["config"].get("target_shape", ())) > 1
+        if to_steps and values[0].rank == ONCE and self.plan.follows_steps(call):
+            # What is known only when the input has ended is no sequence that runs beside it.
+            return [Value(self.model.opaque(rearranging(name), values[0].channels), None)]
         if part.steps is not None and len(values) == 1:
             x = self.model.through(part.steps, values[0].channels)
             if part.softmax and not values[0].is_last(call.entry["config"].get("axis", -1)):

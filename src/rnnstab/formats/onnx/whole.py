@@ -46,12 +46,14 @@ def read_whole(graph: Graph, recurrent: Sequence[Recurrent], options: Options) -
         record, length = partial(model.record, axis, one_run), model.shapes[0][axis]
         if length == 1 and model.run_along:
             continue  # one step shows no loop, so it would hide the axis that has one
-        shown = bool(model.run_along)
+        before = model.run_along, bool(model.cells)
         try:
             whole = of_sequence(record, length, sees_length=True)
             break
         except Unmodelled as error:
-            failures.insert(0 if model.run_along and not shown else len(failures), error)
+            # The way that got furthest tells the cause best.
+            further = (model.run_along, bool(model.cells)) != before
+            failures.insert(0 if further else len(failures), error)
     else:
         if not ports.states:
             raise failures[0] if failures else Unmodelled("it takes no sequence and no state")
