@@ -26,7 +26,7 @@ def repeated_products(flow: Flow, suspects: set[Node]) -> Iterator[Node]:
     """A loop with no matrix in it, as in a minGRU, shows as like products within each other."""
     depths: dict[Node, Counter[bytes]] = {}
     for node in sorted(suspects, key=lambda node: node.index):
-        depths[node] = own = Counter()
+        depths[node] = own = Counter[bytes]()
         for source in node.sources if node.kind not in _WEIGHTED else ():
             own |= depths.get(source, Counter())
         if node.kind == Kind.PRODUCT:

@@ -204,9 +204,7 @@ def _pairs(
         # Shape alone pairs nothing with the first input, and leaves some data and some output.
         ins, outs, possible = left()
         alone = [pair for pair in _unique(possible) if pair.input is not first and pair.input.real]
-        alone = [
-            pair for pair in alone if pair.input.least_size > 1
-        ]  # knobs fit any level or score
+        alone = [pair for pair in alone if pair.input.least_size > 1]  # a knob fits any score
         if 0 < len(alone) < min(len(ins), len(outs)):
             pairs += alone
             notes.append(BY_SHAPE)
