@@ -129,8 +129,7 @@ def check(
     settling = settle(run, u, tol=tol, budget=budget.part(0.25, work=0.1))
     span = exam.output_span(settling)
     exam.tell("Measuring the memory and the Lyapunov exponent")
-    share = 0.3 if data is None else 0.5
-    driven = drive(run, box, samples, settling, tol, budget.part(share, work=0.02), exam.rng)
+    driven = drive(run, box, samples, settling, tol, budget.part(0.3, work=0.02), exam.rng)
     use = exam.use(box, reach, samples, asked, driven.merging.memory_steps)
     exam.tell("Trying other arithmetics")
     rounding = exam.budget.part(0.25, work=0.05)
@@ -157,7 +156,6 @@ def check(
     found = exam.severities(Signs(verdict, at_rest, settling, basin), reach, given, pauses=audio)
     verdict = exam.with_latch_at_rest(verdict, found)
     margin = exam.margin(near, stable, verdict)
-    missed = (*use.out_of_time, *exam.out_of_time)
 
     return Report(
         network=model,
@@ -181,17 +179,12 @@ def check(
         is_audio=audio,
         window=asked.window,
         sample_rate=rate,
-        notes=(*notes, *use.notes, *_hurry(missed)),
-        out_of_time=missed,
+        notes=(*notes, *use.notes),
+        out_of_time=(*use.out_of_time, *exam.out_of_time),
         seconds=watch.seconds,
         rollouts=rollouts,
         parts=exam.parts,
     )
-
-
-def _hurry(missed: tuple[str, ...]) -> list[str]:
-    note = f"Time ran out before measuring {', '.join(missed)}. Raise --time-limit."
-    return [note] if missed else []
 
 
 def _carried_to(u: Array, verdict: Verdict) -> Verdict | None:

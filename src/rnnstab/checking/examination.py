@@ -113,7 +113,7 @@ class Examination:
         span = Box(np.where(held, midway, reach.low), np.where(held, midway, reach.high))
         if samples is None:
             samples = probe_for(net, span, asked, memory, self.seed)
-        budget = self.budget.part(0.5, work=0.15)
+        budget = self.budget.part(0.6, work=0.15)
         if probed and box.is_point:  # there is no use to measure, but levels need a reference
             return Use(Reference.of(net, samples, budget), probed, asked.within_db)
         use = measure_use(net, samples, self.u, asked, budget, probed=probed, tell=self.tell)

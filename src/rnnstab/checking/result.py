@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from rnnstab.dynamics.measure.use import CONTEXT
 from rnnstab.errors import InputError
 from rnnstab.intervals import Array
 from rnnstab.storage import PathLike
@@ -100,7 +101,7 @@ class Report:
     @property
     def fully_measured(self) -> bool:
         """Whether a lack of findings means anything: levels have a reference, and time sufficed."""
-        return self.use.reference.usable and not self.out_of_time
+        return self.use.reference.usable and not set(self.out_of_time) - {CONTEXT}
 
     @property
     def trigger(self) -> Trigger | None:

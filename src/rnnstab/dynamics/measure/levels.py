@@ -54,7 +54,7 @@ class Reference:
         middle = model.reset_state
         for piece in play(model, middle, feed, 0, half, budget, expected):
             middle = piece.last
-            if budget.expired and FEWEST_STEPS < 2 * piece.stop:
+            if budget.expired and FEWEST_STEPS < 2 * piece.stop < 2 * half:
                 steps, half = 2 * piece.stop, piece.stop
                 break
         last, outputs = middle, np.empty((steps - half, model.output_size))

@@ -20,6 +20,7 @@ _DEFAULT_WORK = 2.0
 _FEWEST_PASSES, _MOST_PASSES = 4, 64
 _SHORTEST_PROBE, _LONGEST_PROBE = 512, 2**16
 _PROBE_MEMORIES, _PROBE_WINDOWS = 4, 4  # a probe is so many times as long as these
+CONTEXT = "the context"  # in `out_of_time`; no finding depends on it
 
 
 class Questions(NamedTuple):
@@ -104,11 +105,10 @@ def measure_use(
             notes.append("The data is no longer than the window, so keeping the state is untried.")
         elif use.window and use.window.kept is None:
             missed.append("the window")
-    use = replace(
-        use,
-        reset=reset_cost(model, first, budget.part(0.2)),
-        context=context(model, first, asked.within_db, budget.part(0.35, work=0.3)),
-    )
+    cost, share = reset_cost(model, first, budget.part(0.2)), budget.part(0.35, work=0.3)
+    use = replace(use, reset=cost, context=context(model, first, asked.within_db, share))
+    if share.expired and (use.context is None or use.context.steps is None):
+        missed.append(CONTEXT)
 
     passes = affordable_steps(model, Budget(_DEFAULT_WORK)) // length
     passes = min(max(passes, _FEWEST_PASSES), _MOST_PASSES)

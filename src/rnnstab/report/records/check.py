@@ -27,7 +27,7 @@ def check_record(report: Report) -> Record:
         report,
         *("rest_input", "rest_state", "rest_output", "offset_is_proved", "tol", "sample_rate"),
         *("warmup_steps", "warmup_seconds", "warmup_is_proved", "reset_peak"),
-        *("memory_steps", "lyapunov_exponent", "quiet_state", "window"),
+        *("memory_steps", "lyapunov_exponent", "quiet_state", "window", "out_of_time"),
         *("aging_db", "levels_off_after", "reset_interval", "context_steps"),
     )
     return record(

@@ -6,7 +6,9 @@ import numpy as np
 
 from rnnstab.checking.result import Report
 from rnnstab.dynamics.measure.settling import Drift, Ending
-from rnnstab.phrases import counted
+from rnnstab.networks.closed_loop import ClosedLoop
+from rnnstab.phrases import at_least, at_most, counted
+from rnnstab.proofs import Status
 from rnnstab.report.text.rollouts import loop_advice
 from rnnstab.report.text.wording import duration, measured_under, unit_name
 
@@ -37,12 +39,13 @@ def warnings(report: Report) -> Iterator[str]:
             "give different outputs."
         )
     if not box.holds(np.array([driven.span.low, driven.span.high])):
-        span = f"{driven.span.low.min():.4g} to {driven.span.high.max():.4g}"
-        yield f"Your data, which spans {span}, has inputs that the verdict does not cover."
+        ends = f"{at_least(driven.span.low.min(), 2)}:{at_most(driven.span.high.max(), 2)}"
+        yield f"The verdict does not cover all your data, as --input-range={ends} would."
     if not box.holds(report.rest_input):
         yield "The rest input lies outside the inputs that the verdict covers."
     if driven.samples is not None and driven.exponent.steps < driven.samples:
-        yield f"Only the first {driven.exponent.steps:,} of {driven.samples:,} samples were used."
+        used = f"{driven.exponent.steps:,} of {driven.samples:,}"
+        yield f"Time allowed the exponent only the first {used} samples."
 
 
 def _drifting(report: Report, drift: Drift, where: str) -> str:
@@ -61,13 +64,21 @@ def _drifting(report: Report, drift: Drift, where: str) -> str:
 def next_steps(report: Report, saved: Collection[str] = ()) -> Iterator[str]:
     """What to do about the findings, having `saved` a "proof", "rest_state" or "trigger"."""
     verdict, kinds = report.verdict, {finding.kind for finding in report.findings}
-    if report.settling.ending == Ending.UNFINISHED and not report.resets_itself:
+    if report.out_of_time:
+        yield f"Time ran out before measuring {'; '.join(report.out_of_time)}. Raise --time-limit."
+    elif report.settling.ending == Ending.UNFINISHED and not report.resets_itself:
         yield "To follow the run until it rests, raise --time-limit or --tol."
     if report.use.probed and report.use.aging is not None:
         yield "Levels are against the output under a built-in probe. For real ones, give --data."
     if not report.is_audio:
-        yield from loop_advice(report.network, report.rollouts is not None)
-    yield from verdict.advice
+        yield from loop_advice(report)
+    if isinstance(report.network, ClosedLoop):  # a verdict's advice is to mend an open model
+        if verdict.status != Status.STABLE and report.rollouts is None:
+            yield "`rnnstab attractors`, with the same options, lists where the loop's runs end."
+    elif verdict.status == Status.UNDECIDED and verdict.advice:
+        yield " ".join(verdict.advice)
+    else:
+        yield from verdict.advice
     starts = report.quiet_state is not None or ("click" in kinds and report.rest_state is not None)
     wanted = {"rest_state": starts, "trigger": report.trigger, "proof": verdict.proof}
     unsaved = [key for key, held in wanted.items() if held and key not in saved]

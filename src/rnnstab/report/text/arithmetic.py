@@ -17,13 +17,15 @@ _WITH = {INT8_STATE: "With an int8 state", FAST_TANH: "With the NAM plug-in's fa
 
 
 def arithmetic_rows(report: Report) -> Iterator[Row]:
+    is_network = isinstance(report.network, Network)
     measured = [
         f"{name} {'none' if db == -math.inf else 'overflows' if db == math.inf else f'{db:.0f} dB'}"
         for name, effect in report.arithmetic.items()
         if name != FLOAT64 and (db := effect.error_db) is not None
+        if is_network or (name, db) != (FLOAT32, -math.inf)  # which a runtime's state already is
     ]
     if measured:
-        own = "exact float64" if isinstance(report.network, Network) else "the runtime's own"
+        own = "exact float64" if is_network else "the runtime's own"
         yield "Arithmetic", f"Error against {own}: {', '.join(measured)} (measured)."
 
 
@@ -93,5 +95,5 @@ def _cure(report: Report, name: str) -> str | None:
         return None
     what = "Run it" if isinstance(report.network, Network) else "Keep the state"
     exact = " with the exact tanh" * (name == FAST_TANH)
-    left = f"the error is {db:.0f} dB" if db != -math.inf else "there is no error"
+    left = f"the error is at most {db:.0f} dB" if db != -math.inf else "there is no error"
     return f"{what} in float32{exact}, where {left}."

@@ -42,7 +42,7 @@ def block_lines(parts: Parts) -> Iterator[str]:
         )
         yield f"{name}: {first.status} {first.remark}{detail}."
     if parts.fresh:
-        names = listing(parts.fresh, 4)
+        names = listing(parts.fresh, 1)
         yield f"Started afresh in every call, and so no part of the verdict: {names}."
 
 

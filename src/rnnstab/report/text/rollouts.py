@@ -1,11 +1,15 @@
 """A forecaster's rollouts in words, and the pointer to them."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from rnnstab.dynamics.measure.rollouts import RolloutEnd, Rollouts
 from rnnstab.networks import Network
 from rnnstab.networks.closed_loop import ClosedLoop
 from rnnstab.report.text.wording import duration, under, values
+
+if TYPE_CHECKING:
+    from rnnstab.checking.result import Report
 
 _SHOWN = 6
 
@@ -43,12 +47,20 @@ def _fate(ending: RolloutEnd, sample_rate: float | None) -> str:
     )
 
 
-def loop_advice(net: object, rolled_out: bool) -> Iterator[str]:
+def loop_advice(report: "Report") -> Iterator[str]:
     """What to try next, for a model that may be a forecaster."""
+    net, found = report.network, report.rollouts
     if isinstance(net, ClosedLoop):
-        if net.controller is None and not (rolled_out or net.input_size):
+        if net.lookback is None and (steps := net.plant.window) is not None:
+            yield f"If your code reruns the last {steps:,} values each time, add --window {steps}."
+        if net.controller is None and found is None and not net.input_size:
             yield "Give the series with --data, to see where forecasts that start from it end."
-    elif isinstance(net, Network) and _may_forecast(net):
+        if found is not None and any(ending.kind == "flat" for ending in found.endings):
+            yield (
+                "A flat forecast has reached an equilibrium of the loop, and says nothing more "
+                "about the series. Forecast fewer steps, or retrain with the season as an input."
+            )
+    elif isinstance(net, Network) and report.sample_rate is None and _may_forecast(net):
         window = "" if net.window is None else f" --window {net.window}"
         yield (
             "Its outputs could be its inputs. If it runs on its own forecasts, this verdict does "

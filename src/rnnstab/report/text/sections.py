@@ -9,6 +9,7 @@ import numpy as np
 
 from rnnstab.checking.finding import Finding
 from rnnstab.checking.result import Report
+from rnnstab.checking.subjects import with_data
 from rnnstab.dynamics.measure.orbits import repelling_orbits
 from rnnstab.dynamics.measure.settling import Ending
 from rnnstab.intervals import Array
@@ -98,6 +99,10 @@ def _read(report: Report) -> Iterator[str]:
             origin = f" The range is {net.range_origin}."
         elif net.input_range == Box(-1, 1).for_channels(net.input_size):
             origin = " The range is an assumption (--input-range)."
+    elif not isinstance(net, Network) and report.driven.samples is not None:
+        ends = np.array([report.driven.span.low, report.driven.span.high])
+        if report.verdict.box == with_data(net, net.input_range, ends):
+            origin = " The range is your data's."
     yield f"{architecture(net)}.{origin}"
     yield from report.notes
 
@@ -158,7 +163,8 @@ def _answers(report: Report) -> Iterator[Row]:
     if report.margin is not None:
         yield "Margin", str(replace(report.margin, assumptions=()))  # the verdict has given them
     yield "DC offset", _offset(report)
-    if not report.resets_itself:
+    # Of a run that never came to rest, the line above has said all that is known.
+    if not report.resets_itself and report.rest_state is not None:
         yield "Warm-up", _warmup(report)
     yield "Memory", _memory(report)
     yield from use_rows(report)
@@ -187,7 +193,7 @@ def _offset(report: Report) -> str:
         ends = "" if span is None else f" between {values(span[0])} and {values(span[1])}"
         output = ends and f", with the output{ends}"
         return f"None found: {run} was still oscillating {after}{output} (measured)."
-    doing = "drifting" if ending == Ending.DRIFTS else "settling when the time ran out,"
+    doing = "drifting" if ending == Ending.DRIFTS else "settling"
     output = values(net.output(last.last, report.rest_input))
     now = f", with the output at {output}" if net.has_readout and net.output_size <= 2 else ""
     return f"Unknown: {run} was still {doing} {after}{now} (measured)."
@@ -196,8 +202,7 @@ def _offset(report: Report) -> str:
 def _warmup(report: Report) -> str:
     steps, rate, peak = report.warmup_steps, report.sample_rate, report.reset_peak
     if steps is None:
-        doubt = "" if report.rest_state is not None else ", if it ever ends"
-        return f"More than {duration(report.settling.last.stop, rate)}{doubt} (measured)."
+        return f"More than {duration(report.settling.last.stop, rate)} (measured)."
     how = "proved" if report.warmup_is_proved else "measured"
     if not steps:
         return f"None: the reset state is within {report.tol:g} of rest and stays so ({how})."
@@ -224,12 +229,12 @@ def _evidence(report: Report) -> Iterator[Row]:
     verdict, at_rest = report.verdict, report.at_rest
     if report.parts is None:  # otherwise the verdict has said it all
         yield "Verdict", _proof(verdict)
-    if not (verdict.box.is_point and verdict.box == at_rest.box):
+    alike = at_rest.status == verdict.status == Status.UNDECIDED
+    if not alike and not (verdict.box.is_point and verdict.box == at_rest.box):
         status = f"{str(at_rest.status).capitalize()}{under(report.rest_input[None])}"
         same = at_rest.proof is verdict.proof and verdict.proof is not None
         why = ", by the same proof." if same else f". {_proof(at_rest)}"
-        alike = at_rest.proof is None and at_rest.reason == verdict.reason
-        yield "At rest", f"{status}{', for the same reason.' if alike else why}"
+        yield "At rest", f"{status}{why}"
     if sentences := _rest_state(report):
         yield "Rest state", sentences
     if report.basin is not None:

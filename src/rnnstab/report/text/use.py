@@ -16,7 +16,7 @@ def use_rows(report: Report) -> Iterator[Row]:
     use, rate = report.use, report.sample_rate
     if use.context is not None:
         steps = duration(use.context.steps or use.context.longest, rate)
-        found = f"{steps}, for" if use.context.steps else f"Even {steps} do not give"
+        found = f"{steps}, for" if use.context.steps else f"Not found: {steps} are too few for"
         error = f"an error below {use.within_db:g} dB"
         yield "Context", f"{found} {error} (measured under {played(report)})."
     if use.window is not None and (kept := use.window.kept) is not None:
@@ -26,7 +26,8 @@ def use_rows(report: Report) -> Iterator[Row]:
             f"keeping the state would move the output by {kept.rms:.2g} rms{level(kept.db)}, and "
             f"by up to {kept.peak:.2g} (measured).{decisions(kept)}",
         )
-    if use.aging is not None and not report.resets_itself:
+    said = {"aging", "drift"} <= {finding.kind for finding in report.findings}
+    if use.aging is not None and not report.resets_itself and not said:
         yield "Aging", _aging(report, use.aging)
 
 

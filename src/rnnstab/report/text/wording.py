@@ -9,6 +9,7 @@ import numpy as np
 from rnnstab.checking.result import Report
 from rnnstab.intervals import Array
 from rnnstab.networks import Network
+from rnnstab.networks.closed_loop import ClosedLoop
 from rnnstab.phrases import counted
 from rnnstab.running.long_runs import Model
 
@@ -87,6 +88,10 @@ def architecture(net: Model) -> str:
     if not isinstance(net, Network):
         sizes = counted(net.input_size, "input"), counted(net.state_size, "state")
         return f"A stream with {', '.join(sizes)} and {counted(net.output_size, 'output')}"
+    if isinstance(net, ClosedLoop):
+        window = f", rerun on its last {net.lookback:,} inputs" if net.lookback else ""
+        control = " and a controller" if net.controller else ""
+        return f"A loop around a model{control}. The model{window}: {architecture(net.plant)}"
     layers = ", then ".join(f"{type(layer).__name__} ({_size(layer)})" for layer in net.layers)
     outputs = f", then {counted(net.output_size, 'output')}" if net.has_readout else ""
     return f"{counted(net.input_size, 'input')}, then {layers}{outputs}"
