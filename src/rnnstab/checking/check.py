@@ -38,6 +38,9 @@ if TYPE_CHECKING:
 # Measurements are planned for the time limit, within these bounds; the deadline still ends them.
 _LEAST_PLANNED, _MOST_PLANNED = 10.0, 3600.0
 _FOR_ROLLOUTS = 0.25
+# Of the time left, for the rest state and then the memory. A stream's steps are dear, and its
+# findings nearly all come from aging, which follows.
+_SHARES, _STREAM_SHARES = (0.25, 0.3), (0.1, 0.17)
 
 
 @quiet
@@ -125,11 +128,12 @@ def check(
     reach = _reach(model, box, input_range)
 
     # Measurements come first. Their work is planned, whereas a search takes all that it is given.
+    resting, driving = _SHARES if isinstance(model, Network) else _STREAM_SHARES
     exam.tell("Running to the rest state")
-    settling = settle(run, u, tol=tol, budget=budget.part(0.25, work=0.1))
+    settling = settle(run, u, tol=tol, budget=budget.part(resting, work=0.1))
     span = exam.output_span(settling)
     exam.tell("Measuring the memory and the Lyapunov exponent")
-    driven = drive(run, box, samples, settling, tol, budget.part(0.3, work=0.02), exam.rng)
+    driven = drive(run, box, samples, settling, tol, budget.part(driving, work=0.02), exam.rng)
     use = exam.use(box, reach, samples, asked, driven.merging.memory_steps)
     exam.tell("Trying other arithmetics")
     rounding = exam.budget.part(0.25, work=0.05)

@@ -83,7 +83,8 @@ class Examination:
         return self.budget.part(0.3).affords_eigenvalues(self.net.state_size, times)
 
     def decide(self, box: Box, share: float, *, tighten: bool = False) -> Verdict:
-        seconds = share * max(self.budget.remaining, _KEPT_FOR_VERDICT * self.budget.time_limit)
+        kept = _KEPT_FOR_VERDICT * self.budget.time_limit if self.parts is None else 0.0
+        seconds = share * max(self.budget.remaining, kept)
         # The search's width comes from the time limit, so that it does not vary with the clock.
         budget = Budget(share * self.budget.time_limit).ending_in(seconds)
         if self.composite is not None:
@@ -217,7 +218,7 @@ class Examination:
             pauses=pauses,
         )
         if survey.cut_short:
-            self.out_of_time += ("latches and oscillations",)
+            self.out_of_time += ("latches", "oscillations")
         return found
 
     def with_latch_at_rest(self, verdict: Verdict, found: list[Severity]) -> Verdict:

@@ -127,8 +127,8 @@ class ClosedLoop(Network):
         given, wanted = len(self.outputs), len(self.channels)
         sizes = f"{counted(given, 'output')} for {counted(wanted, 'input')}"
         if self.controller is None and given != wanted:
-            cure = "the inputs that they go to with channels"
-            cure = cure if given < wanted else "those that go back with outputs"
+            cure = "the inputs that they go to with channels (--channels)"
+            cure = cure if given < wanted else "those that go back with outputs (--fed-outputs)"
             bare = "" if self.plant.has_readout else " It has no readout: is one missing?"
             raise InputError(f"The network has {sizes}. Choose {cure}.{bare}")
         if self.controller is not None and self.controller.D.shape != (wanted, given):
@@ -136,7 +136,7 @@ class ClosedLoop(Network):
             raise InputError(
                 f"The controller takes {counted(errors, 'error')} and gives "
                 f"{counted(commands, 'command')}, but the network has {sizes}. Choose what it "
-                "reads with outputs, and what it drives with channels."
+                "reads with outputs (--fed-outputs), and what it drives with channels (--channels)."
             )
 
     @property

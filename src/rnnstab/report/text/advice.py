@@ -65,7 +65,7 @@ def next_steps(report: Report, saved: Collection[str] = ()) -> Iterator[str]:
     """What to do about the findings, having `saved` a "proof", "rest_state" or "trigger"."""
     verdict, kinds = report.verdict, {finding.kind for finding in report.findings}
     if report.out_of_time:
-        yield f"Time ran out before measuring {'; '.join(report.out_of_time)}. Raise --time-limit."
+        yield f"Time ran out before measuring {', '.join(report.out_of_time)}. Raise --time-limit."
     elif report.settling.ending == Ending.UNFINISHED and not report.resets_itself:
         yield "To follow the run until it rests, raise --time-limit or --tol."
     if report.use.probed and report.use.aging is not None:

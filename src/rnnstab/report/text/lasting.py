@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _LOWEST_WHISTLE = 0.007  # cycles a step: 300 Hz at the usual rates
 _LISTED_SPANS = 3
+_NEAR = 0.01  # of a latch's shift
 
 
 def lasting_finding(report: Report, found: Severity) -> Finding:
@@ -28,16 +29,28 @@ def lasting_finding(report: Report, found: Severity) -> Finding:
     reached: Reached = "trigger" if trigger is not None or effect.from_reset else "no"
     size_db = report.db(effect.power)
     causes = [_over_knobs(report, found), _over_levels(report, found), _onset(report, found)]
+    in_data = found.in_data is not None or _is_forecast(report, found)
     return Finding(
         effect.kind,
         effect.size,
         size_db,
-        reached if found.in_data is None else "data",
+        "data" if in_data else reached,
         what=_what(report, found, level(size_db)),
         cause=" ".join(filter(None, [*causes, _in_data(report, found)])),
         cure=" ".join(_cures(report, found)) or None,
         frequency=effect.frequency,
         signal=None if trigger is None else trigger.signal,
+    )
+
+
+def _is_forecast(report: Report, found: Severity) -> bool:
+    """Whether a forecast that starts from the data goes flat at a latch's other level."""
+    if report.rollouts is None or found.effect.kind != "latch" or not found.effect.size:
+        return False
+    near, other = _NEAR * found.effect.size, found.effect.outputs[1].ravel()
+    flat = (end.value for end in report.rollouts.endings if end.kind == "flat")
+    return any(
+        v is not None and v.shape == other.shape and abs(v - other).max() < near for v in flat
     )
 
 
@@ -114,6 +127,8 @@ def _onset(report: Report, found: Severity) -> str:
             if effect.hold.any()
             else "It starts by itself."
         )
+    if trigger is None and not report.network.input_size:
+        return "That depends on where the run starts."
     if trigger is None:
         return "No input was found that brings it on from reset."
     moved = trigger.channels

@@ -26,7 +26,8 @@ def use_rows(report: Report) -> Iterator[Row]:
             f"keeping the state would move the output by {kept.rms:.2g} rms{level(kept.db)}, and "
             f"by up to {kept.peak:.2g} (measured).{decisions(kept)}",
         )
-    said = {"aging", "drift"} <= {finding.kind for finding in report.findings}
+    kinds, silent = {finding.kind for finding in report.findings}, use.silence
+    said = "aging" in kinds and ("drift" in kinds or silent is None or _level(silent) == "none")
     if use.aging is not None and not report.resets_itself and not said:
         yield "Aging", _aging(report, use.aging)
 
@@ -48,7 +49,7 @@ def _aging(report: Report, aging: Aging) -> str:
         return f"{found}."
     if aging.levels_off_after is not None:
         return f"{found}. No reset is needed."
-    return f"{found}. It {trend(aging, rate)}: try a longer --duration."
+    return f"{found}. It {trend(aging, rate)}."
 
 
 def _level(aging: Aging) -> str:
@@ -59,7 +60,11 @@ def _level(aging: Aging) -> str:
 
 def trend(aging: Aging, rate: float | None) -> str:
     age = aging.levels_off_after
-    return "is still rising" if age is None else f"levels off after {duration(age, rate)}"
+    return (
+        "is still rising: try a longer --duration"
+        if age is None
+        else f"levels off after {duration(age, rate)}"
+    )
 
 
 def decisions(difference: Difference) -> str:
