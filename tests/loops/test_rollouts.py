@@ -73,7 +73,9 @@ def test_the_command_reports_rollouts_and_points_to_them(tmp_path, monkeypatch, 
     assert main(loop) == 1
     assert "the forecast is flat at -0.81" in " ".join(capsys.readouterr().out.split())
     assert main([*loop, "--json"]) == 1
-    endings = json.loads(capsys.readouterr().out)["rollouts"]["endings"]
+    record = json.loads(capsys.readouterr().out)
+    assert [(each["kind"], each["reached"]) for each in record["findings"]] == [("latch", "data")]
+    endings = record["rollouts"]["endings"]
     assert sorted(round(ending["value"][0], 2) for ending in endings) == [-0.81, 0.81]
     assert main([*check, "--channels", "0"]) == 2
     assert "Add --feedback" in capsys.readouterr().err
