@@ -125,9 +125,7 @@ def _examine_near(net, u, found, seed, counts):
         state, u = witness.states[0], witness.inputs[0]
     else:
         state, witness = net.run(np.tile(u, (200, 1)))[-1], None
-    near = (
-        neighbourhood(net, state, u, Budget(5).ending_in(0.5)) if np.isfinite(state).all() else None
-    )
+    near = neighbourhood(net, state, u, Budget(5).ending_in(0.5))
     if near is None or near.proof is None:
         return
     if witness is not None:

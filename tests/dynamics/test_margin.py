@@ -38,6 +38,13 @@ def test_a_stable_network_is_covered_from_every_start_and_a_repelling_rest_not_a
     assert (found.stable_up_to, found.unstable_from, found.proof) == (0, 0, None)
 
 
+def test_a_run_that_overflows_or_has_no_input_has_no_amplitude():
+    found = rs.margin(rs.Elman([[2.0]], [[1.0]], [1.0], "relu"), time_limit=3)
+    assert (found.stable_up_to, found.unstable_from, found.rest_state) == (0, 0, None)
+    found = rs.margin(rs.Elman([[0.5]]))
+    assert (found.stable_up_to, found.radius) == (0, np.inf)
+
+
 def test_knobs_are_held_at_the_rest_input():
     pedal = rs.Elman([[2.0]], [[0.1, -2.0]], [2.0], input_range=rs.Box([-1, 0], [1, 1]))
     calm, latched = (rs.margin(pedal, rest_input=[0, knob], time_limit=10) for knob in (0.1, 1))

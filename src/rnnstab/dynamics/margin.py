@@ -189,7 +189,7 @@ class Amplitudes:
             u, ends = self._u, self._range
             sides = np.minimum(ends.high - u, u - ends.low)
             sides = np.where((u == 0) | (sides == 0), sides, np.nextafter(sides, 0.0))
-            if (whole := float(sides[~self.held].min(initial=math.inf))) >= size:
+            if (whole := float(min(sides[~self.held], default=0.0))) >= size:
                 size, radius, proof = whole, math.inf, certificate
         state = None if near is None else near.search.state
         loud = None if witness is None else self.of(witness)

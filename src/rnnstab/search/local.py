@@ -59,9 +59,11 @@ def prove_local(
 @quiet
 def neighbourhood(net: Network, state: Array, u: Array, budget: Budget) -> Neighbourhood | None:
     """None unless an equilibrium is proved near `state`, and its eigenvalues say it attracts."""
-    if not 0 < net.state_size <= MAX_STATES:
+    if not (0 < net.state_size <= MAX_STATES and np.isfinite(state).all()):
         return None
     x = polish(net.program, state[None], u[None]).points[0]
+    if not np.isfinite(x).all():
+        return None
     J, error = net.jacobian(x, u), enclose_equilibria(net, x[None], u)[1][0]
     if not (np.isfinite(error).all() and (rate := spectral_radius(J)) < 1):
         return None

@@ -83,9 +83,8 @@ class RegionalSearch:
                     break
                 search = Ranges(self.tangents.centre, slopes, knots)
                 attempt = partial(self._certificate, search, family, searching)
-                if (
-                    found := largest(attempt, _WORTHWHILE * size, most, 1.1, searching, size)
-                ) is None:
+                found = largest(attempt, _WORTHWHILE * size, most, 1.1, searching, size)
+                if found is None:
                     break
                 best = found
             return best if best and verify(net, best[1]) else None
