@@ -73,9 +73,7 @@ def test_the_command_reports_rollouts_and_points_to_them(tmp_path, monkeypatch, 
     assert main(loop) == 1
     assert "the forecast is flat at -0.81" in " ".join(capsys.readouterr().out.split())
     assert main([*loop, "--json"]) == 1
-    record = json.loads(capsys.readouterr().out)
-    assert [(each["kind"], each["reached"]) for each in record["findings"]] == [("latch", "data")]
-    endings = record["rollouts"]["endings"]
+    endings = json.loads(capsys.readouterr().out)["rollouts"]["endings"]
     assert sorted(round(ending["value"][0], 2) for ending in endings) == [-0.81, 0.81]
     assert main([*check, "--channels", "0"]) == 2
     assert "Add --feedback" in capsys.readouterr().err
@@ -91,3 +89,11 @@ def test_free_inputs_take_their_own_columns_of_the_data():
     assert report.rollouts.endings[0].value == pytest.approx([0], abs=1e-5)
     with pytest.raises(rs.InputError, match="at least 9 steps"):
         rs.rollouts(rs.feed_back(LATCH, 9), SERIES[:4])
+
+
+def test_a_latch_that_forecasts_end_in_is_reached_by_the_data():
+    report = rs.check(rs.feed_back(LATCH.replace(window=5)), data=SERIES, time_limit=10)
+    assert [(each.kind, each.reached) for each in report.findings] == [("latch", "data")]
+    advice = " ".join(report.as_dict()["next"])
+    assert "add --window 5" in advice
+    assert "stabilize" not in advice
