@@ -35,7 +35,10 @@ def read(tmp_path):
         *(("h", form) for form in ("%m/%d/%Y %I:%M %p", "%d/%m/%Y %H:%M", "%FT%TZ", "%Y%m%d%H")),
         *(("MS", form) for form in ("%Y-%m", "%b %Y", "%b-%y", "%d/%m/%Y", "%m/%d/%Y", "%YM%m")),
         *((frequency, "%F") for frequency in ("B", "ME", "QS", "YE", "W")),
-        ("W-MON", "%G-W%V"),
+        *(("W-MON", form) for form in ("%G-W%V", "%G%V")),
+        *(("5D", form) for form in ("%y%m%d", "%Y%j")),
+        ("MS", "%Y.%m"),
+        ("h", "%Y%m%dT%H%M%S"),
         ("250ms", "%F %T.%f"),
         ("bh", "%F %R"),
     ],
@@ -152,3 +155,17 @@ def test_a_long_table_keeps_its_gaps(read):
 def test_refusals(rows, reason, read):
     with pytest.raises(rs.InputError, match=reason):
         read("date,y,site\n" + rows.replace("|", "\n"))
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        pd.date_range("2021-01-01", periods=COUNT, freq="10min").strftime("%H%M"),
+        pd.date_range("2021-01-01 09:59", periods=COUNT, freq="s").strftime("%H%M%S"),
+        [f"{2000 + k // 4}.{k % 4 + 1}" for k in range(COUNT)],
+        [*range(201401, 201454), *range(201501, 201553), *range(201601, 201653)][:COUNT],
+        50 * np.arange(COUNT),  # which could be packed, but is evener as it stands
+    ],
+)
+def test_a_field_that_starts_again_is_no_gap(times, read):
+    assert_array_equal(read({"time": times, "y": Y}, KEPT[::-1]).values[:, 0], GAPPED)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rnnstab.errors import InputError
-from rnnstab.formats.tables import dates, tables, timeline
+from rnnstab.formats.tables import dates, packed, tables, timeline
 from rnnstab.formats.tables.columns import Columns
 from rnnstab.formats.tables.dates import Times
 from rnnstab.formats.tables.table_layout import plain
@@ -31,6 +31,7 @@ _SPREAD = {
 _CALENDAR = {"date", "year", "month", "day", "hour", "minute"}
 _LIKE_A_TIME = re.compile(
     r"(?i)\d:\d\d|\d[-/.年]\s?\d+[-/.月]\s?\d|^\d{4}[-/ ]?[mqw]?\d\d?$|^(q\d|\d\d?)[-/ ]\d{4}$"
+    r"|^\d{8}T\d{6}"
     r"|\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W+\d"
 )
 
@@ -105,6 +106,7 @@ def _numbered(table: Columns, index: int, chosen: bool) -> Clock | None:
     if not timed and len(np.unique(known)) < len(known) and any(map(_ELAPSED.fullmatch, others)):
         return None  # such as the day of many hours
     times = dates.from_numbers(known, dated=bool(re.search("dat|stamp", name)))
+    times = packed.unpacked(times) if times.dtype.kind == "f" else times
     placed = np.full(len(values), np.nan).astype(times.dtype)
     placed[np.isfinite(values)] = times
     return Clock([index], [placed])

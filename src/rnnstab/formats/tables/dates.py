@@ -56,7 +56,9 @@ def readings(cells: Sequence[str]) -> list[Times]:
             return [np.array(cells, INSTANT)]
     import pandas as pd
 
-    parts = pd.Series(cells, dtype=str).str.strip().str.slice(0, 80).str.extract(_PARTS).fillna("")
+    text = pd.Series(cells, dtype=str).str.strip().str.slice(0, 80)
+    text = text.str.replace(r"^(\d{8})T(\d\d)(\d\d)(\d\d)", r"\1 \2:\3:\4", regex=True)
+    parts = text.str.extract(_PARTS).fillna("")
     of_day = _times_of_day(parts)
     if (parts["date"] == "").all():
         found = [of_day]
