@@ -1,4 +1,4 @@
-"""Two minimisers over named arrays. An objective returns its value and its gradient."""
+"""L-BFGS and Adam over named arrays. An objective returns its value and its gradient."""
 
 import itertools
 import math

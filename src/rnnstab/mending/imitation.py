@@ -1,6 +1,6 @@
 """The gradient of a network's output error on a signal, by backpropagation through time."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -107,7 +107,7 @@ class Imitation:
         cotangent = pull_back(output, registers, gaps)[0].reshape(states[1:].shape)
         cotangent[-1] += self._handed_back[chosen]
         # A gradient needs few digits, and single precision halves its cost.
-        singles = (array.astype(np.float32) for array in (states[:-1], u, cotangent))
+        singles: list[Any] = [array.astype(np.float32) for array in (states[:-1], u, cotangent)]
         found = pull_back_run(in_single_precision(program), *singles)
         if self._count <= LANES:
             follows = self._has_next[chosen - 1]

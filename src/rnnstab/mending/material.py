@@ -110,7 +110,9 @@ def _split(records: Array, width: int) -> tuple[Array, Array, int]:
 
 
 def _spread(numbers: NDArray[np.intp], most: int) -> NDArray[np.intp]:
-    return numbers[np.linspace(0, len(numbers) - 1, min(most, len(numbers))).astype(int)]
+    return np.take(
+        numbers, np.linspace(0, len(numbers) - 1, min(most, len(numbers))).astype(np.intp)
+    )
 
 
 def _stand_in(net: Network, box: Box, rng: np.random.Generator, fits: bool) -> Material:

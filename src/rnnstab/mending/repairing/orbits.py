@@ -67,7 +67,7 @@ class Watch:
     def add(self, program: Program, witness: Witness, budget: Budget) -> None:
         inputs, states = witness.inputs, witness.states
         if len(states) > 1:
-            states = np.linspace(*states, BETWEEN)
+            states = np.linspace(states[0], states[1], BETWEEN)
         if len(inputs) > 1 and not np.ptp(inputs, axis=0).any():  # a cycle, round an equilibrium
             inputs, states = inputs[:1], np.vstack([states, witness.orbits[0].mean(axis=0)])
         roots = solve_periodic(program, states, inputs, max_steps=FIRST_NEWTON_STEPS, budget=budget)
@@ -229,7 +229,7 @@ def _gradients(
     gaps = np.eye(size) - products
     damped = gaps @ gaps.mT + SLOW**2 * np.eye(size)
     damped += 1e-12 * damped.max(axis=(1, 2), keepdims=True) * np.eye(size)
-    through = np.linalg.solve(damped, np.nan_to_num(gaps @ by_start[..., None]))[..., 0]
+    through: Array = np.linalg.solve(damped, np.nan_to_num(gaps @ by_start[..., None]))[..., 0]
     more_weights, more_input, _ = pulled(paths, inputs, through)
     totals = weights + more_weights, by_input + more_input
     return np.nan_to_num(totals[0], posinf=0, neginf=0), np.nan_to_num(

@@ -31,7 +31,9 @@ FURTHER_DB = 6.0  # what later cures may add, if that at rest has passed the lim
 ACCOUNT_SHARE = 0.05  # of the time, kept for saying what was removed
 MOST_LOOKS, POLISHING_LOOKS = 12, 16  # of the tuner: between searches, and to finish a level
 POLISHING_TRIES = 3
-PATIENCE, SHRINK = 5, 0.9  # witnesses at rest, after which each weakens all feedback by this factor
+WORTHWHILE_DB, INAUDIBLE_DB = 0.5, -45.0  # a clear model is polished for such gains, down to this
+# Witnesses at rest, while the error is large or at all, after which each weakens all feedback.
+PATIENCE, MOST_PATIENCE, SHRINK = 5, 30, 0.9
 HOPELESS_DB = 6.0  # over the limit, from where finishing a level would not come back
 
 
@@ -128,9 +130,11 @@ class Repair:
                 stopped = self._why_stopped(fidelity.error_db)
                 break
             best, found = _Best(cured, best.cleared + 1, fidelity), None
-        if not stopped and best.network is not self.net and not level.at_rest:
+        gain = np.inf
+        while not stopped and gain > WORTHWHILE_DB and best.fidelity.error_db > INAUDIBLE_DB:
             cured = self._polished(best.network, level, stored)
-            best = _Best(cured, best.cleared, self._judge(cured))
+            before, best = best, _Best(cured, best.cleared, self._judge(cured))
+            gain = before.fidelity.error_db - best.fidelity.error_db
         return self._account(best, found, stopped)
 
     def _search(self, net: Network, level: Level) -> Refutation | None:
@@ -143,7 +147,8 @@ class Repair:
             count += 1
             self._tell(f"Removing witness {count} for {level.box}")
             # Where the outputs depend on a fault, fitting them only brings it back in a new place.
-            self._stubborn |= count > PATIENCE and level.at_rest
+            patience = PATIENCE if tuner.error_db > MAX_ERROR_DB else MOST_PATIENCE
+            self._stubborn |= level.at_rest and count > patience
             if self._stubborn:
                 tuner.shrink(SHRINK)
             else:
