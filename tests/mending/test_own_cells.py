@@ -60,7 +60,9 @@ DATA = np.random.default_rng(1).uniform(-1, 1, (300, 1))
 @pytest.mark.parametrize("name", NETWORKS)
 def test_is_proved_and_data_brings_it_nearer(name):
     net = NETWORKS[name]()
-    plain, fitted = (rs.stabilize(net, data=DATA, steps=n, time_limit=0.05) for n in (0, 40))
+    plain, fitted = (
+        rs.stabilize(net, rate=0.99, data=DATA, steps=n, time_limit=0.05) for n in (0, 40)
+    )
     for mended in (plain, fitted):
         assert type(mended.network) is type(net)
         assert 0 < mended.relative_weight_change < 1

@@ -189,7 +189,7 @@ class Job:
             )
             return parts
         fitted = self._fitted(template, parts)
-        if self._error_db(self.assembled(fitted)) < self._error_db(nearest):
+        if self._error(self.assembled(fitted)) < self._error(nearest):
             return fitted
         self._shell = self.net
         return parts
@@ -212,6 +212,9 @@ class Job:
             self.progress("Proving it with the plug-in's fast tanh")
             self._as_run[network.fingerprint] = self.goal.search_as_run(network)
         return self._as_run.get(network.fingerprint)
+
+    def _error(self, other: Network) -> float:
+        return behaviour.difference(behaviour.respond(other, self.records)[0], self._response[0])
 
     def _error_db(self, other: Network) -> float:
         return self._judge(other).error_db
@@ -246,8 +249,7 @@ class Job:
         moves = 0.0, 0.0, 0.0, 0.0
         if change:
             self.progress("Measuring how far the outputs moved")
-            outputs, wanted = behaviour.respond(network, self.records)[0], self._response[0]
-            error, variation = behaviour.difference(outputs, wanted), behaviour.variation(wanted)
+            error, variation = self._error(network), behaviour.variation(self._response[0])
             share = error / variation if 0 < variation < np.inf else (np.inf if error else 0.0)
             warnings += self._losses(share, variation)
             moves = change, change / size if size else np.inf, error, share
