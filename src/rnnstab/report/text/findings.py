@@ -108,7 +108,7 @@ def _reset_cure(report: Report, aging: Aging, *, costed: bool) -> str | None:
     age, first = duration(aging.reset_interval, report.sample_rate), aging.levels[0]
     cure = f"Reset the state before it is {age} old."
     if first > aging.within_db:  # no earlier age was compared, so none is known to be safe
-        cure = f"Reset the state before {age}, when the error is already {first:+.0f} dB."
+        cure = f"Reset the state well before {age}, when the error is already {first:+.0f} dB."
     if (cost := report.use.reset) is None or not costed or not np.isfinite(cost.db):
         return cure
     apart = ", so reset between recordings" * (cost.db >= aging.db)

@@ -160,8 +160,8 @@ def _two_outputs(report: Report, states: Array, u: Array) -> list[str] | None:
 def _answers(report: Report) -> Iterator[Row]:
     if report.rollouts is not None:
         yield "Forecasts", " ".join(rollout_sentences(report.rollouts, report.sample_rate))
-    if report.margin is not None:
-        yield "Margin", str(replace(report.margin, assumptions=()))  # the verdict has given them
+    if (margin := report.margin) and (margin.stable_up_to or margin.unstable_from is not None):
+        yield "Margin", str(replace(margin, assumptions=()))  # the verdict has given them
     yield "DC offset", _offset(report)
     # Of a run that never came to rest, the line above has said all that is known.
     if not report.resets_itself and report.rest_state is not None:
