@@ -285,8 +285,8 @@ def _refuse_other_loops(classes: _Classes, wiring: Wiring) -> None:
         wiring.fresh,
         _beyond(flow, [n for n in classes.live if n in others and n.kind == Kind.CELL], spare),
     )
-    if node := next(found, None):
-        raise Unmodelled(f"{node.name} is in a loop that does not run along its input")
+    if looping := next(found, None):
+        raise Unmodelled(f"{looping.name} is in a loop that does not run along its input")
 
 
 def _beyond(flow: Flow, cells: list[Node], spare: Counter[object]) -> Iterator[Node]:
