@@ -59,7 +59,7 @@ class Wiring:
         return following
 
     def is_state(self, ids: Ids) -> np.ndarray[tuple[int, ...], np.dtype[np.bool_]]:
-        return np.logical_and(ids >= self.states[0], ids <= self.states[-1])
+        return np.asarray((ids >= self.states[0]) & (ids <= self.states[-1]), bool)
 
     @cached_property
     def layers(self) -> list[Layer]:
