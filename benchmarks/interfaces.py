@@ -18,7 +18,9 @@ SETUP = """
 import numpy as np, rnnstab as rs
 n, T, rng = {units}, {samples}, np.random.default_rng(0)
 W, U = np.linalg.qr(rng.standard_normal((n, n)))[0], rng.standard_normal((n, 1))
-stable, latch = rs.Elman(0.9 * W, U), rs.Elman(0.5 * W + 2 * np.eye(n, 1) * np.eye(1, n), U)
+head = rs.Readout(rs.Dense(rng.standard_normal((1, n)) / np.sqrt(n)))
+stable = rs.Elman(0.9 * W, U, readout=head)
+latch = rs.Elman(0.5 * W + 2 * np.eye(n, 1) * np.eye(1, n), U, readout=head)
 gru = rs.GRU(rng.standard_normal((3 * n, n)) / np.sqrt(n), rng.standard_normal((3 * n, 1)))
 signal = 0.5 * np.sin(np.arange(T) / 9) + 0.1 * rng.standard_normal(T)
 """
@@ -28,12 +30,15 @@ rs.certify(stable).proof.save('proof.npz'); np.savetxt('signal.csv', signal)
 """
 FOUND = "found = rs.fixed_points(latch, starts=64, time_limit=1)"
 SWEPT = "swept = rs.sweep(latch, 'scale', [0.2, 0.3], jobs=1, starts=8)"
+STREAM = "stream = rs.Stream(lambda u, x: (x[:1], np.tanh(0.9 * W @ x + U @ u)), 0 * W[0], [0.0])"
+FITTED = "fitted = rs.predict.RNNPredictor().fit(signal)"
 # What to prepare, and what to time.
 FUNCTIONS = {
     "load, load_all": ("", "rs.load('gru.npz')"),
     "save": ("", "gru.save('copy.npz')"),
     "step, jacobian": ("", "gru.step(U[:, 0]); gru.jacobian(U[:, 0])"),
     "run (GRU)": ("", "gru.run(signal)"),
+    "run (GRU, float16)": ("", "gru.run(signal, arithmetic='float16')"),
     "certify: stable": ("", "assert rs.certify(stable).status == 'stable'"),
     "certify: unstable": ("", "assert rs.certify(latch).status == 'unstable'"),
     "certify: a random GRU": ("", "rs.certify(gru)"),
@@ -41,6 +46,10 @@ FUNCTIONS = {
     "prove_local": ("", "assert rs.prove_local(stable, 0.0)"),
     "check: stable": ("", "rs.check(stable, data=signal)"),
     "check: unstable": ("", "rs.check(latch)"),
+    "check: a Stream": (STREAM, "rs.check(stream, data=signal[:2000])"),
+    "frames": ("", "rs.frames(signal, 64, 16, spectrum='magnitude')"),
+    "feed_back, rollouts": ("", "rs.rollouts(rs.feed_back(stable), signal)"),
+    "gain": ("", "rs.gain(stable).lower"),
     "fixed_points": ("", "rs.fixed_points(latch)"),
     "attractors": ("", "[a.proved for a in rs.attractors(latch)]"),
     "relax, 100 rows": ("", "rs.relax(stable, signal[:100, None]).error_bounds"),
@@ -58,6 +67,7 @@ FUNCTIONS = {
         "rnnstab.torch.constrain(torch.nn.GRU(1, n))",
     ),
     "RNNPredictor.fit": ("", "rs.predict.RNNPredictor().fit(signal)"),
+    "forecast, interval": (FITTED, "fitted.forecast(50); fitted.interval(50)"),
     "RNNPredictor.filter": ("", "rs.predict.RNNPredictor().filter(signal)"),
     "NARMAPredictor.filter": ("", "rs.predict.NARMAPredictor().filter(signal)"),
     "PRNNPredictor.filter": ("", "rs.predict.PRNNPredictor().filter(signal)"),
@@ -66,6 +76,8 @@ COMMANDS = [
     "check stable.npz",
     "check latch.npz --report a.html",
     "verify stable.npz proof.npz",
+    "check stable.npz --feedback",
+    "gain stable.npz",
     "fixed-points latch.npz",
     "attractors latch.npz",
     "sweep latch.npz --count 9",
