@@ -33,5 +33,5 @@ $(DEMO)/ready: pyproject.toml
 
 $(TEST)/ready: pyproject.toml
 	$(PYTHON) -m venv $(TEST)
-	$(TEST)/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[test]"
+	$(TEST)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile --editable ".[test]"
 	touch $@

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 from collections import Counter
 
 import numpy as np
@@ -46,7 +47,7 @@ PAIRS = {
     "subdivision of the line": (_overshoot(1.0), _overshoot(-1.0)),
     "subdivision, then": (rs.Elman(_NILPOTENT), rs.Elman(_NILPOTENT.T + 2 * np.eye(2))),
     "on relaxed ranges": (_biased(1.0), _biased(4.0)),
-    "marginal gain test": (rs.Elman([[1.0]]), rs.Elman([[1.0 + 2.0**-52]])),
+    "marginal gain test": (rs.Elman([[1.0]], [[1.0]]), rs.Elman([[1.0 + 2.0**-52]], [[1.0]])),
     "two orbits": (rs.Elman([[1.5]], [[1.0]]), rs.Elman([[0.9]], [[1.0]])),
     "repelling orbit": (rs.Elman(1.6 * _SPIRAL), rs.Elman(_SPIRAL)),
     "periodic": (_pulsed(1.0), _pulsed(0.5)),
@@ -102,14 +103,20 @@ def _constant_holds(net, proof):
     return bool((gaps <= allowed + 1e-14).all())
 
 
+@functools.cache
+def _ends(net, u):
+    """Where a few runs end under the constant `u`, and the slowest rate there."""
+    starts = np.array([-9.0, 0.0, 0.1, 9.0])[:, None].repeat(net.state_size, axis=1)
+    ends = net.run(np.tile(u, (500, 1, 1)), starts)[-1]
+    return ends, np.abs(np.linalg.eigvals(net.jacobian(ends, u))).max()
+
+
 def _is_true(net, proof):
     if isinstance(proof, rs.Witness):
         return recheck.witness_holds(net, proof)
-    starts = np.array([-9.0, 0.1, 9.0])[:, None].repeat(net.state_size, axis=1)
     inputs = np.clip(np.linspace(-10, 10, 41)[:, None], proof.box.low, proof.box.high)
     for u in np.unique(inputs, axis=0):
-        ends = net.run(np.tile(u, (500, 1, 1)), starts)[-1]
-        slowest = np.abs(np.linalg.eigvals(net.jacobian(ends, u))).max()
+        ends, slowest = _ends(net, tuple(u))
         met = proof.rate == 1 or np.ptp(ends, axis=0).max() < 1e-9
         if not (met and slowest <= proof.rate and proof.region.holds(ends)):
             return False
