@@ -60,12 +60,13 @@ def test_an_edited_or_cut_file_is_refused(tmp_path):
             rs.load_proof(tmp_path / f"{name}.npz")
 
 
-def test_files_of_format_one_still_open_and_verify(tmp_path):
+@pytest.mark.parametrize(("version", "count"), [(1, 31), (2, 14)])
+def test_stored_files_still_open_and_verify(version, count, tmp_path):
     """These were written once, and must never be written again."""
-    with zipfile.ZipFile(STORED / "format-1.zip") as archive:
+    with zipfile.ZipFile(STORED / f"format-{version}.zip") as archive:
         archive.extractall(tmp_path)
     networks = sorted(tmp_path.glob("*.network.npz"))
-    assert len(networks) > 20
+    assert len(networks) == count
     for path in networks:
         name, status = path.name.split(".")[:2]
         proof = rs.load_proof(tmp_path / f"{name}.proof.npz")
