@@ -57,6 +57,7 @@ def played(path, inputs):
     return (model.lin(model.rec(u)[0]) + u[..., :1]).numpy()
 
 
+@np.errstate(divide="ignore")  # an unchanged model has no error
 def error_db(old, new, box):
     shares = np.array([[0.1], [0.5], [0.9]] if (box.low < box.high)[1:].any() else [[0.5]])
     sound = plucks()

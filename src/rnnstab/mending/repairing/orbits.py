@@ -229,9 +229,8 @@ def _gradients(
     gaps = np.eye(size) - products
     damped = gaps @ gaps.mT + SLOW**2 * np.eye(size)
     damped += 1e-12 * damped.max(axis=(1, 2), keepdims=True) * np.eye(size)
-    through = np.asarray(np.linalg.solve(damped, np.nan_to_num(gaps @ by_start[..., None])), float)[
-        ..., 0
-    ]
+    solved = np.linalg.solve(damped, np.nan_to_num(gaps @ by_start[..., None]))
+    through = np.asarray(solved[..., 0], float)
     more_weights, more_input, _ = pulled(paths, inputs, through)
     totals = weights + more_weights, by_input + more_input
     return np.nan_to_num(totals[0], posinf=0, neginf=0), np.nan_to_num(
