@@ -15,12 +15,15 @@ def planted(rank, units, seed=0):
 def scipy_roots(net, starts, u=None):
     eye = np.eye(net.state_size)
 
+    # A step of hybr's may overflow.
     def residual(x):
-        x = np.nan_to_num(x)  # a step of hybr's may overflow
-        return net.step(x, u) - x, net.jacobian(x, u) - eye
+        return net.step(np.nan_to_num(x), u) - np.nan_to_num(x)
+
+    def jacobian(x):
+        return net.jacobian(np.nan_to_num(x), u) - eye
 
     with np.errstate(all="ignore"):
-        results = [root(residual, x0, jac=True, tol=1e-13) for x0 in starts]
+        results = [root(residual, x0, jac=jacobian, tol=1e-13) for x0 in starts]
     roots = np.reshape([r.x for r in results if np.abs(r.fun).max() < 1e-11], (-1, len(eye)))
     # Far outside a GRU's domain its gate rounds to 1, and every state seems fixed.
     return roots[((net.domain.low <= roots) & (roots <= net.domain.high)).all(axis=1)]

@@ -10,7 +10,7 @@ import rnnstab as rs
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_has_all_that_scipy_finds_each_once(kind):
     net = network(kind, seed=1, units=5, scale=4.0)
-    starts = np.random.default_rng(0).uniform(-1, 1, (24, net.state_size))
+    starts = np.random.default_rng(0).uniform(-1, 1, (48, net.state_size))
     found = rs.fixed_points(net, 0.1, starts=starts, time_limit=0.2)
     gaps = np.abs(found.states[:, None] - found.states).max(axis=2) + np.eye(len(found))
     assert (gaps > 1e-6).all()

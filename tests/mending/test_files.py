@@ -79,7 +79,7 @@ def test_torch_runs_what_was_written(suffix, tmp_path):
 def test_onnxruntime_runs_what_was_written(cell, tmp_path):
     old, new = tmp_path / "old.onnx", tmp_path / "new.onnx"
     torch.onnx.export(Model(cell), (INPUTS,), old, input_names=["u"], dynamo=False)
-    (mended,) = rs.stabilize_file(old, new).values()
+    (mended,) = rs.stabilize_file(old, new, rate=0.99).values()
     (outputs,) = onnxruntime.InferenceSession(new).run(None, {"u": INPUTS.numpy()})
     assert_gives(outputs, mended, new)
 
@@ -101,7 +101,7 @@ def test_the_proof_is_of_the_rounded_weights(cell, dtype, tmp_path):
     old, new = tmp_path / "old.pt", tmp_path / "new.pt"
     torch.save(Model(cell).to(dtype).state_dict(), old)
     options = {"activation": "tanh"} if cell is nn.RNN else {}
-    (mended,) = rs.stabilize_file(old, new, **options).values()
+    (mended,) = rs.stabilize_file(old, new, rate=0.99, **options).values()
     assert torch.load(new, weights_only=True)["rec.weight_hh_l0"].dtype == dtype
     assert rs.verify(rs.load(new, **options), mended.verdict.proof).rate <= 0.99
 

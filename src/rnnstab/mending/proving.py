@@ -55,10 +55,14 @@ class Goal:
         """The goal for the layer of `net` after those whose states are in the `earlier` boxes."""
         return replace(self, inputs=layer_inputs(net, earlier, self.inputs))
 
-    def search(self, layer: Network, *, thorough: bool = True) -> Proved | None:
+    def search(
+        self, layer: Network, *, thorough: bool = True, relaxing: bool = True
+    ) -> Proved | None:
         # The room below the rate lets a stack of such layers claim the rate itself.
         prover = Prover(layer, self.box, self.rate * (1 - 2.0**-30), tighten=False)
-        found = prover.attempt(Budget.lasting(self.time_limit), thorough=thorough)
+        found = prover.attempt(
+            Budget.lasting(self.time_limit), thorough=thorough, relaxing=relaxing
+        )
         if found.certificate is None or found.claim is None:
             return None
         return Proved(layer, found.certificate, found.claim)

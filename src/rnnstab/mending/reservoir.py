@@ -97,7 +97,9 @@ def largest_scale(
     safe = 0.5 / (norm * float(np.max(reservoir.activation.slope_bound)))
 
     def at(scale: float, thorough: bool) -> Proved | None:
-        return goal.search(reservoir.replace(W=reservoir.W * scale), thorough=thorough)
+        # A proof on relaxed ranges would give no washout.
+        scaled = reservoir.replace(W=reservoir.W * scale)
+        return goal.search(scaled, thorough=thorough, relaxing=False)
 
     low = safe
     while (best := at(low, False)) is None:

@@ -51,7 +51,8 @@ class Prover:
         self._net, self._box, self._tighten = net, box, tighten
         self._target, self._searches = rate, list[_LayerSearch]()
 
-    def attempt(self, budget: Budget, *, thorough: bool) -> Attempt:
+    def attempt(self, budget: Budget, *, thorough: bool, relaxing: bool = True) -> Attempt:
+        """`relaxing` allows a proof on relaxed ranges, which bounds no gap by its start."""
         layers = self._net.layers
         target = self._target * (1.0 - 2.0**-30) if len(layers) > 1 else self._target
         for index, layer in enumerate(layers):
@@ -65,6 +66,8 @@ class Prover:
                 search.run(target, budget, thorough or self._tighten, self._tighten, settle)
             if search.proof is None and thorough and self._target >= 1:
                 search.try_marginal(budget)
+            if search.proof is None and thorough and relaxing:
+                search.try_relaxed(target, budget)
             if search.proof is None:
                 where = f" on layer {index + 1}" if len(layers) > 1 else ""
                 return Attempt(None, search.nearest, search.method + where)
@@ -112,10 +115,13 @@ class _LayerSearch:
                 self._try_gains(target, budget, tighten)
         if tighten or self.proof is None:
             self._try_circle(target, budget, thorough, tighten)
-        slow = (grid_metric, tightened_metric) if thorough else ()
-        for narrow in (line_metric, *slow):
-            if self.proof is None and (found := narrow(self.region, target, budget)):
-                self._keep(found[0], found[1], target)
+        for subdivide in (line_metric, grid_metric) if thorough else (line_metric,):
+            if self.proof is None and (found := subdivide(self.region, target, budget)):
+                self._keep(*found, target)
+
+    def try_relaxed(self, target: float, budget: Budget) -> None:
+        if found := tightened_metric(self.region, target, budget):
+            self._keep(*found, target)
 
     def try_marginal(self, budget: Budget) -> None:
         if metric := marginal_metric(self.region, budget):
