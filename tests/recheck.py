@@ -176,7 +176,8 @@ def _tightening_holds(region, metric, rate, rng):
     program, registers = with_differences(region.program), metric.registers(region)
     held = _inequality_holds(loop_on(region.program, registers), metric.metric, rate)
     x = _somewhere(region.states, rng)
-    for _ in range(3000):
+    # Under a constant input the ranges may be only rounding wide, so the start must be forgotten.
+    for _ in range(3000 + min(int(-40 / np.log(rate)), 100_000)):
         x = evaluation.step(program, x, _somewhere(region.inputs, rng))
     run = _registers(program, exact(x), _somewhere(region.inputs, rng))
     outside = ((v < box.low) | (v > box.high) for v, box in zip(run, registers, strict=True))
