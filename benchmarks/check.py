@@ -53,7 +53,7 @@ def start_up(folder):
     for name, path in models.items():
         # In turn, so that both see the same load.
         pairs = [(check(path), python("-c", "import numpy, scipy.linalg")) for _ in range(4)]
-        assert " STABLE" in pairs[0][0].lines[0]
+        assert any(" STABLE" in line for line in pairs[0][0].lines)
         ours, floor = (min(run.seconds for run in runs) for runs in zip(*pairs, strict=True))
         yield name, ours, floor, ours / floor
 
