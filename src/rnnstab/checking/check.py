@@ -138,7 +138,7 @@ def check(
     exam.tell("Trying other arithmetics")
     rounding = exam.budget.part(0.25, work=0.05)
     effects = measure_arithmetics(model, names, use.reference.samples, u, rounding)
-    near = exam.near_rest(settling)
+    near = exam.near_rest(settling, box)
 
     verdict = exam.decide(box, 0.8, tighten=tighten)
     at_rest = _carried_to(u, verdict)
@@ -147,7 +147,7 @@ def check(
     certificate = at_rest.proof if isinstance(at_rest.proof, Certificate) else None
     if certificate is not None and settling.state is None:
         settling = with_only_equilibrium(run, u, settling, exam.budget.part(0.3, work=0.1))
-        near = exam.near_rest(settling)
+        near = exam.near_rest(settling, box)
     proved_warmup = (
         exam.proved_warmup(settling, certificate) if near.warmup is None else near.warmup
     )

@@ -31,6 +31,7 @@ from rnnstab.running.long_runs import Model
 from rnnstab.search import Verdict
 from rnnstab.search.certify import decide, refuted
 from rnnstab.search.local import Neighbourhood, neighbourhood
+from rnnstab.search.prove.prover import Prover
 from rnnstab.search.refute.witnesses import refute_with
 from rnnstab.search.regional import Widest
 
@@ -130,7 +131,7 @@ class Examination:
         certificate = certificate.fast_tanh or certificate
         return forgetting_steps(self.net, certificate, self.net.reset_state, self.tol, self.u)
 
-    def near_rest(self, settling: Settling) -> NearRest:
+    def near_rest(self, settling: Settling, box: Box) -> NearRest:
         net, rest, steps = self.net, settling.state, settling.warmup_steps
         if rest is None or not isinstance(net, Network) or not self._affords_algebra():
             return NearRest()
@@ -138,7 +139,10 @@ class Examination:
         if np.abs(eigenvalues).max() >= 1 or not self._affords_algebra(2):
             return NearRest(eigenvalues)
         self.tell("Proving that the rest state attracts")
-        around = neighbourhood(net, rest, self.u, self.budget.part(0.25, work=0.15))
+        # A wide neighbourhood takes most of a small check, and adds nothing to a stable verdict.
+        quick = Prover(net, box, 1.0, tighten=False).attempt(self.budget.part(0.02), thorough=False)
+        budget = self.budget.part(0.25, work=0.15)
+        around = neighbourhood(net, rest, self.u, budget, widen=quick.certificate is None)
         local = around.proof.around(rest) if around and around.proof else None
         found = NearRest(eigenvalues, around, local)
         if not (around and local and np.abs(local.state - rest).max() <= self.tol) or steps is None:

@@ -57,8 +57,13 @@ def prove_local(
 
 
 @quiet
-def neighbourhood(net: Network, state: Array, u: Array, budget: Budget) -> Neighbourhood | None:
-    """None unless an equilibrium is proved near `state`, and its eigenvalues say it attracts."""
+def neighbourhood(
+    net: Network, state: Array, u: Array, budget: Budget, *, widen: bool = True
+) -> Neighbourhood | None:
+    """None unless an equilibrium is proved near `state`, and its eigenvalues say it attracts.
+
+    Without `widen`, the first radius that is proved will do.
+    """
     if not (0 < net.state_size <= MAX_STATES and np.isfinite(state).all()):
         return None
     x = polish(net.program, state[None], u[None]).points[0]
@@ -69,8 +74,9 @@ def neighbourhood(net: Network, state: Array, u: Array, budget: Budget) -> Neigh
         return None
     search, best = RegionalSearch(net, x, u, rate), _in_ellipsoid(net, x, u, error, J, rate)
     # Ranges mostly reach about this far.
-    first = max(best.radius**0.5, best.radius) if best else 1e-6
-    found = search.widest(lambda radius: (radius, Box(u, u)), first, _WIDEST, budget)
+    first = max(best.radius ** (0.5 if widen else 1), best.radius) if best else 1e-6
+    most = _WIDEST if widen else first
+    found = search.widest(lambda radius: (radius, Box(u, u)), first, most, budget)
     # The equilibrium must be one of the starts.
     if found and found[0] >= max(error.max(), best.radius if best else 0.0):
         best = LocalProof(x, u, found[1].rate, found[0], found[1])

@@ -84,7 +84,7 @@ def measure_use(
     given = asked.duration is not None
     unbounded = Budget(time_limit=np.inf)
     tell("Playing the probe" if probed else "Playing the data")
-    expected = max(asked.duration or 0, 3 * len(samples))
+    expected = max(asked.duration or 0, 2 * len(samples))
     first = Reference.of(model, samples, unbounded if given else budget.part(0.3), expected)
     length, notes, missed = len(first.samples), [], []
     if length < len(samples):
