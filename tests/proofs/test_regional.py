@@ -8,13 +8,14 @@ import zoo
 
 import rnnstab as rs
 from rnnstab.bounds.shadowing import enclosed_run
-from rnnstab.budget import Budget
+from rnnstab.budget import UNLIMITED, Budget
 from rnnstab.intervals import Interval
 from rnnstab.program.evaluation import evaluate
 from rnnstab.proofs.stable.relaxation import Centre, best_slopes, ranges_of, with_differences
 from rnnstab.proofs.stable.responses import Responses
 from rnnstab.search import regional
 from rnnstab.search.local import neighbourhood
+from rnnstab.search.regional import largest
 
 
 def rested(net):
@@ -132,3 +133,8 @@ def test_a_neighbourhood_is_accepted_altered_only_if_still_true():
 def test_a_narx_model_is_stable_from_every_start_on_relaxed_ranges(corpus):
     net = rs.load(corpus / "models" / "prodyn_building_narx_pyrenn.csv")
     assert rs.certify(net, input_range=(-1, 1)).status == "stable"
+
+
+@pytest.mark.parametrize("most", [1.2344, 1.2356, 7e-9 / 3])
+def test_the_largest_size_may_have_any_digits(most):
+    assert largest(lambda size: True, most / 5, most, 3.0, UNLIMITED) == (most, True)

@@ -43,7 +43,8 @@ def largest(
     """The largest size up to `most` that succeeds, by growing strides and then by bisection."""
     best, low, high, size = None, 0.0, math.inf, min(first, most)
     while size > least and not budget.expired:
-        found = attempt(size := min(float(f"{size:.3g}"), most))  # a claim shows every digit
+        size = most if size >= most else min(float(f"{size:.3g}"), most)  # a claim shows each digit
+        found = attempt(size)
         best, low, high = (best, low, size) if found is None else ((size, found), size, high)
         if low >= most or high <= _PRECISION * low:
             break
