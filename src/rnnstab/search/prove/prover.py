@@ -117,7 +117,7 @@ class _LayerSearch:
             self._try_circle(target, budget, thorough, tighten)
         for subdivide in (line_metric, grid_metric) if thorough else (line_metric,):
             if self.proof is None and (found := subdivide(self.region, target, budget)):
-                self._keep(*found, target)
+                self._keep(found[0], found[1], target)
 
     def try_relaxed(self, target: float, budget: Budget) -> None:
         if found := tightened_metric(self.region, target, budget):
