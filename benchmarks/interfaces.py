@@ -81,7 +81,7 @@ COMMANDS = [
     "fixed-points latch.npz",
     "attractors latch.npz",
     "sweep latch.npz --count 9",
-    "stabilize latch.npz -o a.npz --rate 0.99",
+    "stabilize latch.npz -o a.npz --rate 0.99 --overwrite",
     "predict signal.csv",
 ]
 TWICE = """
