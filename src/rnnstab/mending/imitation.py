@@ -9,17 +9,22 @@ from rnnstab.budget import UNLIMITED
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
 from rnnstab.mending.behaviour import respond
+from rnnstab.mending.memory import fading_steps
 from rnnstab.networks import Network
 from rnnstab.program import evaluation
-from rnnstab.program.adjoint import as_rows, pull_back, pull_back_run
+from rnnstab.program.adjoint import RunGradients, as_rows, pull_back
 from rnnstab.program.operations import Program
 from rnnstab.program.rewriting import in_single_precision
+from rnnstab.running import pull_back_compiled
 from rnnstab.running.long_runs import chunks, playing, runner
 
 Indices = NDArray[np.intp]
 
-SHORTEST_WINDOW, WINDOW = 16, 128  # steps of one unrolled piece
-LANES = 24  # pieces in one batch
+# Steps of one unrolled piece. One that is shorter than the network's memory misleads the gradient.
+SHORTEST_WINDOW, USUAL_WINDOW, LONGEST_WINDOW = 16, 128, 512
+BATCH, FEWEST_LANES = 3072, 8  # steps and pieces in one batch
+GROUPS = 4  # of lanes, which take turns, so that one batch is unlike the last
+SKETCH_WINDOW, SKETCH_LANES = 256, 16
 USUAL_BATCHES = 100  # in a fit, over which compiling must pay
 LEAST_SIZE = 0.1  # taken for an array of small entries
 
@@ -30,13 +35,13 @@ def size_of(values: Array) -> float:
 
 
 class Slope(NamedTuple):
-    """The squared error as a share of the targets' variance, and half its gradients.
+    """Each piece's part in the squared error over the targets' variance, and half its gradients.
 
     `weights` is in those of the program. `states`, `inputs` and `gaps` are rows, from which the
     gradient in the readout follows.
     """
 
-    loss: float
+    losses: Array
     weights: Array
     states: Array
     inputs: Array
@@ -53,15 +58,19 @@ class Imitation:
     @quiet
     def __init__(self, teacher: Network, pupil: Network, inputs: Array) -> None:
         targets = respond(teacher, inputs)[0]
-        self.spread = float(np.var(targets, axis=(0, 1)).sum()) or 1.0
-        filling = len(inputs) * int(inputs.shape[1]) // LANES + 1
-        self._length = min(WINDOW, len(inputs), max(SHORTEST_WINDOW, filling))
+        # About each record's own mean, since a knob can move that far.
+        self.spread = float(np.var(targets, axis=0).mean(axis=0).sum()) or 1.0
+        memory = fading_steps(teacher, inputs) or LONGEST_WINDOW
+        window = min(max(memory, USUAL_WINDOW), LONGEST_WINDOW)
+        self._lanes = max(BATCH // window, FEWEST_LANES)
+        filling = len(inputs) * int(inputs.shape[1]) // self._lanes + 1
+        self._length = min(window, len(inputs), max(SHORTEST_WINDOW, filling))
         self._per_record = -(-len(inputs) // self._length)
         self._inputs, self._targets = self._cut(inputs), self._cut(targets)
         self._valid = self._cut(np.ones((*inputs.shape[:2], 1)))
         self._count, self._batches = self._inputs.shape[1], 0
-        steps, lanes = USUAL_BATCHES * self._length, min(LANES, self._count)
-        self._run = runner(pupil.program, steps, lanes, UNLIMITED).func
+        self._lanes = min(self._lanes, self._count)
+        self._run = runner(pupil.program, USUAL_BATCHES * self._length, self._lanes, UNLIMITED).func
         self._starts = self._first_starts(pupil, inputs)
         self._handed_back = np.zeros_like(self._starts)
         self._has_next = np.arange(1, self._count + 1) % self._per_record > 0
@@ -84,37 +93,66 @@ class Imitation:
         return by_record.reshape(self._count, net.state_size)
 
     def _next_batch(self) -> Indices:
-        lanes, self._batches = min(LANES, self._count), self._batches + 1
-        chosen: Indices = (
-            np.arange(lanes) * self._count // lanes + self._batches - 1
-        ) % self._count
+        groups = min(GROUPS, self._count // self._lanes)
+        turn, group = divmod(self._batches, groups)
+        self._batches += 1
+        streams = np.arange(self._lanes) * groups + group
+        chosen: Indices = (streams * self._count // (self._lanes * groups) + turn) % self._count
         return chosen
 
+    def _played(self, program: Program, output: Program, start: Array, u: Array) -> "_Played":
+        states = np.concatenate([start[None], self._run(program, start, u)])
+        registers = evaluation.evaluate(output, *as_rows([states[1:], u]))
+        return _Played(program, output, states, u, registers)
+
     @quiet
-    def slope(self, program: Program, output: Program) -> Slope:
+    def slope(self, program: Program, output: Program, *, by_piece: bool = False) -> Slope:
         """On the next batch, for the network with these programs."""
         chosen = self._next_batch()
-        start, u, valid = self._starts[chosen], self._inputs[:, chosen], self._valid[:, chosen]
-        states = np.concatenate([start[None], self._run(program, start, u)])
-        goes_on = self._has_next[chosen] & np.isfinite(states[-1]).all(axis=1)
-        self._starts[chosen[goes_on] + 1] = states[-1, goes_on]
+        played = self._played(program, output, self._starts[chosen], self._inputs[:, chosen])
+        ends, valid = played.states[-1], self._valid[:, chosen]
+        goes_on = self._has_next[chosen] & np.isfinite(ends).all(axis=1)
+        self._starts[chosen[goes_on] + 1] = ends[goes_on]
 
-        x, rows, wanted, counted = as_rows([states[1:], u, self._targets[:, chosen], valid])
-        registers = evaluation.evaluate(output, x, rows)
-        gaps = (evaluation.result(output, registers) - wanted) * counted
-        scale = 1 / (self.spread * valid.sum())
-        loss, gaps = float(np.vdot(gaps, gaps)) * scale, gaps * scale
-        cotangent = pull_back(output, registers, gaps)[0].reshape(states[1:].shape)
-        cotangent[-1] += self._handed_back[chosen]
-        # A gradient needs few digits, and single precision halves its cost.
-        singles: list[Any] = [array.astype(np.float32) for array in (states[:-1], u, cotangent)]
-        found = pull_back_run(in_single_precision(program), *singles)
-        if self._count <= LANES:
+        wanted, scale = self._targets[:, chosen], 1 / (self.spread * valid.sum())
+        gaps = (evaluation.result(output, played.registers).reshape(wanted.shape) - wanted) * valid
+        losses, gaps = scale * np.sum(gaps**2, axis=(0, 2)), as_rows([gaps * scale])[0]
+        found = played.pulled_back(gaps, self._handed_back[chosen], by_piece=by_piece)
+        if self._count == self._lanes:
             follows = self._has_next[chosen - 1]
             self._handed_back[chosen[follows] - 1] = np.nan_to_num(
                 found.start[follows], posinf=0, neginf=0
             )
-        return Slope(loss, found.weights.astype(float), x, rows, gaps)
+        return Slope(losses, found.weights.astype(float), *played.registers[:2], gaps)
+
+    @quiet
+    def sketch(self, program: Program, output: Program, rng: np.random.Generator) -> Array:
+        """Rows r for which the mean of `(r·change)²` is the loss that a change of weights causes."""
+        chosen, steps = rng.integers(self._count, size=SKETCH_LANES), slice(SKETCH_WINDOW)
+        played = self._played(program, output, self._starts[chosen], self._inputs[steps, chosen])
+        (valid,) = as_rows([self._valid[steps, chosen]])
+        noise = valid * rng.standard_normal((len(valid), output.result_size))
+        scale = (SKETCH_LANES / (self.spread * valid.sum())) ** 0.5
+        return played.pulled_back(scale * noise, 0.0, by_piece=True).weights.astype(float)
+
+
+class _Played(NamedTuple):
+    """A batch's `states` from its starts on, and the `registers` of its outputs, as rows."""
+
+    program: Program
+    output: Program
+    states: Array
+    inputs: Array
+    registers: list[Array]
+
+    def pulled_back(self, on_outputs: Array, on_ends: Any, *, by_piece: bool) -> RunGradients:
+        before = self.states[:-1]
+        cotangent = pull_back(self.output, self.registers, on_outputs)[0].reshape(before.shape)
+        cotangent[-1] += on_ends
+        # A gradient needs few digits, and single precision halves its cost.
+        x, u, cotangent = (array.astype(np.float32) for array in (before, self.inputs, cotangent))
+        groups = x.shape[1] if by_piece else None
+        return pull_back_compiled(in_single_precision(self.program), x, u, cotangent, groups)
 
 
 @quiet

@@ -17,10 +17,10 @@ from rnnstab.running.long_runs import mix
 Mask = NDArray[np.bool_]
 
 FEWEST_STEPS = 50  # of data; a fifth of less says nothing about an error
-PIECE = 4096  # steps of long data that stay together, and for which a knob stays put
+PIECE = 4096  # steps of long data that stay together
 HELD_OUT = 5  # one part in so many
 FITTED_PIECES, JUDGED_PIECES = 128, 24  # at most, spread over the data
-FEWEST_TURNS = 32  # knob settings in a fit, for which short data is played again
+TURNS = 32  # knob settings in a fit, for which short data is played again
 MOST_NUMBERS = 2**23  # of the inputs or outputs that are kept for a fit
 SILENCE = 1e-4  # of the input range: -80 dB, which is dither
 ROUNDING = 1e-3  # of the input range, by which data may leave it
@@ -136,14 +136,18 @@ def _stand_in(net: Network, box: Box, rng: np.random.Generator, fits: bool) -> M
 
 
 def _turning(records: Array, box: Box, turned: Mask, rng: np.random.Generator) -> Array:
-    """The records, with the knobs set anew for each piece. Their ends get a share of their own."""
+    """The records, cut into many with a setting of the knobs each. The ends get more of them.
+
+    A model that latches plays a setting differently after a turn, and no one cure could match both.
+    """
     if not turned.any():
         return records
-    pieces = -(-len(records) // PIECE)
-    records = np.tile(records, (1, -(-FEWEST_TURNS // (pieces * records.shape[1])), 1))
-    shares = np.clip(rng.uniform(-0.1, 1.1, (pieces, records.shape[1], turned.sum())), 0, 1)
-    settings = mix(box.low[turned], box.high[turned], shares)
-    records[..., turned] = np.repeat(settings, PIECE, axis=0)[: len(records)]
+    steps, count, width = records.shape
+    parts = max(min(TURNS // count, steps // (2 * PIECE)), 1)
+    cut = records[: steps - steps % parts].reshape(parts, -1, count, width).swapaxes(0, 1)
+    records = np.tile(cut.reshape(-1, parts * count, width), (1, -(-TURNS // (parts * count)), 1))
+    even = np.linspace(-0.05, 1.05, records.shape[1]).clip(0, 1)[:, None] * np.ones(turned.sum())
+    records[..., turned] = mix(box.low[turned], box.high[turned], rng.permuted(even, axis=0))
     return records
 
 

@@ -26,12 +26,14 @@ def own_rate(net: Network, records: Array) -> float:
         return RATES[-1]
     leak = min(map(least_leak, net.layers))
     rates = [rate for rate in RATES if 1 - rate < leak / 2] or [1 - leak / 10]
-    steps = _fading_steps(net, records[:LONGEST, :1])
+    steps = fading_steps(net, records)
     return next((rate for rate in rates if steps * (1 - rate) <= 1), rates[-1])
 
 
-def _fading_steps(net: Network, signal: Array) -> int:
-    """Until runs from states that the signal visits agree with that from reset; 0 if never."""
+@quiet
+def fading_steps(net: Network, records: Array) -> int:
+    """Until runs from states that a record visits agree with that from reset; 0 if never."""
+    signal = records[:LONGEST, :1]
     visited = behaviour.respond(net, signal)[1]
     starts, widest = np.vstack([net.reset_state, visited[:: behaviour.PROBES // STARTS]]), 0.0
     for piece in play(net, starts, repeating(signal), 0, LONGEST):

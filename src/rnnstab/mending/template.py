@@ -43,5 +43,7 @@ class Template:
         return with_weight_vector(self._program, self._spread(vector))
 
     def gathered(self, gradient: Array) -> Array:
-        """From a gradient in the program's weights to one in the network's."""
+        """From gradients in the program's weights to those in the network's."""
+        if gradient.ndim > 1:
+            return np.reshape([self.gathered(row) for row in gradient], (len(gradient), self._size))
         return np.bincount(self._places, self._gains * gradient, self._size).astype(float)

@@ -79,11 +79,16 @@ class Activation(arrays.Immutable, ABC):
         y: Array = self._outer(self.curve.value(self._inner(_floats(v)), shape.parameter))
         return y
 
-    def derivative(self, v: ArrayLike) -> Array:
-        """The slope at `v`; at a kink, that of the flatter side of a ReLU or clip."""
+    def derivative(self, v: ArrayLike, value: Array | None = None) -> Array:
+        """The slope at `v`; at a kink, that of the flatter side of a ReLU or clip.
+
+        Giving the `value` there saves computing it again.
+        """
         shape, curve = self.shape, self.curve
         inner = self._inner(_floats(v))
-        slope = curve.derivative(inner, curve.value(inner, shape.parameter), shape.parameter)
+        if value is None or shape.gain != 1 or shape.offset:
+            value = curve.value(inner, shape.parameter)
+        slope = curve.derivative(inner, value, shape.parameter)
         return slope * (shape.gain * shape.slope) if self._has_slope or shape.gain != 1 else slope
 
     @quiet

@@ -1,6 +1,6 @@
 """The one reverse mode: gradients in the state, the input and the weights of a program."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -29,7 +29,7 @@ class _Link(NamedTuple):
 
 
 class _Links(Rules[Any]):
-    """The links from an operation's result back to its operands."""
+    """The links from an operation's result, which is the last register, back to its operands."""
 
     def affine(self, operation: Affine, registers: list[Any]) -> list[_Link]:
         return [
@@ -38,8 +38,8 @@ class _Links(Rules[Any]):
         ]
 
     def activate(self, operation: Activate, registers: list[Any]) -> list[_Link]:
-        argument = operation.argument
-        return [_Link(argument, operation.activation.derivative(argument.read(registers)))]
+        v = operation.argument.read(registers)
+        return [_Link(operation.argument, operation.activation.derivative(v, registers[-1]))]
 
     def blend(self, operation: Blend, registers: list[Any]) -> list[_Link]:
         gate, gap = operation.gate.read(registers), operation.a.read(registers)
@@ -52,7 +52,7 @@ class _Links(Rules[Any]):
 
 
 _LINKS = _Links()
-_Route: TypeAlias = tuple[Array, Array, Array | None, Any]  # target, source, factor, matrix
+Route: TypeAlias = tuple[Array, Array, Array | None, Any]  # target, source, factor, matrix
 
 
 class _Sweep:
@@ -70,11 +70,11 @@ class _Sweep:
         register = len(self._registers)
         for operation in reversed(self._program.operations):
             register -= 1
-            for link in _LINKS.apply(operation, self._registers):
+            for link in _LINKS.apply(operation, self._registers[: register + 1]):
                 if self._registers[link.operand.register].ndim > 1:
                     yield register, link
 
-    def routes(self) -> Iterator[_Route]:
+    def routes(self) -> Iterator[Route]:
         for register, (operand, factor, matrix) in self.links():
             yield operand.read(self.adjoints), self.adjoints[register], factor, matrix
 
@@ -85,7 +85,7 @@ class _Sweep:
             yield output.read(self.adjoints), slice(start, start := start + len(output))
 
 
-def _send(routes: Iterable[_Route], step: Any = ...) -> None:
+def _send(routes: Iterable[Route], step: Any = ...) -> None:
     """Pass gradients on, at one step if the registers are of a run."""
     for targets, sources, factor, matrix in routes:
         target, source = targets[step], sources[step]
@@ -113,8 +113,19 @@ class RunGradients(NamedTuple):
     weights: Array  # in the order of `weight_vector`
 
 
+def send_back(routes: Sequence[Route], steps: int) -> None:
+    """Pass gradients along the routes of a run, from its last step to its first."""
+    for step in reversed(range(steps)):
+        _send(routes, step)
+
+
 def pull_back_run(
-    program: Program, states: Array, inputs: Array, cotangent: Array, groups: int | None = None
+    program: Program,
+    states: Array,
+    inputs: Array,
+    cotangent: Array,
+    groups: int | None = None,
+    send: Callable[[Sequence[Route], int], None] = send_back,
 ) -> RunGradients:
     """The gradients of `sum(cotangent * run)`, where step k of the run leaves from `states[k]`.
 
@@ -128,23 +139,22 @@ def pull_back_run(
         for v in values
     ]
     sweep = _Sweep(program, registers, cotangent)
-    routes, results = list(sweep.routes()), list(sweep.results())
-    carried = np.zeros_like(cotangent[0])
-    for step in reversed(range(len(states))):
-        carried = carried + cotangent[step]
-        for targets, place in results:
-            target = targets[step]
-            target += carried[:, place]
-        _send(routes, step)
-        carried = sweep.adjoints[STATE][step]
+    # A step's result is the next step's state, so the two share an adjoint.
+    carried = np.concatenate([np.zeros_like(cotangent[:1]), cotangent])
+    sweep.adjoints[STATE] = carried[:-1]
+    arrivals = [(target, carried[1:, :, place], None, None) for target, place in sweep.results()]
+    send([*arrivals, *sweep.routes()], len(states))
 
-    def summed(part: slice) -> Array:
-        own = (as_rows(v[:, part] for v in whole) for whole in (registers, sweep.adjoints))
-        return _weight_gradient(program, *own)
+    def grouped(array: Array) -> Array:
+        parts = array.reshape(len(array), groups or 1, shape[1] // (groups or 1), array.shape[2])
+        return parts.swapaxes(0, 1).reshape(groups or 1, -1, array.shape[2])
 
-    size = shape[1] // (groups or 1)
-    weights = np.array([summed(slice(k, k + size)) for k in range(0, shape[1], size)])
-    return RunGradients(carried, sweep.adjoints[INPUT], weights if groups else weights[0])
+    sums = [
+        _outer_sum(array, grouped(sweep.adjoints[register]), x and grouped(x.read(registers)))
+        for register, array, x in weights_of(program)
+    ]
+    weights = np.concatenate([np.zeros((groups or 1, 0)), *sums], axis=1)
+    return RunGradients(carried[0], sweep.adjoints[INPUT], weights if groups else weights[0])
 
 
 def as_rows(registers: Iterable[Array]) -> list[Array]:
@@ -152,21 +162,14 @@ def as_rows(registers: Iterable[Array]) -> list[Array]:
     return [v.reshape(v.shape[0] * v.shape[1], v.shape[2]) for v in registers]
 
 
-def _weight_gradient(
-    program: Program, registers: Sequence[Array], adjoints: Sequence[Array]
-) -> Array:
-    parts = [np.zeros(0)]
-    for register, array, operand in weights_of(program):
-        x = 1.0 if operand is None else operand.read(registers)
-        parts.append(_outer_sum(array, adjoints[register], x))
-    return np.concatenate(parts)
-
-
 def _outer_sum(array: Matrix, adjoint: Array, x: Any) -> Any:
-    """The gradient in each stored entry of `array`, which multiplies `x`."""
+    """For each group of rows, the gradient in the stored entries of `array`, which multiplies `x`.
+
+    A bias multiplies None.
+    """
     if array.ndim == 1:
-        return (adjoint * x).sum(0)
+        return (adjoint if x is None else adjoint * x).sum(1)
     if isinstance(array, np.ndarray):
-        return (adjoint.T @ x).ravel()
-    rows = np.split(array.indices, array.indptr[1:-1])
-    return np.concatenate([adjoint[:, row] @ x[:, columns] for row, columns in enumerate(rows)])
+        return (adjoint.mT @ x).reshape(len(x), -1)
+    rows = enumerate(np.split(array.indices, array.indptr[1:-1]))
+    return np.hstack([(adjoint[:, None, :, row] @ x[..., own])[:, 0] for row, own in rows])

@@ -14,6 +14,7 @@ import numpy as np
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
+from rnnstab.program.adjoint import RunGradients, pull_back_run
 from rnnstab.program.arithmetics import INT8_STATE, named
 from rnnstab.program.operations import Activate, Program
 from rnnstab.running.arithmetics import (
@@ -95,6 +96,15 @@ def run_compiled(
     for stream in np.ndindex(batch):
         states[:, *stream] = one_run(x0[stream], inputs[:, *stream])
     return states
+
+
+def pull_back_compiled(
+    program: Program, states: Array, inputs: Array, cotangent: Array, groups: int | None = None
+) -> RunGradients:
+    """`pull_back_run`, with its loop over the steps compiled."""
+    from rnnstab.running.backward import send_back_compiled
+
+    return pull_back_run(program, states, inputs, cotangent, groups, send_back_compiled)
 
 
 def _general_run(lowered: Lowered, workspace: tuple[Array, ...], x: Array, inputs: Array) -> Array:

@@ -163,6 +163,16 @@ def _pointer_to(typing: Any, array: Any) -> Any:
     return types.CPointer(array.dtype)(array), emit
 
 
+def _pointer_at(typing: Any, address: Any, like: Any) -> Any:
+    """A pointer to items such as those of the array `like`. The caller keeps them alive."""
+    pointer = types.CPointer(like.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(pointer))
+
+    return pointer(types.int64, like), emit
+
+
 def _loader(size: int) -> Any:
     def load(typing: Any, pointer: Any, index: Any) -> Any:
         lanes = _Lanes(pointer.dtype, size)
@@ -211,4 +221,4 @@ def _doubles(typing: Any, value: Any) -> Any:
 
 load, load_short = _loader(VECTOR_BYTES), _loader(SHORT_BYTES)
 pointer_to, store, first_lane, spread = map(intrinsic, (_pointer_to, _store, _first_lane, _doubles))
-item_size, is_single = map(intrinsic, (_item_size, _is_single))
+item_size, is_single, pointer_at = map(intrinsic, (_item_size, _is_single, _pointer_at))

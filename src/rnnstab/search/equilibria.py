@@ -16,7 +16,7 @@ from rnnstab.intervals.rounding import quiet
 from rnnstab.program.differentials import jacobian
 from rnnstab.program.evaluation import step
 from rnnstab.program.operations import Program
-from rnnstab.solvers.newton import Direction, Floats, Roots, Rows, damped, newton
+from rnnstab.solvers.newton import Direction, Floats, Roots, Rows, chunks, damped, newton
 
 _SOLVED = 1e-9  # a relative residual that is worth trying to prove
 ROUNDING = 4e-16  # a residual that no step can be expected to improve
@@ -65,8 +65,10 @@ def solve_periodic(
 
     def derivative(x: Any, rows: Rows) -> Floats:
         own = by_step(rows)
-        states = accumulate(own[:-1], partial(step, program), initial=x)
-        steps = map(partial(jacobian, program), states, own)
+        own = own[:, None] if own.ndim == 2 else own
+        states = np.array(list(accumulate(own[:-1], partial(step, program), initial=x)))
+        spans = chunks(np.arange(len(own)), x.size * program.state_size)
+        steps = (J for span in spans for J in jacobian(program, states[span], own[span]))
         return reduce(lambda product, J: J @ product, steps) - np.eye(program.state_size)
 
     if direction is None:

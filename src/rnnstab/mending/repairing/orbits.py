@@ -14,11 +14,13 @@ from rnnstab.box import Box
 from rnnstab.budget import Budget
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
-from rnnstab.program.adjoint import pull_back_run
 from rnnstab.program.differentials import jacobian
 from rnnstab.program.operations import Program
 from rnnstab.proofs import Witness
+from rnnstab.running import pull_back_compiled
 from rnnstab.search.equilibria import monodromy, orbits_from, solve_periodic
+from rnnstab.search.refute.population import Lead
+from rnnstab.solvers.newton import chunks
 
 NEAR = -0.03  # growth a step, below which a mode is in no danger
 NUDGE = 1e-6  # of a run, for the derivative of a Jacobian
@@ -27,7 +29,8 @@ NEWTON_STEPS, FIRST_NEWTON_STEPS, FOUND = 5, 25, 1e-4
 BETWEEN = 9  # places from one attractor to the other, from which the ridge is sought
 FIRST_STRIDE, LEAST_STRIDE, MOST_STRIDE = 0.03, 0.004, 0.15  # of the box, in an input's climb
 MOST_ORBITS, LONGEST_REST = 64, 16
-STRETCHES, LONGEST_SCOUT = (0.7, 1.4), 48  # of a witness's period, for the scouts that it sends
+FOLLOWED, MOST_BOOST, ALIKE = 3, 0.15, 0.2
+TOLERANCE = 1e-7
 CLIMBING_LOOKS = 8  # before a new orbit may rest
 JUMP = 0.3  # a move of the state after which Newton's method has found another orbit
 PINNED_LOOKS = 24  # for which a state that is on no orbit must contract, before it is let go
@@ -47,6 +50,10 @@ class Orbit:
     rests: int = 0  # looks to sit out, since it was safe
     rested: int = 0
     looks: int = 0
+    safety: float = 0.0  # the least of its modes' decays, in margins
+
+    def repeats(self, other: "Orbit") -> bool:
+        return _is_alike(self.inputs, other.inputs) and abs(self.growth - other.growth) < -NEAR / 10
 
 
 class Modes(NamedTuple):
@@ -70,23 +77,33 @@ class Watch:
             states = np.linspace(states[0], states[1], BETWEEN)
         if len(inputs) > 1 and not np.ptp(inputs, axis=0).any():  # a cycle, round an equilibrium
             inputs, states = inputs[:1], np.vstack([states, witness.orbits[0].mean(axis=0)])
-        roots = solve_periodic(program, states, inputs, max_steps=FIRST_NEWTON_STEPS, budget=budget)
-        ridges = roots.points[roots.converged]
-        heights, along = (_radii(program, points, inputs) for points in (ridges, states))
-        if heights.max(initial=0.0) >= 1:
-            self.orbits.append(Orbit(inputs, ridges[heights.argmax()]))
-        else:  # the runs part somewhere on the way from one to the other
-            self.orbits.append(Orbit(inputs, states[along.argmax()], PINNED_LOOKS))
-        # Trouble under one period is seldom alone, and a scout is far cheaper than a search.
-        start, period = self.orbits[-1].start, len(inputs)
-        others = {round(period * factor) for factor in STRETCHES} - {period} if period > 1 else ()
-        for other in (other for other in others if other <= LONGEST_SCOUT):
-            stretched = inputs[np.arange(other) * period // other]
-            roots = solve_periodic(program, start[None], stretched, max_steps=10, budget=budget)
-            if roots.converged[0]:
-                self.orbits.append(Orbit(stretched, roots.points[0], stride=MOST_STRIDE))
-        while len(self.orbits) > MOST_ORBITS:
-            self.orbits.remove(min(self.orbits, key=lambda orbit: orbit.growth))
+        orbit = _most_repelling(program, states, inputs, budget)
+        if orbit is None or orbit.growth < 0:  # the runs part somewhere between the two
+            orbit = Orbit(inputs, states[_radii(program, states, inputs).argmax()], PINNED_LOOKS)
+        self._admit(orbit)
+
+    @quiet
+    def follow_up(self, program: Program, leads: list[Lead], budget: Budget) -> bool:
+        """Watch the orbits of the first few leads that are new. True if one repels."""
+        repels, tried = False, list[Orbit]()
+        for inputs, states, boost in leads:
+            if len(tried) == FOLLOWED or boost > MOST_BOOST:
+                break
+            known = tried if boost == 0 else tried + self.orbits
+            if any(_is_alike(inputs, orbit.inputs) for orbit in known):
+                continue
+            tried.append(Orbit(inputs, states[0]))
+            starts = np.linspace(*states, 3) if boost == 0 else states[:1]
+            if (orbit := _most_repelling(program, starts, inputs, budget)) is not None:
+                repels |= orbit.growth >= 0
+                if orbit.growth > NEAR and not any(orbit.repeats(old) for old in self.orbits):
+                    self._admit(orbit)
+        return repels
+
+    def _admit(self, orbit: Orbit) -> None:
+        self.orbits.append(orbit)
+        if len(self.orbits) > MOST_ORBITS:
+            self.orbits.remove(max(self.orbits[:-1], key=lambda orbit: orbit.safety))
 
     def wake(self) -> None:
         for orbit in self.orbits:
@@ -116,7 +133,7 @@ class Watch:
             starts = np.array([orbit.start for orbit in lost])
             steps = NEWTON_STEPS if climbs else FIRST_NEWTON_STEPS
             roots = solve_periodic(
-                program, starts, inputs, tol=1e-7, max_steps=steps, budget=budget
+                program, starts, inputs, tol=TOLERANCE, max_steps=steps, budget=budget
             )
             moves = np.abs(roots.points - starts) / (1 + np.abs(starts))
             there = (roots.residuals < FOUND) & (moves.max(axis=1) < JUMP)
@@ -137,6 +154,25 @@ class Watch:
         return [orbit for orbit in orbits if orbit not in lost]
 
 
+def _most_repelling(program: Program, starts: Array, inputs: Array, budget: Budget) -> Orbit | None:
+    roots = solve_periodic(
+        program, starts, inputs, tol=TOLERANCE, max_steps=FIRST_NEWTON_STEPS, budget=budget
+    )
+    if not len(points := roots.points[roots.residuals < FOUND]):
+        return None
+    radii = _radii(program, points, inputs)
+    return Orbit(inputs, points[radii.argmax()], growth=float(np.log(radii.max())) / len(inputs))
+
+
+def _is_alike(first: Array, second: Array) -> bool:
+    """Whether two cycles of inputs are nearly one, whatever step each starts from."""
+    if first.shape != second.shape:
+        return False
+    phases = np.arange(len(first))
+    gaps = np.linalg.norm(first[(phases[:, None] + phases) % len(first)] - second, axis=(1, 2))
+    return bool(gaps.min() <= ALIKE * np.linalg.norm(second))
+
+
 def _period(orbit: Orbit) -> int:
     return len(orbit.inputs)
 
@@ -155,9 +191,9 @@ def _climbed(orbit: Orbit, box: Box) -> Array:
 def _linearised(program: Program, starts: Array, inputs: Array) -> tuple[Array, Array]:
     """The states of a period from each start, and the Jacobian of that whole period."""
     paths = orbits_from(program, starts, inputs)[:, :-1]
-    products = [monodromy(jacobian(program, x, u)) for x, u in zip(paths, inputs, strict=True)]
-    size = program.state_size
-    return paths, np.nan_to_num(np.reshape(products, (-1, size, size)), posinf=0.0, neginf=0.0)
+    parts = chunks(np.arange(len(paths)), paths[0].size * program.state_size)
+    products = [monodromy(jacobian(program, paths[rows], inputs[rows])) for rows in parts]
+    return paths, np.nan_to_num(np.concatenate(products), posinf=0.0, neginf=0.0)
 
 
 def _radii(program: Program, starts: Array, inputs: Array) -> Array:
@@ -176,7 +212,7 @@ def _modes(program: Program, orbits: list[Orbit]) -> Modes | None:
         values, left, right = eig(product, left=True, check_finite=False)
         rates = np.log(np.abs(values)) / period
         orbit.growth, orbit.rested = float(rates.max()), 0
-        orbit.looks += 1
+        orbit.looks, orbit.safety = orbit.looks + 1, np.inf
         if orbit.looks > CLIMBING_LOOKS:
             orbit.rests = min(2 * orbit.rests + 1, LONGEST_REST)  # until a mode is found wanting
         # A harmless slow mode must not hide one that rings, so each kind has its turn.
@@ -219,7 +255,9 @@ def _gradients(
     def pulled(states: Array, u: Array, last: Array) -> tuple[Array, Array, Array]:
         cotangent = np.zeros((period, *last.shape))
         cotangent[-1] = last
-        found = pull_back_run(program, states.swapaxes(0, 1), u.swapaxes(0, 1), cotangent, count)
+        found = pull_back_compiled(
+            program, states.swapaxes(0, 1), u.swapaxes(0, 1), cotangent, count
+        )
         by_input = found.inputs.reshape(period, count, len(last) // count, u.shape[-1]).sum(axis=2)
         return found.weights, by_input.swapaxes(0, 1), found.start.reshape(count, -1, size).sum(1)
 

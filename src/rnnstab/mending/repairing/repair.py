@@ -14,6 +14,7 @@ from rnnstab.mending import behaviour, weights
 from rnnstab.mending.fidelity import Fidelity, Judge
 from rnnstab.mending.material import gather, outside
 from rnnstab.mending.repairing.result import Repaired
+from rnnstab.mending.repairing.scouts import Scouts
 from rnnstab.mending.repairing.searching import Level, levels, search
 from rnnstab.mending.repairing.tuning import Tuner
 from rnnstab.mending.stored_starts import restarted
@@ -29,9 +30,10 @@ TIME_LIMIT = 120.0
 MAX_ERROR_DB = -20.0  # the most that one could ship
 FURTHER_DB = 6.0  # what later cures may add, if that at rest has passed the limit already
 ACCOUNT_SHARE = 0.05  # of the time, kept for saying what was removed
-MOST_LOOKS, POLISHING_LOOKS = 12, 16  # of the tuner: between searches, and to finish a level
+SCOUTING_LOOKS, LEAST_PACE = 2, 0.4
+MOST_LOOKS, POLISHING_LOOKS = 32, 12  # of the tuner: between searches, and to finish a level
 POLISHING_TRIES = 3
-WORTHWHILE_DB, INAUDIBLE_DB = 0.5, -45.0  # a clear model is polished for such gains, down to this
+WORTHWHILE_DB, INAUDIBLE_DB = 0.5, -36.0  # a clear model is polished for such gains, down to this
 # Witnesses at rest, while the error is large or at all, after which each weakens all feedback.
 PATIENCE, MOST_PATIENCE, SHRINK = 5, 30, 0.9
 HOPELESS_DB = 6.0  # over the limit, from where finishing a level would not come back
@@ -104,7 +106,8 @@ class Repair:
             )
         self._levels = levels(net, self.box, knobs(net, self.box) | material.knobs, material)
         self._judge = Judge(net, material, self.box)
-        self._stubborn = False
+        self._stubborn, self._quiet = False, 0
+        self._scouts: Scouts | None = None
         self._met: list[Refutation] = []  # the first witness at each level
 
     @cached_property
@@ -138,7 +141,7 @@ class Repair:
         return self._account(best, found, stopped)
 
     def _search(self, net: Network, level: Level) -> Refutation | None:
-        return search(net, level, int(self._rng.integers(2**32)), self._budget)
+        return search(net, level, self._seed(), self._budget)
 
     def _cure(self, level: Level, found: Refutation | None, stored: Stored) -> Network | None:
         """A network that is clear on this level, unless time runs out or the error is too large."""
@@ -153,14 +156,14 @@ class Repair:
                 tuner.shrink(SHRINK)
             else:
                 tuner.watch(found.witness, budget)
-                self._calm(level)
+                self._calm(level, 1.0, level.rounds // 3 * (found.witness.period > 1))
                 if not level.at_rest and tuner.error_db > self._limit + HOPELESS_DB:
                     return None
             cured = self._as_stored(stored)
             found = self._search(cured, level)
             if budget.expired:
                 return None
-        if cured and (level.at_rest or self._judge(cured).error_db > self._limit):
+        if cured and self._judge(cured).error_db > (INAUDIBLE_DB if level.at_rest else self._limit):
             return self._polished(cured, level, stored)
         return cured
 
@@ -189,14 +192,32 @@ class Repair:
     def _polish(self, level: Level, looks: int) -> None:
         self._tell("Bringing the outputs back")
         for look in range(looks):
-            self._tuner.advance(level.box, self._budget, (looks - look) / POLISHING_LOOKS)
-        self._calm(level, 1 / POLISHING_LOOKS)
+            self._look(level, look, max(1 - look / POLISHING_LOOKS, LEAST_PACE))
+        self._calm(level, LEAST_PACE, level.rounds // 3)
 
-    def _calm(self, level: Level, share: float = 1.0) -> None:
+    def _look(self, level: Level, number: int, pace: float) -> bool:
+        """Scout, if it is time to, and take some steps. True if no watched orbit repelled."""
+        tuner, budget = self._tuner, self._budget
+        if number % SCOUTING_LOOKS == SCOUTING_LOOKS - 1:
+            if self._scouts is None or self._scouts.level is not level:
+                self._scouts = Scouts(tuner.network.as_run, level, self._seed())
+            leads = self._scouts.leads(tuner.network.as_run, budget)
+            self._quiet = 0 if tuner.follow_up(leads, budget) else self._quiet + 1
+        return tuner.advance(level.box, budget, pace)
+
+    def _calm(self, level: Level, pace: float, quiet: int) -> None:
+        """Until no orbit repels, and the scouts have found none in `quiet` rounds on end."""
+        self._quiet, awake = 0, True
         self._tuner.wake()
-        for _ in range(MOST_LOOKS):
-            if self._tuner.advance(level.box, self._budget, share):
+        for look in range(MOST_LOOKS):
+            calm = self._look(level, look, pace) and self._quiet >= quiet
+            if self._budget.expired or (calm and awake):
                 break
+            if awake := calm:
+                self._tuner.wake()
+
+    def _seed(self) -> int:
+        return int(self._rng.integers(2**32))
 
     def _why_stopped(self, error_db: float | None) -> str:
         if error_db is None:

@@ -9,17 +9,20 @@ from rnnstab.errors import InputError
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
 from rnnstab.mending import weights
-from rnnstab.mending.descent import Adam
-from rnnstab.mending.imitation import Imitation, size_of, tamed
+from rnnstab.mending.axes import Axes
+from rnnstab.mending.imitation import SKETCH_LANES, Imitation, size_of
+from rnnstab.mending.repairing.curvature import Curvature, rows_kept
 from rnnstab.mending.repairing.orbits import Watch
 from rnnstab.mending.template import Template
 from rnnstab.networks import Network
 from rnnstab.program.weights import entries
 from rnnstab.proofs import Witness
+from rnnstab.search.refute.population import Lead
 
 STEPS_PER_LOOK = 8  # for so long, a mode's growth is taken to be linear in the weights
-# The learning rate is this share of the noise in the weights that would cause the present error.
-PACE, MOST_PACE, LEAST_LOSS = 0.15, 0.003, 1e-6
+PACE = 0.15  # the share of a batch's error that one step may mend
+SKETCHES = 3  # for each look
+HOLD, LEAST_LOSS = 0.01, 1e-5  # the least damping, as a share of the error
 # How far a step may go for the modes' sake, as an RMS share. It grows while that is not enough.
 LEAST_REACH, MOST_REACH, FARTHER = 3e-4, 0.01, 1.5
 # A mode must still decay if each weight is off at random by this share. A witness shows that there
@@ -27,8 +30,7 @@ LEAST_REACH, MOST_REACH, FARTHER = 3e-4, 0.01, 1.5
 LEAST_MARGIN, MOST_MARGIN, WIDER = 0.004, 0.015, 1.04
 LEAST_DECAY = 1e-7  # of growth a step, for a mode that the weights hardly move
 CLOSE = 4.0  # margins, within which an orbit is looked at every time
-PROBES, PROBE_SIZE = 16, 3e-4  # gradients at weights nearby, which show what the outputs feel
-FAR = 0.5  # an RMS share of the weights whose change weighs as much as the error does
+OUTLIER = 100.0  # times the usual length of a row
 RIDGE = 1e-3  # lets inequalities that contradict each other share the loss
 
 
@@ -48,18 +50,14 @@ class Tuner:
                 "The model's outputs overflow on these inputs, so there is nothing to keep. "
                 "Use stabilize, or give data on which the model works."
             )
-        self._vector, self._watch = weights.flatten(net), Watch()
-        self._margin, self._reach, self._held_back, felt = LEAST_MARGIN, LEAST_REACH, False, 0.0
-        self._home, self.loss = self._vector, 0.0
+        self._vector, self._watch, self._rng = weights.flatten(net), Watch(), rng
+        self._margin, self._reach, self._held_back = LEAST_MARGIN, LEAST_REACH, False
+        self.loss = 0.0
         # An array of zeros stays so: the file may have no such weights.
         arrays = map(entries, weights.named(net).values())
-        self._adam = Adam(weights.shapes(net), [size_of(a) * a.any() for a in arrays])
-        for count in range(PROBES):
-            noise = PROBE_SIZE * self._adam.rates * rng.standard_normal(len(self._vector))
-            felt += self._observe(self._vector + noise) / PROBES
-            if count == PROBES // 2:
-                self._adam.turn()
-        self._sensitivity = max(felt / PROBE_SIZE**2, 1e-12)
+        axes = Axes(weights.shapes(net), [size_of(a) * a.any() for a in arrays])
+        first = -(-rows_kept(len(self._vector)) // (2 * SKETCH_LANES))
+        self._sizes, self._curvature = axes.rates, Curvature(axes, self._sketched(first))
 
     @property
     def network(self) -> Network:
@@ -74,6 +72,10 @@ class Tuner:
         self._watch.add(self._template.program(self._vector), witness, budget)
         self._margin = min(self._margin * WIDER, MOST_MARGIN)
 
+    def follow_up(self, leads: list[Lead], budget: Budget) -> bool:
+        """True if an orbit of theirs repels."""
+        return self._watch.follow_up(self._template.program(self._vector), leads, budget)
+
     def shrink(self, factor: float) -> None:
         """Weaken all feedback."""
         self._vector = self._vector * np.where(weights.feeds_back(self._net), factor, 1.0)
@@ -85,21 +87,28 @@ class Tuner:
         """Look at every orbit next time, safe or not."""
         self._watch.wake()
 
-    def _observe(self, vector: Array) -> float:
-        slope = self._imitation.slope(self._template.program(vector), self._net.output_program)
-        sizes = np.where(self._adam.rates > 0, self._adam.rates, 1.0)
-        homeward = self.loss * (vector - self._home) / (len(vector) * (FAR * sizes) ** 2)
-        self._adam.observe(tamed(self._template.gathered(slope.weights)) + homeward)
-        return float(np.fmin(slope.loss, 1.0))
+    def _sketched(self, count: int) -> Array:
+        programs = self._template.program(self._vector), self._net.output_program
+        rows = np.vstack([self._imitation.sketch(*programs, self._rng) for _ in range(count)])
+        return _bounded(self._template.gathered(rows))
+
+    def _step(self) -> Array:
+        programs = self._template.program(self._vector), self._net.output_program
+        slope = self._imitation.slope(*programs, by_piece=True)
+        self.loss += (float(np.fmin(slope.losses.sum(), 1.0)) - self.loss) / STEPS_PER_LOOK
+        # Each piece's gradient is its miss times a row of the Gauss-Newton matrix.
+        misses = np.sqrt(np.fmin(slope.losses * len(slope.losses), 1e6)) + 1e-30
+        rows = self._template.gathered(slope.weights) * (len(misses) / misses[:, None])
+        return self._curvature.step(_bounded(rows), np.minimum(misses, 1.0), PACE)
 
     @quiet
     def advance(self, box: Box, budget: Budget, share: float = 1.0) -> bool:
         """Look at the orbits, and take some steps at `share` of the pace. True if none repelled."""
+        self._curvature.update(self._sketched(SKETCHES), HOLD * (self.loss + LEAST_LOSS))
         excess, normals, calm = self._inequalities(box, budget)
         reach = self._reach * FARTHER if self._held_back and not calm else self._reach / FARTHER
         self._reach = min(max(reach, LEAST_REACH), MOST_REACH)
-        self._adam.turn()
-        ways, start = self._adam.uphill(normals), self._vector
+        ways, start = self._curvature.uphill(normals), self._vector
         lengths = np.sqrt(np.maximum(np.vecdot(normals, ways), 1e-300))
         excess, normals, ways = (
             excess / lengths,
@@ -110,12 +119,12 @@ class Tuner:
         for _ in range(STEPS_PER_LOOK):
             if budget.expired:
                 break
-            self.loss += (self._observe(self._vector) - self.loss) / STEPS_PER_LOOK
-            noise = ((self.loss + LEAST_LOSS) / self._sensitivity) ** 0.5
-            pace = share * min(PACE * noise, MOST_PACE)
-            vector = self._vector + pace * self._adam.move()
-            over = excess + normals @ (vector - start)
-            self._vector = vector - self._limited(_multipliers(factor, over) @ ways)
+            step = share * self._step()
+            step *= min(1.0, MOST_REACH / (self._length(step) + 1e-300))
+            over = excess + normals @ (self._vector + step - start)
+            pull, reach = _multipliers(factor, over) @ ways, self._reach + self._length(step)
+            self._held_back = (length := self._length(pull)) > reach
+            self._vector = self._vector + step - pull * (reach / max(length, reach))
         return calm
 
     def _inequalities(self, box: Box, budget: Budget) -> tuple[Array, Array, bool]:
@@ -125,20 +134,27 @@ class Tuner:
             for growth, gradient, orbit in zip(*modes, strict=True):
                 normal = self._template.gathered(gradient)
                 margin = self._margin * float(np.linalg.norm(normal * self._vector)) + LEAST_DECAY
+                orbit.safety = min(orbit.safety, -growth / margin)
                 if growth > -CLOSE * margin:
                     orbit.rests = 0
-                if 1e-12 < np.linalg.norm(normal * self._adam.rates) < 1e12:
+                if 1e-12 < np.linalg.norm(normal * self._sizes) < 1e12:
                     excess.append(growth + margin)
                     normals.append(normal)
                     calm &= bool(growth < 0)
         return np.array(excess), np.reshape(normals, (len(excess), len(self._vector))), calm
 
-    def _limited(self, move: Array) -> Array:
-        rates = self._adam.rates
-        length = float(np.linalg.norm(move[rates > 0] / rates[rates > 0]))
-        reach = self._reach * len(move) ** 0.5
-        self._held_back = length > reach
-        return move * (reach / length) if self._held_back else move
+    def _length(self, move: Array) -> float:
+        """As an RMS share of the weights' sizes."""
+        moving = self._sizes > 0
+        return float(np.linalg.norm(move[moving] / self._sizes[moving]) / len(move) ** 0.5)
+
+
+def _bounded(rows: Array) -> Array:
+    """A piece on which runs part has a gradient that is huge, and says nothing."""
+    rows = np.nan_to_num(rows, posinf=0.0, neginf=0.0)
+    lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+    bounded: Array = rows * np.minimum(OUTLIER * np.median(lengths) / (lengths + 1e-300), 1.0)
+    return bounded
 
 
 def _multipliers(factor: Array, over: Array) -> Array:

@@ -13,7 +13,7 @@ from itertools import cycle
 from threading import Event
 
 from rnnstab.budget import Budget
-from rnnstab.search.refute.population import CLIMBS_PER_ROUND, Population
+from rnnstab.search.refute.population import CLIMBS_PER_ROUND, Lead, Population
 from rnnstab.search.refute.search_space import SearchSpace
 from rnnstab.search.refute.witnesses import Refutation
 
@@ -34,7 +34,7 @@ def climb_constants(
     space: SearchSpace, rounds: int, budget: Budget, *, persist: bool
 ) -> Iterator[Refutation | None]:
     """The outcome of each round on constant inputs. No seed plays a part."""
-    lanes = [_Lane(space.seeded(0, lane), [_CONSTANT_WINDOW], True) for lane in range(2)]
+    lanes = [constant_lane(space.seeded(0, lane)) for lane in range(2)]
     work = _CONSTANT_WORK * budget.seconds if persist else 0.0
     return _climb(lanes, math.ceil(rounds / 3), work, budget)
 
@@ -43,11 +43,20 @@ def climb_periodic(
     space: SearchSpace, seed: int, rounds: int, budget: Budget, *, persist: bool
 ) -> Iterator[Refutation | None]:
     """The outcome of each round on inputs of longer periods."""
-    if _longest_period(space) < 2:
+    if not (lanes := periodic_lanes(space, seed)):
         return iter(())
-    lanes = [_Lane(space.seeded(seed, k, 1), windows, False) for k, windows in enumerate(_WINDOWS)]
     work = _PERIODIC_WORK * budget.seconds if persist else 0.0
     return _climb(lanes, rounds, work, budget)
+
+
+def constant_lane(space: SearchSpace) -> "Lane":
+    return Lane(space, [_CONSTANT_WINDOW], True)
+
+
+def periodic_lanes(space: SearchSpace, seed: int) -> list["Lane"]:
+    if _longest_period(space) < 2:
+        return []
+    return [Lane(space.seeded(seed, k, 1), windows, False) for k, windows in enumerate(_WINDOWS)]
 
 
 def _longest_period(space: SearchSpace) -> int:
@@ -67,7 +76,7 @@ class _Record:
             self.least, self.idle = distance, 0
 
 
-class _Lane:
+class Lane:
     """One population after another, each for as long as it gains."""
 
     def __init__(self, space: SearchSpace, windows: Sequence[int], constant: bool) -> None:
@@ -83,20 +92,33 @@ class _Lane:
         self.round_seconds = 1e-9 * step * windows[0] * CLIMBS_PER_ROUND
 
     def round(self, budget: Budget) -> Refutation | None:
+        found = (population := self._current()).round(budget)
+        self._note(population.distance)
+        return found
+
+    def scout(self, space: SearchSpace, budget: Budget) -> list[Lead]:
+        """As `Population.scout`."""
+        self.space = space
+        leads = (population := self._current()).scout(space, budget)
+        self._note(population.distance)
+        return leads
+
+    def _note(self, distance: float) -> None:
+        self.distance = distance
+        self._record.note(distance)
+
+    def _current(self) -> Population:
         if self._population is None or self._record.idle >= _STALLED:
             window = next(self._windows)
             longer = range(2, min(window, _longest_period(self.space)) + 1)
             periods = [1] if self._constant else [p for p in longer if window % p == 0]
             self._population = Population(self.space, self._count, window, periods)
             self._record = _Record()
-        found = self._population.round(budget)
-        self.distance = self._population.distance
-        self._record.note(self.distance)
-        return found
+        return self._population
 
 
 def _climb(
-    lanes: list[_Lane], rounds: int, work: float, budget: Budget
+    lanes: list[Lane], rounds: int, work: float, budget: Budget
 ) -> Iterator[Refutation | None]:
     """Up to `rounds` rounds or `work` seconds' worth, until about `rounds` have gained nothing."""
     is_tiny = lanes[0].space.net.state_size <= _TINY
@@ -123,7 +145,7 @@ class _Revocable(Budget):
         return -math.inf if self.revoked.is_set() else super().remaining
 
 
-def _side_by_side(lanes: list[_Lane], budget: Budget) -> list[Refutation | None]:
+def _side_by_side(lanes: list[Lane], budget: Budget) -> list[Refutation | None]:
     """A round of each lane. The others stop once the first has a witness, or is interrupted."""
     from threadpoolctl import threadpool_limits
 

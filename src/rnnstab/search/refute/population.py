@@ -10,7 +10,7 @@ follows a witness of the amplified network back to the real one.
 """
 
 from dataclasses import dataclass, fields
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -67,6 +67,14 @@ class _Candidates:
             getattr(self, field.name)[rows] = getattr(other, field.name)
 
 
+class Lead(NamedTuple):
+    """Two `states` whose runs stayed apart under the cycle of `inputs`, at this log of the gain."""
+
+    inputs: Array
+    states: Array
+    boost: float
+
+
 class Population:
     """`count` candidates, whose `periods` all divide `window`."""
 
@@ -79,6 +87,37 @@ class Population:
     @quiet
     def round(self, budget: Budget) -> Refutation | None:
         """Climb, try to prove the best, and replace the worst."""
+        if (best := self._climbed(budget)) is None:
+            return None
+        found, failed = self._refute(best, budget)
+        self._now.needed[failed], self._now.growth[failed] = np.inf, -np.inf
+        self._select()
+        return found
+
+    @quiet
+    def scout(self, space: SearchSpace, budget: Budget) -> list[Lead]:
+        """A round that proves nothing, on a network whose weights may have moved since the last.
+
+        It gives the leads, nearest first.
+        """
+        self._space, now = space, self._now
+        if (best := self._climbed(budget)) is None:
+            return []
+        boosted = best.needed > 0
+        best[boosted] = now[boosted]
+        rows = np.lexsort((-best.growth, best.needed))
+        near = best[rows[np.isfinite(best.needed[rows])]]
+        self._select()
+        pairs = np.stack([near.x, near.x + near.offset], axis=1).astype(np.float64)
+        return [
+            Lead(inputs[:period], pair, float(boost))
+            for inputs, period, pair, boost in zip(
+                near.inputs, near.periods, pairs, near.needed, strict=True
+            )
+        ]
+
+    def _climbed(self, budget: Budget) -> _Candidates | None:
+        """Each candidate at its best on the real network, unless time runs out."""
         now = self._now
         best = now[np.arange(len(now.x))]
         now.needed[:], best.growth[:], best.needed[:] = np.inf, -np.inf, np.inf
@@ -91,11 +130,7 @@ class Population:
             best[better] = now[better]
             self._climb(gradient)
             self._adjust_gains(apart, closing)
-        found, failed = self._refute(best, budget)
-        now.needed[failed], now.growth[failed] = np.inf, -np.inf
-        self.distance = float(np.sort(now.needed)[_FEW])
-        self._select()
-        return found
+        return best
 
     def _fresh(self, periods: NDArray[np.int64]) -> _Candidates:
         space, rng, count = self._space, self._space.rng, len(periods)
@@ -221,6 +256,7 @@ class Population:
     def _select(self) -> None:
         """The worse half of those with a gain make way for new ones and variants of the best."""
         now, rng = self._now, self._space.rng
+        self.distance = float(np.sort(now.needed)[_FEW])
         rows = np.flatnonzero(~now.plain)
         ranked = rows[np.lexsort((-now.growth[rows], now.needed[rows]))]
         worst = ranked[len(ranked) // 2 :]
