@@ -127,7 +127,7 @@ class Imitation:
 
     @quiet
     def sketch(self, program: Program, output: Program, rng: np.random.Generator) -> Array:
-        """Rows r for which the mean of `(r·change)²` is the loss that a change of weights causes."""
+        """Rows r such that the mean of `(r·change)²` is the loss from a change of weights."""
         chosen, steps = rng.integers(self._count, size=SKETCH_LANES), slice(SKETCH_WINDOW)
         played = self._played(program, output, self._starts[chosen], self._inputs[steps, chosen])
         (valid,) = as_rows([self._valid[steps, chosen]])

@@ -232,6 +232,16 @@ def jacobian(program: Program, x: Array, u: Array) -> Array:
     return matrix
 
 
+def full_jacobian(program: Program, x: Array, u: Array) -> Array:
+    """The derivative of the result in the state and then in the input, side by side."""
+    n, m, algebra = program.state_size, program.input_size, Blocks(rigorous=False)
+    dx, du = [Block(n, 0)], [Block(m, n)] if m else None
+    parts = differentiate(program, evaluate(program, x, u), algebra, dx, du)
+    batch = np.broadcast_shapes(x.shape[:-1], u.shape[:-1])
+    matrix: Array = algebra.assemble(parts, [len(v) for v in program.outputs], n + m, batch)
+    return matrix
+
+
 @quiet
 def enclose_jacobian(program: Program, x: Interval, u: Interval) -> Ball:
     """A ball that holds every Jacobian over the boxes, and every average of them.

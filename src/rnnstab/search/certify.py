@@ -136,6 +136,11 @@ class Refuter:
         """Climb for about `rounds` rounds; with `persist`, on while that pays and work is left."""
         return self._first(self._others(rounds, budget, persist), budget)
 
+    def periodically(self, rounds: int, budget: Budget) -> Refutation | None:
+        """The last stage of `thoroughly` alone."""
+        outcomes = climb_periodic(self._space, self._seed, rounds, budget, persist=False)
+        return self._first(outcomes, budget)
+
     def _first(self, outcomes: Iterator[Refutation | None], budget: Budget) -> Refutation | None:
         net = self._space.net
         if net.state_size > MAX_REFUTED_STATES or budget.expired:

@@ -1,7 +1,7 @@
 """The Gauss-Newton matrix of the output error, from a sample of its rows.
 
 Its eigenvalues span seven decades or more: most changes of the weights can be made up for by
-others. A step that knows this buys stability for a tenth or less of the error that Adam's costs.
+others. A step that knows this buys stability for far less error than one of Adam's.
 """
 
 import numpy as np
@@ -13,6 +13,8 @@ ROWS_PER_WEIGHT, MOST_ROWS, FEWEST_ROWS, MOST_NUMBERS = 4, 1536, 32, 2**24
 FLOOR = 1e-3  # of the mean curvature, taken along an axis that the rows hardly touch
 # New rows may show the last steps this much more curved than was thought, before damping rises.
 SURPRISE, HASTE, LEAST_FACTOR, MOST_FACTOR = 3.0, 0.3, 0.8, 2.0
+FIRST_DAMPING = 0.05  # of the mean curvature
+KEPT = 8  # of the rows of each step
 LEAST_DAMPING = 1e-10  # of the curvature's trace, for the sake of the factorisation
 
 
@@ -35,10 +37,10 @@ class Curvature:
         self._axes, self._scales = axes, (squares / (squares.mean() or 1.0) + FLOOR) ** -0.5
         most = rows_kept(rows.shape[1])
         self._rows, self._gram = np.zeros((most, rows.shape[1])), np.zeros((most, most))
-        self._count, self._damping = 0, FIRST * float(squares.mean())
+        self._count, self._damping = 0, FIRST_DAMPING * float(squares.mean())
         self._steps: list[Array] = []
         self._recent: list[Array] = []
-        self.update(rows, 0.0)
+        self.update(rows)
 
     def _inward(self, gradients: Array) -> Array:
         return self._axes.turned(gradients * self._axes.rates) * self._scales
@@ -46,7 +48,7 @@ class Curvature:
     def _outward(self, moves: Array) -> Array:
         return self._axes.turned(moves * self._scales, back=True) * self._axes.rates
 
-    def update(self, rows: Array, least_damping: float) -> None:
+    def update(self, rows: Array) -> None:
         """Take in new rows, and those of the steps since the last ones."""
         from scipy.linalg import cho_factor
 
@@ -67,7 +69,7 @@ class Curvature:
         self._gram[:, places] = products.T
         held = min(self._count, most)
         trace = float(np.trace(self._gram)) / held
-        self._damping = max(self._damping, least_damping, LEAST_DAMPING * trace, 1e-30)
+        self._damping = max(self._damping, LEAST_DAMPING * trace, 1e-30)
         damped = self._gram.copy()
         damped.flat[:: most + 1] += self._damping * held
         self._factor = cho_factor(damped.T, lower=True, overwrite_a=True, check_finite=False)
@@ -92,8 +94,5 @@ class Curvature:
         ways = self._solved(rows)
         system = rows @ ways.T + np.eye(len(rows)) * len(rows) / pace
         self._steps.append(move := -np.linalg.solve(system, misses) @ ways)
-        self._recent.append(rows[:OWN])
+        self._recent.append(rows[:KEPT])
         return self._outward(move)
-
-
-FIRST, OWN = 0.05, 8

@@ -1,5 +1,6 @@
 """`repair`: search, change the weights against what was found, and search again, level by level."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -13,9 +14,9 @@ from rnnstab.errors import InputError
 from rnnstab.mending import behaviour, weights
 from rnnstab.mending.fidelity import Fidelity, Judge
 from rnnstab.mending.material import gather, outside
+from rnnstab.mending.repairing.curing import Curer
 from rnnstab.mending.repairing.result import Repaired
-from rnnstab.mending.repairing.scouts import Scouts
-from rnnstab.mending.repairing.searching import Level, levels, search
+from rnnstab.mending.repairing.searching import Level, levels, search, search_again
 from rnnstab.mending.repairing.tuning import Tuner
 from rnnstab.mending.stored_starts import restarted
 from rnnstab.networks import Network
@@ -30,12 +31,11 @@ TIME_LIMIT = 120.0
 MAX_ERROR_DB = -20.0  # the most that one could ship
 FURTHER_DB = 6.0  # what later cures may add, if that at rest has passed the limit already
 ACCOUNT_SHARE = 0.05  # of the time, kept for saying what was removed
-SCOUTING_LOOKS, LEAST_PACE = 2, 0.4
-MOST_LOOKS, POLISHING_LOOKS = 32, 12  # of the tuner: between searches, and to finish a level
-POLISHING_TRIES = 3
-WORTHWHILE_DB, INAUDIBLE_DB = 0.5, -36.0  # a clear model is polished for such gains, down to this
 # Witnesses at rest, while the error is large or at all, after which each weakens all feedback.
-PATIENCE, MOST_PATIENCE, SHRINK = 5, 30, 0.9
+PATIENCE, MOST_PATIENCE = 5, 30
+# Each periodic witness shows that one clean search means little, and calls for more with new seeds.
+SEARCHES_PER_WITNESS, MOST_SEARCHES = 2, 8
+RESERVE = 2.5  # searches' time, that must be left to cure what a further search finds
 HOPELESS_DB = 6.0  # over the limit, from where finishing a level would not come back
 
 
@@ -106,24 +106,25 @@ class Repair:
             )
         self._levels = levels(net, self.box, knobs(net, self.box) | material.knobs, material)
         self._judge = Judge(net, material, self.box)
-        self._stubborn, self._quiet = False, 0
-        self._scouts: Scouts | None = None
+        self._periodic = 0  # witnesses so far
         self._met: list[Refutation] = []  # the first witness at each level
 
     @cached_property
-    def _tuner(self) -> Tuner:
-        return Tuner(self.net, self._material.fitted, self._rng)
+    def _curer(self) -> Curer:
+        tuner = Tuner(self.net, self._material.fitted, self._rng)
+        return Curer(tuner, lambda net: self._judge(net).error_db, self._rng, self._budget)
 
     def run(self, stored: Stored = lambda net: net) -> Repaired:
         """`stored` gives a network as its file will hold it, which is what must be clear."""
         best, found, stopped = _Best(self.net, 0, self._judge(self.net)), None, None
         for level in self._levels:
             self._tell(f"Searching {level.box}")
-            found = self._search(best.network, level)
+            found, finished = self._search(best.network, level)
             self._met += [found] if found else []
             cured = self._cure(level, found, stored) if found else best.network
-            if cured is None or (not found and self._budget.expired):
-                stopped = self._why_stopped(None if self._budget.expired else self._tuner.error_db)
+            if cured is None or not finished:
+                last = None if self._budget.expired else self._curer.tuner.network
+                stopped = self._why_stopped(last and self._judge(last).error_db)
                 break
             fidelity = self._judge(cured) if found else best.fidelity
             if level.at_rest:
@@ -133,91 +134,41 @@ class Repair:
                 stopped = self._why_stopped(fidelity.error_db)
                 break
             best, found = _Best(cured, best.cleared + 1, fidelity), None
-        gain = np.inf
-        while not stopped and gain > WORTHWHILE_DB and best.fidelity.error_db > INAUDIBLE_DB:
-            cured = self._polished(best.network, level, stored)
-            before, best = best, _Best(cured, best.cleared, self._judge(cured))
-            gain = before.fidelity.error_db - best.fidelity.error_db
         return self._account(best, found, stopped)
 
-    def _search(self, net: Network, level: Level) -> Refutation | None:
-        return search(net, level, self._seed(), self._budget)
-
-    def _cure(self, level: Level, found: Refutation | None, stored: Stored) -> Network | None:
-        """A network that is clear on this level, unless time runs out or the error is too large."""
-        tuner, budget, count, cured = self._tuner, self._budget, 0, None
-        while found:
-            count += 1
-            self._tell(f"Removing witness {count} for {level.box}")
-            # Where the outputs depend on a fault, fitting them only brings it back in a new place.
-            patience = PATIENCE if tuner.error_db > MAX_ERROR_DB else MOST_PATIENCE
-            self._stubborn |= level.at_rest and count > patience
-            if self._stubborn:
-                tuner.shrink(SHRINK)
-            else:
-                tuner.watch(found.witness, budget)
-                self._calm(level, 1.0, level.rounds // 3 * (found.witness.period > 1))
-                if not level.at_rest and tuner.error_db > self._limit + HOPELESS_DB:
-                    return None
-            cured = self._as_stored(stored)
-            found = self._search(cured, level)
-            if budget.expired:
-                return None
-        if cured and self._judge(cured).error_db > (INAUDIBLE_DB if level.at_rest else self._limit):
-            return self._polished(cured, level, stored)
-        return cured
-
-    def _as_stored(self, stored: Stored) -> Network:
-        return stored(restarted(self.net, self._tuner.network, self.box.nearest_zero))
-
-    def _polished(self, clear: Network, level: Level, stored: Stored) -> Network:
-        """A network nearer to the original's outputs that is clear too, or else this one."""
-        tuner, budget = self._tuner, self._budget
-        for attempt in range(POLISHING_TRIES):
-            if self._stubborn:  # in ever shorter strides, since nothing holds the fault off
-                tuner.return_to(clear)
-            self._polish(level, max(POLISHING_LOOKS >> 2 * attempt, 2))
-            if budget.expired:
+    def _search(self, net: Network, level: Level) -> tuple[Refutation | None, bool]:
+        """A witness, if one is found, and whether the search came to an end in time."""
+        budget, before = self._budget, self._budget.remaining
+        found = search(net, level, self._seed(), budget)
+        finished, seconds = bool(found) or not budget.expired, before - budget.remaining
+        wanted = min(SEARCHES_PER_WITNESS * self._periodic, MOST_SEARCHES)
+        for _ in range(wanted if level is self._levels[-1] else 0):
+            if found or budget.remaining < RESERVE * seconds:
                 break
-            found = self._search(polished := self._as_stored(stored), level)
-            if budget.expired:
-                break
-            if not found:
-                clear = min(clear, polished, key=lambda net: self._judge(net).error_db)
-                break
-            tuner.watch(found.witness, budget)
-        tuner.return_to(clear)
-        return clear
-
-    def _polish(self, level: Level, looks: int) -> None:
-        self._tell("Bringing the outputs back")
-        for look in range(looks):
-            self._look(level, look, max(1 - look / POLISHING_LOOKS, LEAST_PACE))
-        self._calm(level, LEAST_PACE, level.rounds // 3)
-
-    def _look(self, level: Level, number: int, pace: float) -> bool:
-        """Scout, if it is time to, and take some steps. True if no watched orbit repelled."""
-        tuner, budget = self._tuner, self._budget
-        if number % SCOUTING_LOOKS == SCOUTING_LOOKS - 1:
-            if self._scouts is None or self._scouts.level is not level:
-                self._scouts = Scouts(tuner.network.as_run, level, self._seed())
-            leads = self._scouts.leads(tuner.network.as_run, budget)
-            self._quiet = 0 if tuner.follow_up(leads, budget) else self._quiet + 1
-        return tuner.advance(level.box, budget, pace)
-
-    def _calm(self, level: Level, pace: float, quiet: int) -> None:
-        """Until no orbit repels, and the scouts have found none in `quiet` rounds on end."""
-        self._quiet, awake = 0, True
-        self._tuner.wake()
-        for look in range(MOST_LOOKS):
-            calm = self._look(level, look, pace) and self._quiet >= quiet
-            if self._budget.expired or (calm and awake):
-                break
-            if awake := calm:
-                self._tuner.wake()
+            found = search_again(net, level, self._seed(), budget)
+        self._periodic += bool(found and found.witness.period > 1)
+        return found, finished
 
     def _seed(self) -> int:
         return int(self._rng.integers(2**32))
+
+    def _cure(self, level: Level, found: Refutation, stored: Stored) -> Network | None:
+        """A network that is clear on this level, unless time runs out or the error is too large."""
+        curer, tuner = self._curer, self._curer.tuner
+        for count in itertools.count(1):
+            self._tell(f"Removing witness {count} for {level.box}")
+            patience = PATIENCE if tuner.error_db > MAX_ERROR_DB else MOST_PATIENCE
+            if level.at_rest and count > patience:
+                curer.weaken()
+            curer.remove(found.witness, level)
+            if not level.at_rest and tuner.error_db > self._limit + HOPELESS_DB:
+                break
+            cured = stored(restarted(self.net, tuner.network, self.box.nearest_zero))
+            left, finished = self._search(cured, level)
+            if not left:
+                return cured if finished else None
+            found = left
+        return None
 
     def _why_stopped(self, error_db: float | None) -> str:
         if error_db is None:

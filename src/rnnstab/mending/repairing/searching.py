@@ -1,6 +1,6 @@
 """Where repair looks for witnesses, worst first: at rest, then at ever greater input levels."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -52,8 +52,18 @@ def search(net: Network, level: Level, seed: int, budget: Budget) -> Refutation 
     return None
 
 
+def search_again(net: Network, level: Level, seed: int, budget: Budget) -> Refutation | None:
+    """The part of `search` that a new seed changes."""
+    refuters = (Refuter(each, level.box, seed, lambda _: None) for each in _versions(net))
+    return next(filter(None, (each.periodically(level.rounds, budget) for each in refuters)), None)
+
+
+def _versions(net: Network) -> Iterable[Network]:
+    return dict.fromkeys([net.as_run, net])
+
+
 def _outcomes(net: Network, level: Level, seed: int, budget: Budget) -> Iterator[Refutation | None]:
-    for version in dict.fromkeys([net.as_run, net]):
+    for version in _versions(net):
         refuter = Refuter(version, level.box, seed, lambda _: None)
         yield refuter.quickly(budget)
         if level.at_rest and not level.box.is_point:

@@ -12,25 +12,27 @@ from rnnstab.mending import weights
 from rnnstab.mending.axes import Axes
 from rnnstab.mending.imitation import SKETCH_LANES, Imitation, size_of
 from rnnstab.mending.repairing.curvature import Curvature, rows_kept
-from rnnstab.mending.repairing.orbits import Watch
+from rnnstab.mending.repairing.orbits import NEAR, Watch
 from rnnstab.mending.template import Template
 from rnnstab.networks import Network
 from rnnstab.program.weights import entries
 from rnnstab.proofs import Witness
 from rnnstab.search.refute.population import Lead
 
-STEPS_PER_LOOK = 8  # for so long, a mode's growth is taken to be linear in the weights
+STEPS_PER_LOOK = 4  # for so long, a mode's growth is taken to be linear in the weights
 PACE = 0.15  # the share of a batch's error that one step may mend
-SKETCHES = 3  # for each look
-HOLD, LEAST_LOSS = 0.01, 1e-5  # the least damping, as a share of the error
-# How far a step may go for the modes' sake, as an RMS share. It grows while that is not enough.
-LEAST_REACH, MOST_REACH, FARTHER = 3e-4, 0.01, 1.5
-# A mode must still decay if each weight is off at random by this share. A witness shows that there
-# is trouble which nobody watches, so each one widens it.
-LEAST_MARGIN, MOST_MARGIN, WIDER = 0.004, 0.015, 1.04
-LEAST_DECAY = 1e-7  # of growth a step, for a mode that the weights hardly move
-CLOSE = 4.0  # margins, within which an orbit is looked at every time
+SKETCHES, SKETCHING_LOOKS = 3, 2  # so many new ones, every so many looks
 OUTLIER = 100.0  # times the usual length of a row
+AVERAGED_STEPS = 12  # in the running error
+# How far a step may go for the modes' sake, as an RMS share. It grows while that is not enough.
+LEAST_REACH, MOST_REACH, FARTHER = 1e-3, 0.01, 1.5
+# A mode must still decay if each weight is off at random by this share. Trouble comes in families,
+# which a wide margin ends at once, so it widens for as long as the error is below the aim.
+LEAST_MARGIN, FIRST_MARGIN, MOST_MARGIN, WIDER = 0.002, 0.004, 0.03, 1.05
+AIM_DB, SLACK_DB = -38.0, 4.0
+STERNER, MOST_OFFENCES = 1.4, 4  # for an orbit's own margin, each time that it repels again
+LEAST_DECAY, MOST_DECAY = 1e-7, -0.7 * NEAR  # of growth a step, that is asked of a mode
+CLOSE = 4.0  # margins, within which an orbit is looked at every time
 RIDGE = 1e-3  # lets inequalities that contradict each other share the loss
 
 
@@ -51,8 +53,8 @@ class Tuner:
                 "Use stabilize, or give data on which the model works."
             )
         self._vector, self._watch, self._rng = weights.flatten(net), Watch(), rng
-        self._margin, self._reach, self._held_back = LEAST_MARGIN, LEAST_REACH, False
-        self.loss = 0.0
+        self._margin, self._reach, self._held_back = FIRST_MARGIN, LEAST_REACH, False
+        self.loss, self._looks = 0.0, 0
         # An array of zeros stays so: the file may have no such weights.
         arrays = map(entries, weights.named(net).values())
         axes = Axes(weights.shapes(net), [size_of(a) * a.any() for a in arrays])
@@ -70,7 +72,6 @@ class Tuner:
 
     def watch(self, witness: Witness, budget: Budget) -> None:
         self._watch.add(self._template.program(self._vector), witness, budget)
-        self._margin = min(self._margin * WIDER, MOST_MARGIN)
 
     def follow_up(self, leads: list[Lead], budget: Budget) -> bool:
         """True if an orbit of theirs repels."""
@@ -79,9 +80,6 @@ class Tuner:
     def shrink(self, factor: float) -> None:
         """Weaken all feedback."""
         self._vector = self._vector * np.where(weights.feeds_back(self._net), factor, 1.0)
-
-    def return_to(self, net: Network) -> None:
-        self._vector = weights.flatten(net)
 
     def wake(self) -> None:
         """Look at every orbit next time, safe or not."""
@@ -95,7 +93,7 @@ class Tuner:
     def _step(self) -> Array:
         programs = self._template.program(self._vector), self._net.output_program
         slope = self._imitation.slope(*programs, by_piece=True)
-        self.loss += (float(np.fmin(slope.losses.sum(), 1.0)) - self.loss) / STEPS_PER_LOOK
+        self.loss += (float(np.fmin(slope.losses.sum(), 1.0)) - self.loss) / AVERAGED_STEPS
         # Each piece's gradient is its miss times a row of the Gauss-Newton matrix.
         misses = np.sqrt(np.fmin(slope.losses * len(slope.losses), 1e6)) + 1e-30
         rows = self._template.gathered(slope.weights) * (len(misses) / misses[:, None])
@@ -104,10 +102,11 @@ class Tuner:
     @quiet
     def advance(self, box: Box, budget: Budget, share: float = 1.0) -> bool:
         """Look at the orbits, and take some steps at `share` of the pace. True if none repelled."""
-        self._curvature.update(self._sketched(SKETCHES), HOLD * (self.loss + LEAST_LOSS))
+        self._looks += 1
+        if self._looks % SKETCHING_LOOKS == 0:
+            self._curvature.update(self._sketched(SKETCHES))
         excess, normals, calm = self._inequalities(box, budget)
-        reach = self._reach * FARTHER if self._held_back and not calm else self._reach / FARTHER
-        self._reach = min(max(reach, LEAST_REACH), MOST_REACH)
+        self._adapt(calm)
         ways, start = self._curvature.uphill(normals), self._vector
         lengths = np.sqrt(np.maximum(np.vecdot(normals, ways), 1e-300))
         excess, normals, ways = (
@@ -127,13 +126,23 @@ class Tuner:
             self._vector = self._vector + step - pull * (reach / max(length, reach))
         return calm
 
+    def _adapt(self, calm: bool) -> None:
+        if self.error_db > AIM_DB + SLACK_DB:
+            self._margin = max(self._margin / WIDER, LEAST_MARGIN)
+        elif self.error_db < AIM_DB and not calm:
+            self._margin = min(self._margin * WIDER, MOST_MARGIN)
+        reach = self._reach * FARTHER if self._held_back and not calm else self._reach / FARTHER
+        self._reach = min(max(reach, LEAST_REACH), MOST_REACH)
+
     def _inequalities(self, box: Box, budget: Budget) -> tuple[Array, Array, bool]:
         """Each mode's growth past its margin, its gradient, and whether all modes decay."""
         excess, normals, calm = [], [], True
         for modes in self._watch.look(self._template.program(self._vector), box, budget):
             for growth, gradient, orbit in zip(*modes, strict=True):
                 normal = self._template.gathered(gradient)
-                margin = self._margin * float(np.linalg.norm(normal * self._vector)) + LEAST_DECAY
+                share = self._margin * STERNER ** min(orbit.offences, MOST_OFFENCES)
+                margin = share * float(np.linalg.norm(normal * self._vector))
+                margin = min(margin, MOST_DECAY) + LEAST_DECAY
                 orbit.safety = min(orbit.safety, -growth / margin)
                 if growth > -CLOSE * margin:
                     orbit.rests = 0

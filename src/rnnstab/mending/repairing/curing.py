@@ -1,0 +1,80 @@
+"""Between two searches: tune and scout, until nothing repels and the outputs are back."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from rnnstab.budget import Budget
+from rnnstab.mending.repairing.scouts import Scouts
+from rnnstab.mending.repairing.searching import Level
+from rnnstab.mending.repairing.tuning import AIM_DB, Tuner
+from rnnstab.networks import Network
+from rnnstab.proofs import Witness
+
+MOST_LOOKS = 32  # of the tuner, for the orbits to calm down
+SCOUTING_LOOKS = 2  # from one round of the scouts to the next
+QUIET_SHARE = 1 / 3  # of a search's rounds, in which the scouts must find nothing first
+POLISHING_LOOKS, WORTHWHILE_DB, SLIP_DB = 8, 0.4, 1.5
+SHRINK, SLOWER = 0.9, 0.7  # for the feedback and the pace, at each witness that would not go
+
+
+class Curer:
+    """`error_db` judges a network on held-out inputs."""
+
+    def __init__(
+        self,
+        tuner: Tuner,
+        error_db: Callable[[Network], float],
+        rng: np.random.Generator,
+        budget: Budget,
+    ) -> None:
+        self.tuner, self._error_db, self._rng, self._budget = tuner, error_db, rng, budget
+        self._scouts: Scouts | None = None
+        self._pace, self._looks, self._quiet_rounds = 1.0, 0, 0
+        self._tolerated_db = AIM_DB
+
+    def remove(self, witness: Witness, level: Level) -> None:
+        self.tuner.watch(witness, self._budget)
+        # The search is quick to find a constant input, so that is no reason to scout for long.
+        self._calm(level, int(QUIET_SHARE * level.rounds) if witness.period > 1 else 0)
+        if self._polish(level):
+            self._calm(level, 0)
+
+    def weaken(self) -> None:
+        """Where the outputs depend on a fault, fitting them only brings it back in a new place."""
+        self.tuner.shrink(SHRINK)
+        self._pace *= SLOWER
+
+    def _look(self, level: Level) -> bool:
+        """Scout, if it is time to, and take some steps. True if no watched orbit repelled."""
+        tuner, budget = self.tuner, self._budget
+        self._looks += 1
+        if self._looks % SCOUTING_LOOKS == 0:
+            net = tuner.network.as_run
+            if self._scouts is None or self._scouts.level is not level:
+                self._scouts = Scouts(net, level, int(self._rng.integers(2**32)))
+            found = tuner.follow_up(self._scouts.leads(net, budget), budget)
+            self._quiet_rounds = 0 if found else self._quiet_rounds + 1
+        return tuner.advance(level.box, budget, self._pace)
+
+    def _calm(self, level: Level, quiet_rounds: int) -> None:
+        """Until no orbit repels, and the scouts have found none in so many rounds on end."""
+        self._quiet_rounds, sees_all = 0, False
+        for _ in range(MOST_LOOKS):
+            calm = self._look(level) and self._quiet_rounds >= quiet_rounds
+            if self._budget.expired or (calm and sees_all):
+                break
+            if sees_all := calm:
+                self.tuner.wake()
+
+    def _polish(self, level: Level) -> bool:
+        """Lower an error that has slipped, for as long as that pays. True if there was one."""
+        before, error = np.inf, self._error_db(self.tuner.network)
+        if not error > self._tolerated_db:
+            return False
+        while error > AIM_DB and before - error > WORTHWHILE_DB and not self._budget.expired:
+            for _ in range(POLISHING_LOOKS):
+                self._look(level)
+            before, error = error, self._error_db(self.tuner.network)
+        self._tolerated_db = max(min(before, error) + SLIP_DB, AIM_DB)
+        return True
