@@ -17,15 +17,19 @@ from rnnstab.search.refute.population import CLIMBS_PER_ROUND, Lead, Population
 from rnnstab.search.refute.search_space import SearchSpace
 from rnnstab.search.refute.witnesses import Refutation
 
-_WINDOWS = ((48,), (48, 40, 42))  # for each lane's populations in turn; the periods divide them
+# For each lane's populations in turn; the periods divide them. Short ones climb the faster.
+_WINDOWS, _LARGE_WINDOWS = ((48,), (12, 12, 40, 12, 42)), ((12,), (12, 24))
+_ROUND_STEPS = 48  # that a lane's round spends on each climb, in as many windows as fit
 _CONSTANT_WINDOW = 16
 _PROOF_FLOPS = 1e10  # verifying an orbit costs period² n³, so large networks get short periods
 _TINY = 12  # states, whose few modes the first rounds have all tried
+_SMALL = 48
 _LARGE = 128  # states, past which a population is halved
 _CANDIDATES = 48
 _THREADED_NUMBERS = 8_000  # in a mean operation; with fewer, threads only wait for each other
 _CONSTANT_WORK, _PERIODIC_WORK = 0.15, 0.5  # shares of the budget; the rest is room for load
 _PROGRESS, _LEAST_PROGRESS = 0.1, 0.004  # the fall in the distance to a witness that counts
+_PATIENT_SHARE = 0.3  # of the rounds that the work pays for; where they are cheap, luck needs many
 _NEAR = 0.15  # a distance that earns twice the patience
 _STALLED = 5  # rounds without progress, after which a population starts afresh
 
@@ -56,7 +60,8 @@ def constant_lane(space: SearchSpace) -> "Lane":
 def periodic_lanes(space: SearchSpace, seed: int) -> list["Lane"]:
     if _longest_period(space) < 2:
         return []
-    return [Lane(space.seeded(seed, k, 1), windows, False) for k, windows in enumerate(_WINDOWS)]
+    each = _WINDOWS if space.net.state_size <= _LARGE else _LARGE_WINDOWS
+    return [Lane(space.seeded(seed, k, 1), windows, False) for k, windows in enumerate(each)]
 
 
 def _longest_period(space: SearchSpace) -> int:
@@ -89,11 +94,15 @@ class Lane:
         self.is_worth_a_thread = numbers > _THREADED_NUMBERS * len(program.operations)
         # In nanoseconds on a nominal machine, forwards and back.
         step = 2e4 * len(program.operations) + 10 * numbers + self._count * program.weight_count / 5
-        self.round_seconds = 1e-9 * step * windows[0] * CLIMBS_PER_ROUND
+        self._steps = _CONSTANT_WINDOW if constant else _ROUND_STEPS
+        self.round_seconds = 1e-9 * step * self._steps * CLIMBS_PER_ROUND
 
     def round(self, budget: Budget) -> Refutation | None:
-        found = (population := self._current()).round(budget)
-        self._note(population.distance)
+        steps, found = 0, None
+        while not found and steps < 0.8 * self._steps:
+            found = (population := self._current()).round(budget)
+            self._note(population.distance)
+            steps += population.window * population.count // self._count
         return found
 
     def scout(self, space: SearchSpace, budget: Budget) -> list[Lead]:
@@ -112,7 +121,9 @@ class Lane:
             window = next(self._windows)
             longer = range(2, min(window, _longest_period(self.space)) + 1)
             periods = [1] if self._constant else [p for p in longer if window % p == 0]
-            self._population = Population(self.space, self._count, window, periods)
+            # A small network's time goes on calls, so a short window is better spent on a crowd.
+            crowd = max(self._steps // window, 1) if self.space.net.state_size <= _SMALL else 1
+            self._population = Population(self.space, crowd * self._count, window, periods)
             self._record = _Record()
         return self._population
 
@@ -126,7 +137,7 @@ def _climb(
         lanes = lanes[:1]
     threaded = len(lanes) > 1 and lanes[0].is_worth_a_thread
     most = max(rounds, work * (len(lanes) if threaded else 1) / lanes[0].round_seconds)
-    patience = math.ceil(rounds / 3) if is_tiny else rounds
+    patience = math.ceil(rounds / 3) if is_tiny else max(rounds, _PATIENT_SHARE * most)
     record, done = _Record(), 0
     while done < most and record.idle < patience * (2 if record.least < _NEAR else 1):
         outcomes = _side_by_side(lanes, budget) if threaded else (k.round(budget) for k in lanes)

@@ -22,6 +22,7 @@ from rnnstab.program.adjoint import pull_back
 from rnnstab.program.evaluation import evaluate, result
 from rnnstab.search.equilibria import affordable, solve_periodic
 from rnnstab.search.refute.search_space import SearchSpace
+from rnnstab.search.refute.stiff import run_on, settled
 from rnnstab.search.refute.witnesses import Refutation, refute_with
 from rnnstab.solvers.newton import Rows
 
@@ -40,6 +41,8 @@ _FEW = 2  # so many candidates may seem nearer than they are, while their runs s
 _PLAIN_SHARE = 0.3  # of the candidates, which stay on the real network
 _RENEWED = 0.25  # the share of those that start afresh after a round
 _NEWTON_FLOPS, _NEWTON_STEPS = 2e8, 64  # for one iteration on all those tried in a round
+# Every so many rounds, some candidates up to this period get long runs, and some of those a solve.
+_STIFF_ROUNDS, _LONGEST_STIFF, _LONG_RUNS, _STIFF_TRIES = 2, 4, 10, 3
 _LEAST_GROWTH = -0.05  # an input under which gaps close faster than this is not worth solving
 
 
@@ -80,8 +83,8 @@ class Population:
 
     @quiet
     def __init__(self, space: SearchSpace, count: int, window: int, periods: list[int]) -> None:
-        self._space, self._window, self._periods = space, window, periods
-        self._now = self._fresh(np.resize(periods, count))
+        self._space, self.count, self.window, self._periods = space, count, window, periods
+        self._now, self._rounds = self._fresh(np.resize(periods, count)), 0
         self.distance = np.inf  # the boost that the best few needed in the last round
 
     @quiet
@@ -134,8 +137,8 @@ class Population:
 
     def _fresh(self, periods: NDArray[np.int64]) -> _Candidates:
         space, rng, count = self._space, self._space.rng, len(periods)
-        phases = np.arange(self._window) % periods[:, None]
-        noise = rng.uniform(-1, 1, (count, self._window, space.net.input_size))
+        phases = np.arange(self.window) % periods[:, None]
+        noise = rng.uniform(-1, 1, (count, self.window, space.net.input_size))
         shares = np.take_along_axis(noise, phases[..., None], axis=1)
         waves = np.sin(2 * np.pi * phases / periods[:, None] + 1.0)[..., None] * noise[:, :1]
         smooth = rng.random((count, 1, 1)) < 0.5
@@ -172,7 +175,7 @@ class Population:
         offset = now.offset + 0.3 * held * now.floor * self._directions(count)
         length = np.where(held, now.floor, _lengths(offset))
         offset *= length / _lengths(offset)
-        gains = np.broadcast_to(np.exp(now.boost)[:, None], (self._window, count, 1))
+        gains = np.broadcast_to(np.exp(now.boost)[:, None], (self.window, count, 1))
         inputs = space.rough(np.tile(np.dstack([now.inputs.swapaxes(0, 1), gains]), (1, 2, 1)))
         gap = length.astype(np.float64)  # what it would be, had it never been held
         gaps = [gap]
@@ -199,9 +202,9 @@ class Population:
                 return None
         sound = (np.abs(x).max(axis=1) < 1e6) & (length[:, 0] < 1e6)
         now.x, now.offset = (np.where(sound[:, None], a, 0) for a in (x, offset))
-        levels, skipped = np.log(gaps)[..., 0], self._window // 3
+        levels, skipped = np.log(gaps)[..., 0], self.window // 3
         now.growth = np.where(sound, levels[-1] - levels[skipped], -np.inf)
-        now.growth /= self._window - skipped
+        now.growth /= self.window - skipped
         change, width = levels[-1] - levels[0], (gap / now.floor)[:, 0]
         # The first growth of a gap that was held may be a passing one.
         apart = sound & ~held[:, 0] & (change > np.where(width > _WIDE, _STEADY, _GROWING))
@@ -213,8 +216,8 @@ class Population:
         space, now = self._space, self._now
         for period in self._periods:  # the mean over the steps of equal phase keeps it periodic
             own = gradient[rows := now.periods == period]
-            turns = own.reshape(len(own), self._window // period, period, own.shape[-1])
-            gradient[rows] = np.tile(turns.mean(axis=1), (1, self._window // period, 1))
+            turns = own.reshape(len(own), self.window // period, period, own.shape[-1])
+            gradient[rows] = np.tile(turns.mean(axis=1), (1, self.window // period, 1))
         # Samples that press against the box would otherwise take up the whole stride.
         gradient[np.where(gradient > 0, now.inputs >= space.high, now.inputs <= space.low)] = 0.0
         gradient *= (widths := space.high - space.low)
@@ -239,19 +242,51 @@ class Population:
         ranked = ranked[apart[ranked] | (best.growth[ranked] > _LEAST_GROWTH)]
         most = min(affordable(net.program, 1, _NEWTON_FLOPS), _NEWTON_STEPS)
         chosen = ranked[: 2 + np.searchsorted(np.cumsum(best.periods[ranked] + 2), most)]
+        unsolved = apart & (best.periods <= _LONGEST_STIFF)
         for period in np.unique(best.periods[chosen]):
             rows = chosen[best.periods[chosen] == period]
             rows = rows[np.argsort(np.abs(best.inputs[rows] - space.rest).max(axis=(1, 2)))]
             pairs = rows[apart[rows]]
             owners = np.r_[rows, pairs]
-            starts = np.vstack([best.x[rows], best.x[pairs] + best.offset[pairs]])
-            cycles = best.inputs[owners, :period]
-            roots = solve_periodic(net.program, starts, cycles, max_steps=10, budget=budget)
+            points = np.vstack([best.x[rows], best.x[pairs] + best.offset[pairs]])
+            for program in dict.fromkeys([space.leashed_program, net.program]):
+                cycles = best.inputs[owners, :period]
+                roots = solve_periodic(program, points, cycles, max_steps=10, budget=budget)
+                points, owners = roots.points[roots.converged], owners[roots.converged]
+            unsolved[owners] = False
             for row in rows:
-                points = roots.points[roots.converged & (owners == row)]
-                if found := refute_with(net, points, best.inputs[row, :period], budget):
+                cycle = best.inputs[row, :period]
+                if found := refute_with(net, points[owners == row], cycle, budget):
                     return found, chosen[:0]
-        return None, chosen[apart[chosen]]
+        failed = chosen[apart[chosen]]
+        self._rounds += 1
+        is_due = space.leashed_program is not net.program and self._rounds % _STIFF_ROUNDS == 0
+        if not (is_due and unsolved.any()):
+            return None, failed
+        found, more = self._refute_stiff(best, np.flatnonzero(unsolved), budget)
+        return found, np.r_[failed, more]
+
+    def _refute_stiff(
+        self, best: _Candidates, rows: Rows, budget: Budget
+    ) -> tuple[Refutation | None, Rows]:
+        """`_refute`, by way of long runs. Their candidates go on from where those end."""
+        space, net, now = self._space, self._space.net, self._now
+        rows = rows[np.argsort(-_lengths(best.offset[rows])[:, 0])][:_LONG_RUNS]
+        pairs = np.array([best.x[rows], best.x[rows] + best.offset[rows]])
+        program = space.roughly(space.leashed_program)
+        runs = run_on(program, pairs, space.rough(best.inputs[rows]), budget)
+        now.inputs[rows], now.boost[rows] = best.inputs[rows], 0.0
+        now.x[rows], now.offset[rows] = runs.ends[0], runs.ends[1] - runs.ends[0]
+        tried = space.rng.permutation(np.flatnonzero(runs.lasts))[:_STIFF_TRIES]
+        for k in tried:
+            cycle = best.inputs[rows[k], : best.periods[rows[k]]]
+            starts = [runs.centres[k]] if runs.swings[k] else runs.ends[:, k]
+            ends = (settled(space.leashed_program, x, cycle, budget) for x in starts)
+            points = np.reshape([x for x in ends if x is not None], (-1, net.state_size))
+            roots = solve_periodic(net.program, points, cycle, max_steps=10, budget=budget)
+            if found := refute_with(net, roots.points[roots.converged], cycle, budget):
+                return found, rows[:0]
+        return None, np.r_[rows[~runs.lasts], rows[tried]]
 
     def _select(self) -> None:
         """The worse half of those with a gain make way for new ones and variants of the best."""
@@ -275,7 +310,7 @@ class Population:
         periods = np.where(
             rng.random(count) < 0.5, rng.choice(self._periods, count), parents.periods
         )
-        phases = np.arange(self._window) % periods[:, None]
+        phases = np.arange(self.window) % periods[:, None]
         repeated = (periods % parents.periods == 0) & (rng.random(count) < 0.5)
         sources = np.where(
             repeated[:, None], phases, phases * parents.periods[:, None] // periods[:, None]

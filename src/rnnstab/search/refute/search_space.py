@@ -14,6 +14,7 @@ from rnnstab.program.operations import INPUT, Affine, Program, Value
 from rnnstab.program.rewriting import in_single_precision
 from rnnstab.proofs import Box
 from rnnstab.search.refute.amplified import amplified
+from rnnstab.search.refute.leashed import leashed
 
 
 class SearchSpace:
@@ -45,9 +46,16 @@ class SearchSpace:
         return in_single_precision(program) if moderate and small_inputs else program
 
     @cached_property
+    def leashed_program(self) -> Program:
+        return leashed(self.net.program)
+
+    @cached_property
     def amplified_program(self) -> Program:
-        """As rough, with a gain on the weights as its last input."""
-        program = amplified(self.net.program)
+        """As rough and leashed, with a gain on the weights as its last input."""
+        return self.roughly(amplified(self.leashed_program))
+
+    def roughly(self, program: Program) -> Program:
+        """Another program, in the precision of `rough_program`."""
         return program if self.rough_program is self.net.program else in_single_precision(program)
 
     def rough(self, values: Array) -> Array:
