@@ -47,6 +47,8 @@ def constrain(module: M, *, rate: float = 0.99, input_range: Any = (-1, 1)) -> M
             if constraint is not None:
                 constraint.to(weight).requires_grad_(weight.requires_grad)
                 parametrize.register_parametrization(rnn, name + layer.suffix, constraint)
+                chain: Any = rnn.parametrizations[name + layer.suffix]  # type: ignore[index]
+                chain.register_load_state_dict_pre_hook(_migrate)
     # The class is this module's own, and goes when its last parametrisation does.
     type(rnn)._update_flat_weights = _evaluate_once  # type: ignore[method-assign, assignment]
     type(rnn).__deepcopy__ = _deep_copy  # type: ignore[attr-defined]
@@ -79,6 +81,10 @@ def _checked(module: nn.Module) -> nn.RNNBase:
         refuse_coarse(weight)
         arrays.numbers(weight, name)
     return module
+
+
+def _migrate(chain: Any, state: dict[str, Any], prefix: str, *_: Any) -> None:
+    chain[0].migrate(state, prefix)
 
 
 def _evaluate_once(rnn: nn.RNNBase) -> None:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rnnstab.intervals import Array
-from rnnstab.mending.tape import NUMPY, Backend, Tensor
+from rnnstab.mending.tape import NUMPY, Backend, Node, Tensor
 from rnnstab.networks import GRU, LSTM, Activation, Logistic, Network, Tanh
 
 LOG_SCALE_LIMIT = 6.0  # each unit's scale lies within exp(±this)
@@ -21,6 +21,8 @@ TINY = 1e-12
 KEEP_ROOM = 0.05  # of the gap between the rate and 1: gain that the keep gate leaves for the rest
 INPUT_SHARE = 0.8  # of the keep gate's ceiling that inputs may use; the rest is for the state
 POWER_STEPS = 60
+# For descent, a weight is `v³ + LEAST_SLOPE v`, and the scales move this much faster than the rest.
+LEAST_SLOPE, SCALES_PACE = 0.01, 4.0
 
 
 class Drive(NamedTuple):
@@ -144,6 +146,27 @@ class GateSet:
         loop = loop.scaled(fitting(loop._replace(spread=loop.spread * 0.0)))
         loop = self._below_ceiling(ops, loop, given)
         return W * (loop.rows * fitting(loop)).reshape(-1, 1)
+
+    def from_roots(self, roots: Tensor, paced: Tensor) -> tuple[Tensor, Tensor]:
+        """W and `log_scales`, from numbers on which a descent does better.
+
+        The test bounds sums of sizes, which an optimiser's jitter in unused weights would use up.
+        So small weights move slowly, and so do those that the scales make dear.
+        """
+        log_scales = paced * SCALES_PACE
+        return self._tilted(roots * (roots * roots + LEAST_SLOPE), log_scales), log_scales
+
+    def to_roots(self, W: Array, log_scales: Array) -> tuple[Array, Array]:
+        """The inverse of `from_roots`."""
+        level, unit = self._tilted(Node(W), Node(-log_scales)).value, (LEAST_SLOPE / 3) ** 0.5
+        return 2 * unit * np.sinh(np.arcsinh(level / (2 * unit**3)) / 3), log_scales / SCALES_PACE
+
+    def _tilted(self, W: Tensor, log_scales: Tensor) -> Tensor:
+        if getattr(self.cell, "projection", None) is not None:
+            return W
+        half = (log_scales.clamp(min=-LOG_SCALE_LIMIT, max=LOG_SCALE_LIMIT) * 0.5).exp()
+        by_gate = W.reshape(self.blocks, self.units, self.units)
+        return (by_gate * (half.reshape(-1, 1) / half)).reshape(-1, self.units)
 
     def natural_scales(self, cell: GRU | LSTM, given: Drive) -> Array:
         """The `log_scales` at which `cell` comes nearest to passing: the gains' Perron vector."""

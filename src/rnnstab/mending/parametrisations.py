@@ -42,6 +42,11 @@ class Parametrisation(ABC):
     def build(self, parameters: Parameters) -> Network:
         return weights.rebuild(self.layer, self.vector(leaves(parameters)).value)
 
+    @property
+    def for_descent(self) -> "Parametrisation":
+        """The same set, with parameters that suit a long fit."""
+        return self
+
     def scales(self, parameters: Parameters) -> Array | None:
         """The scale of each activation's output in the circle criterion, where it is known."""
         return None
@@ -92,6 +97,10 @@ class GateParametrisation(Parametrisation):
     @cached_property
     def _biased(self) -> bool:
         return bool(self.layer.b.any()) or self.stable.ceiling <= 0
+
+    @property
+    def for_descent(self) -> Parametrisation:
+        return RootParametrisation(self.layer, self)
 
     def _drive(self, U: Node, b: Node) -> Drive:
         low, high = self.inputs.low, self.inputs.high
@@ -157,6 +166,24 @@ class GateParametrisation(Parametrisation):
         first["log_scales"] = start["log_scales"]
         moves = adam(distance, first, steps=SHRINK_STEPS, rates=SHRINK_RATES)
         return {name: node.value for name, node in parameters(leaves(moves)).items()}
+
+
+@dataclass(frozen=True, eq=False)
+class RootParametrisation(Parametrisation):
+    """`plain`, by way of `GateSet.from_roots`."""
+
+    layer: GRU | LSTM
+    plain: GateParametrisation
+
+    def nearest(self) -> Parameters:
+        found = self.plain.nearest()
+        W = found["W"].reshape(self.layer.W.shape)
+        roots, paced = self.plain.stable.to_roots(W, found["log_scales"])
+        return found | {"W": roots.ravel(), "log_scales": paced}
+
+    def vector(self, nodes: Mapping[str, Node]) -> Node:
+        W, log_scales = self.plain.stable.from_roots(nodes["W"], nodes["log_scales"])
+        return self.plain.vector({**nodes, "W": W, "log_scales": log_scales})
 
 
 @dataclass(frozen=True, eq=False)

@@ -225,7 +225,7 @@ class Job:
         for k, (layer, part) in enumerate(zip(self.net.layers, parts, strict=True)):
             inputs = self.goal.after(self.net, widest[:k]).inputs
             stable = parametrise(layer, inputs, self.goal.rate)
-            forms.append(stable or OpenParametrisation(part.layer))
+            forms.append(stable.for_descent if stable else OpenParametrisation(part.layer))
         fit = Fit(template, forms, moves_readout=self.moves_readout)
         budget = Budget.lasting(FIT_TIME_LIMITS * self.goal.time_limit)
         self._shell, hints, out_of_time = fit.run(

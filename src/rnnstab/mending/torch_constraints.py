@@ -70,6 +70,9 @@ def refuse_coarse(weight: Tensor) -> None:
 class Constraint(nn.Module):
     """Each reads only the finished values of other tensors, so they can be removed in any order."""
 
+    def migrate(self, state: dict[str, Any], prefix: str) -> None:
+        """Bring its tensor's part of an older `state_dict` up to date."""
+
 
 class _Passive(Constraint):
     """The stored weight is one of the two square factors, so that it keeps its shape."""
@@ -137,11 +140,26 @@ class _KeepInputs(_Gated):
 
 
 class _Recurrent(_Gated):
+    """The stored tensor holds the weights' roots."""
+
     reads = ("weight_ih", "bias_ih", "bias_hh", "weight_hr")
 
     def __init__(self, layer: Layer, stable: gates.GateSet, log_scales: Array) -> None:
         super().__init__(layer, stable)
-        self.log_scales = nn.Parameter(torch.tensor(log_scales))
+        self.paced_scales = nn.Parameter(torch.tensor(log_scales / gates.SCALES_PACE))
+
+    def right_inverse(self, weight: Tensor) -> Tensor:
+        return self._roots(weight, self.paced_scales * gates.SCALES_PACE)[0]
+
+    def _roots(self, weight: Tensor, log_scales: Tensor) -> list[Tensor]:
+        plain = (tensor.detach().cpu().double().numpy() for tensor in (weight, log_scales))
+        return [torch.tensor(array).to(weight) for array in self.stable.to_roots(*plain)]
+
+    def migrate(self, state: dict[str, Any], prefix: str) -> None:
+        # A checkpoint from 0.1.0 holds the weights and the scales themselves.
+        if (log_scales := state.pop(prefix + "0.log_scales", None)) is not None:
+            found = self._roots(state[prefix + "original"], log_scales)
+            state[prefix + "original"], state[prefix + "0.paced_scales"] = found
 
     def formula(self, ops: Backend, stored: Any, centre: Any, radius: Any, **given: Any) -> Any:
         b, inner = 0.0, None
@@ -149,8 +167,9 @@ class _Recurrent(_Gated):
             b = given["bias_ih"] + given["bias_hh"]
             if isinstance(self.stable.cell, GRU):
                 inner = given["bias_hh"][2 * self.stable.units :]
-        drive, scales = gates.drive(given["weight_ih"], b, centre, radius), given["log_scales"]
-        return self.stable.recurrent(ops, stored, scales, drive, inner, given.get("weight_hr"))
+        drive = gates.drive(given["weight_ih"], b, centre, radius)
+        W, scales = self.stable.from_roots(stored, given["paced_scales"])
+        return self.stable.recurrent(ops, W, scales, drive, inner, given.get("weight_hr"))
 
 
 class Step(NamedTuple):

@@ -139,9 +139,9 @@ def pull_back_run(
         for v in values
     ]
     sweep = _Sweep(program, registers, cotangent)
-    # A step's result is the next step's state, so the two share an adjoint.
     carried = np.concatenate([np.zeros_like(cotangent[:1]), cotangent])
-    sweep.adjoints[STATE] = carried[:-1]
+    if len(states) > 1:  # a step's result is the next step's state, so the two share an adjoint
+        sweep.adjoints[STATE] = carried[:-1]
     arrivals = [(target, carried[1:, :, place], None, None) for target, place in sweep.results()]
     send([*arrivals, *sweep.routes()], len(states))
 
@@ -153,8 +153,9 @@ def pull_back_run(
         _outer_sum(array, grouped(sweep.adjoints[register]), x and grouped(x.read(registers)))
         for register, array, x in weights_of(program)
     ]
+    start = sweep.adjoints[STATE][0]
     weights = np.concatenate([np.zeros((groups or 1, 0)), *sums], axis=1)
-    return RunGradients(carried[0], sweep.adjoints[INPUT], weights if groups else weights[0])
+    return RunGradients(start, sweep.adjoints[INPUT], weights if groups else weights[0])
 
 
 def as_rows(registers: Iterable[Array]) -> list[Array]:
