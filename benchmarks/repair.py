@@ -28,8 +28,16 @@ MODELS = {
     "centaur16": "centaur_dense_gru16_cond.json",
     "wright": "wright_ht1_lstm32.json",
     "proteus": "proteus_6505plus_lstm40.json",
+    "tape": "tape_akai_gru64.pth",
     "nam": "nam_core_example_lstm.nam",
 }
+OPTIONS = {MODELS["tape"]: {"readout": "output", "sample_rate": 44_100}}
+# That file names no range, and its authors feed it a gain from 0 to 1 and the sampling period.
+RANGES = {MODELS["centaur16"]: rs.Box(low=[-1, 0, 1 / 44_100], high=[1, 1, 1 / 44_100])}
+
+
+def load(path):
+    return rs.load(path, **OPTIONS.get(path.name, {}))
 
 
 def plucks(notes=12, steps=8000):
@@ -44,9 +52,9 @@ def plucks(notes=12, steps=8000):
 
 
 def played(path, inputs):
-    weights = json.loads(path.read_text()).get("state_dict")
+    weights = json.loads(path.read_text()).get("state_dict") if path.suffix == ".json" else None
     if weights is None:
-        net = rs.load(path).as_run
+        net = load(path).as_run
         return net.output(net.run(inputs), inputs)
     import torch
 
@@ -68,21 +76,26 @@ def error_db(old, new, box):
 
 
 def repaired(old, new, arguments):
-    start, result = time.process_time(), rs.repair_file(old, new, time_limit=arguments.time_limit)
-    seconds, net = time.process_time() - start, rs.load(new)
+    box, start = RANGES.get(old.name, load(old).input_range), time.process_time()
+    settings = {"input_range": box, "time_limit": arguments.time_limit}
+    result = rs.repair_file(old, new, **settings, **OPTIONS.get(old.name, {}))
+    seconds, net = time.process_time() - start, load(new)
     seeds, limit = (range(101, 104), 30) if arguments.full else ([101], 10)
-    box = net.input_range
     rest = rs.Box(low=np.r_[0, box.low[1:]], high=np.r_[0, box.high[1:]])
-    at_rest = [rs.certify(n, input_range=rest, time_limit=2).status for n in (rs.load(old), net)]
-    found = [rs.certify(net, time_limit=limit, seed=k).status for k in seeds if result.complete]
+    at_rest = [rs.certify(n, input_range=rest, time_limit=2).status for n in (load(old), net)]
+    searches = (rs.certify(net, input_range=box, time_limit=limit, seed=k) for k in seeds)
+    found = ", ".join(verdict.status for verdict in searches) if result.complete else "not run"
     errors = result.error_db, result.fidelity.worst_db, error_db(old, new, box)
-    return result.clear_on, *errors, seconds, " → ".join(at_rest), ", ".join(found) or "not run"
+    return result.clear_on, *errors, seconds, " → ".join(at_rest), found
 
 
 def stabilized(old, new, arguments):
-    box = rs.Box(low=[-1, 0.5], high=[1, 0.5]) if "ts9" in old.name else rs.load(old).input_range
-    start, limit = time.process_time(), arguments.time_limit / 4
-    (result,) = rs.stabilize_file(old, new, input_range=box, time_limit=limit).values()
+    box = RANGES.get(old.name, load(old).input_range)
+    box = rs.Box(low=[-1, 0.5], high=[1, 0.5]) if "ts9" in old.name else box
+    start, settings = time.process_time(), {"input_range": box, **OPTIONS.get(old.name, {})}
+    (result,) = rs.stabilize_file(
+        old, new, time_limit=arguments.time_limit / 4, **settings
+    ).values()
     seconds = time.process_time() - start
     return result.error_db, result.fidelity.worst_db, error_db(old, new, box), seconds
 

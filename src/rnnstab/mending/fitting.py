@@ -26,7 +26,8 @@ PACE = 0.03  # the learning rate, relative to the size of an array's entries
 LOG_SIZE = 0.5  # the size taken for logarithms
 TURN_STEPS, JUDGE_STEPS = 10, 100  # between new axes for Adam, and between looks at the error
 # The pace is cut whenever so many looks gain less than this, and the fit ends after the last cut.
-PATIENCE, GAIN_DB, CUT, CUTS = 2, 0.15, 0.3, 3
+# Where batches differ, their noise hides a slow gain, and plateaus often end in a fall.
+PATIENCE, NOISY_PATIENCE, GAIN_DB, CUT, CUTS = 2, 8, 0.15, 0.3, 3
 EXACT_DB = -80.0  # below which nothing is left to gain
 
 
@@ -88,7 +89,8 @@ class Fit:
         """The best network by `error_db`, its layers' scales, and whether time ran out first."""
         imitation = Imitation(teacher, self._built(self._start), inputs)
         rates = [PACE * _size(name, value) for name, value in self._start.items()]
-        adam, plateau = Adam(self._shapes, rates), _Plateau()
+        adam = Adam(self._shapes, rates)
+        plateau = _Plateau(NOISY_PATIENCE if imitation.batches > NOISY_PATIENCE else PATIENCE)
         best = parameters = self._start
         x, out_of_time = np.concatenate([value.ravel() for value in best.values()]), False
         for count in range(1, steps + 1) if steps else itertools.count(1):
@@ -131,7 +133,8 @@ def _readout_gradient(net: Network, slope: Slope) -> Parameters:
 class _Plateau:
     """Cuts the pace each time that the error has stopped falling."""
 
-    def __init__(self) -> None:
+    def __init__(self, patience: int) -> None:
+        self._patience = patience
         self.best = self._mark = math.inf
         self._idle = self._cuts = 0
 
@@ -139,7 +142,7 @@ class _Plateau:
         self._idle += 1
         if error_db < self._mark - GAIN_DB:
             self._mark, self._idle = error_db, 0
-        if self._idle == PATIENCE:
+        if self._idle == self._patience:
             self._idle, self._cuts = 0, self._cuts + 1
         better, self.best = error_db <= self.best, min(error_db, self.best)
         return better

@@ -68,12 +68,17 @@ class Imitation:
         self._per_record = -(-len(inputs) // self._length)
         self._inputs, self._targets = self._cut(inputs), self._cut(targets)
         self._valid = self._cut(np.ones((*inputs.shape[:2], 1)))
-        self._count, self._batches = self._inputs.shape[1], 0
+        self._count, self._taken = self._inputs.shape[1], 0
         self._lanes = min(self._lanes, self._count)
         self._run = runner(pupil.program, USUAL_BATCHES * self._length, self._lanes, UNLIMITED).func
         self._starts = self._first_starts(pupil, inputs)
         self._handed_back = np.zeros_like(self._starts)
         self._has_next = np.arange(1, self._count + 1) % self._per_record > 0
+
+    @property
+    def batches(self) -> int:
+        """In one pass over the signal."""
+        return self._count // self._lanes
 
     def _cut(self, signal: Array) -> Array:
         """From (steps, records, channels) to (length, records × pieces, channels)."""
@@ -93,9 +98,9 @@ class Imitation:
         return by_record.reshape(self._count, net.state_size)
 
     def _next_batch(self) -> Indices:
-        groups = min(GROUPS, self._count // self._lanes)
-        turn, group = divmod(self._batches, groups)
-        self._batches += 1
+        groups = min(GROUPS, self.batches)
+        turn, group = divmod(self._taken, groups)
+        self._taken += 1
         streams = np.arange(self._lanes) * groups + group
         chosen: Indices = (streams * self._count // (self._lanes * groups) + turn) % self._count
         return chosen

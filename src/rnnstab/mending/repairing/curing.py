@@ -14,7 +14,8 @@ from rnnstab.proofs import Witness
 MOST_LOOKS = 32  # of the tuner, for the orbits to calm down
 SCOUTING_LOOKS = 2  # from one round of the scouts to the next
 QUIET_SHARE = 1 / 3  # of a search's rounds, in which the scouts must find nothing first
-POLISHING_LOOKS, WORTHWHILE_DB, SLIP_DB = 8, 0.4, 1.5
+POLISHES, POLISHING_LOOKS = 3, 8  # for one witness, and between two looks at the held-out error
+WORTHWHILE_DB, SLIP_DB = 0.4, 2.0  # a gain to go on for, and a loss since the last polish
 SHRINK, SLOWER = 0.9, 0.7  # for the feedback and the pace, at each witness that would not go
 
 
@@ -37,7 +38,9 @@ class Curer:
         self.tuner.watch(witness, self._budget)
         # The search is quick to find a constant input, so that is no reason to scout for long.
         self._calm(level, int(QUIET_SHARE * level.rounds) if witness.period > 1 else 0)
-        if self._polish(level):
+        for _ in range(POLISHES):
+            if not self._polish(level):
+                break
             self._calm(level, 0)
 
     def weaken(self) -> None:
