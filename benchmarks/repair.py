@@ -33,7 +33,7 @@ MODELS = {
 }
 OPTIONS = {MODELS["tape"]: {"readout": "output", "sample_rate": 44_100}}
 # That file names no range, and its authors feed it a gain from 0 to 1 and the sampling period.
-RANGES = {MODELS["centaur16"]: rs.Box(low=[-1, 0, 1 / 44_100], high=[1, 1, 1 / 44_100])}
+RANGES = {MODELS["centaur16"]: rs.Box(low=[-1, 0, 1 / 48_000], high=[1, 1, 1 / 48_000])}
 
 
 def load(path):
