@@ -8,9 +8,9 @@ TEST := .venv-test
 # Status 1 is the verdict "unstable". A repaired model has no proof, so 3, "undecided", is right too.
 demo: $(DEMO)/ready
 	mkdir -p build
-	$(DEMO)/bin/rnnstab check examples/latch.npz --report build/latch.html; test $$? -eq 1
+	$(DEMO)/bin/rnnstab check examples/pedal.npz --report build/pedal.html; test $$? -eq 1
 	@echo
-	$(DEMO)/bin/rnnstab repair examples/latch.npz -o build/repaired.npz --overwrite --plot build/repaired.png
+	$(DEMO)/bin/rnnstab repair examples/pedal.npz -o build/repaired.npz --overwrite --plot build/repaired.png
 	@echo
 	$(DEMO)/bin/rnnstab check build/repaired.npz --time-limit 10 || test $$? -eq 3
 

@@ -1,6 +1,7 @@
-"""Train the two models that `make demo` checks. Needs torch: `python examples/train.py [FOLDER]`.
+"""Train the example models. Needs torch: `python examples/train.py [FOLDER]`.
 
 lowpass.npz  A plain RNN that imitates an overdrive: an uneven soft clipper, then a low-pass filter.
+pedal.npz    A GRU for the same task. It plays well, and hides a latch that training never met.
 latch.npz    A GRU that imitates a Schmitt trigger. Its task is to remember, so it cannot be stable.
 """
 
@@ -54,10 +55,15 @@ def train(model, task, steps=400):
 
 
 def main(folder):
-    examples = {"lowpass": (torch.nn.RNN, overdrive), "latch": (torch.nn.GRU, schmitt_trigger)}
-    for name, (cell, task) in examples.items():
-        torch.manual_seed(0)
+    examples = {
+        "lowpass": (torch.nn.RNN, overdrive, 0, 1),
+        "pedal": (torch.nn.GRU, overdrive, 8, 8),  # strong first weights leave such faults behind
+        "latch": (torch.nn.GRU, schmitt_trigger, 0, 1),
+    }
+    for name, (cell, task, seed, strength) in examples.items():
+        torch.manual_seed(seed)
         model = Model(cell(1, 8))
+        model.rnn.weight_hh_l0.data *= strength
         print(f"{name}: mean squared error {train(model, task):.1e}")
         net = rs.load(model, readout="head")
         net.replace(sample_rate=SAMPLE_RATE, notes=()).save(folder / f"{name}.npz")

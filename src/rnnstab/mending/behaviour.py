@@ -1,6 +1,9 @@
 """What a network does, measured: its outputs, and whether it holds a state without input."""
 
+from typing import NamedTuple
+
 import numpy as np
+from numpy.typing import NDArray
 
 from rnnstab.budget import Budget
 from rnnstab.errors import InputError
@@ -29,6 +32,23 @@ MOVING, STILL = 1e-3, 1e-6
 # states, and for anything to be said once patience runs out.
 SUSTAINED, FROZEN, LINGERING = 0.95, 0.9999, 0.7
 NOTICEABLE = 0.01  # of the outputs' variation
+
+
+class Reference(NamedTuple):
+    """The `outputs` to imitate, (steps, records, channels), at the steps that are `kept`."""
+
+    outputs: Array
+    kept: NDArray[np.bool_]
+
+    @classmethod
+    def of(cls, net: Network, records: Array) -> "Reference":
+        return cls(respond(net, records)[0], np.ones((*records.shape[:2], 1), bool))
+
+    @property
+    def filled(self) -> Array:
+        """With its record's mean in the place of each output that is not kept."""
+        counts = np.maximum(self.kept.sum(axis=0), 1)
+        return np.where(self.kept, self.outputs, self.outputs.sum(axis=0, where=self.kept) / counts)
 
 
 def as_records(signal: Array) -> Array:

@@ -10,7 +10,7 @@ from rnnstab.box import Box
 from rnnstab.dynamics.measure.levels import decibels
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
-from rnnstab.mending.behaviour import finite_ends, respond
+from rnnstab.mending.behaviour import Reference, finite_ends, respond
 from rnnstab.mending.material import Material
 from rnnstab.networks import Network
 
@@ -72,18 +72,18 @@ def in_db(level: float) -> str:
 
 
 class Judge:
-    """Compares networks with `net`, each as its runtime runs it."""
+    """Compares networks with `net`, each as its runtime runs it, or else with `wanted`."""
 
-    def __init__(self, net: Network, material: Material, box: Box) -> None:
+    def __init__(
+        self, net: Network, material: Material, box: Box, wanted: Reference | None = None
+    ) -> None:
         self._material, self._box = material, box
-        self._wanted = self._outputs(net)
+        wanted = wanted or Reference.of(net.as_run, material.judged)
+        self._wanted, self._kept = wanted.filled[material.first :], wanted.kept[material.first :]
         self._inputs = material.judged[material.first :]
         settings = self._inputs[0][:, material.knobs]
         self._settings, self._owners = np.unique(settings, axis=0, return_inverse=True)
         self._swings = self._centred(self._wanted)
-
-    def _outputs(self, net: Network) -> Array:
-        return respond(net.as_run, self._material.judged)[0][self._material.first :]
 
     @quiet
     def _centred(self, outputs: Array) -> Array:
@@ -95,7 +95,8 @@ class Judge:
 
     @quiet
     def __call__(self, other: Network) -> Fidelity:
-        outputs = self._outputs(other)
+        outputs = respond(other.as_run, self._material.judged)[0][self._material.first :]
+        outputs = np.where(self._kept, outputs, self._wanted)
         errors = np.square(outputs - self._wanted).mean(axis=-1)
 
         def level(part: object) -> float:

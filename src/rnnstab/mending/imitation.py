@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from rnnstab.budget import UNLIMITED
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
-from rnnstab.mending.behaviour import respond
+from rnnstab.mending.behaviour import Reference
 from rnnstab.mending.memory import fading_steps
 from rnnstab.networks import Network
 from rnnstab.program import evaluation
@@ -49,15 +49,18 @@ class Slope(NamedTuple):
 
 
 class Imitation:
-    """What `teacher` makes of `inputs` (steps, records, channels), cut into pieces.
+    """What `teacher` makes of `inputs` (steps, records, channels), or else `wanted`, in pieces.
 
     Each piece starts where the one before it last ended, and at first where `pupil` takes it.
     When all pieces fit in a batch, gradients are handed back across the cuts in the same way.
     """
 
     @quiet
-    def __init__(self, teacher: Network, pupil: Network, inputs: Array) -> None:
-        targets = respond(teacher, inputs)[0]
+    def __init__(
+        self, teacher: Network, pupil: Network, inputs: Array, wanted: Reference | None = None
+    ) -> None:
+        wanted = wanted or Reference.of(teacher, inputs)
+        targets = wanted.filled
         # About each record's own mean, since a knob can move that far.
         self.spread = float(np.var(targets, axis=0).mean(axis=0).sum()) or 1.0
         memory = fading_steps(teacher, inputs) or LONGEST_WINDOW
@@ -67,7 +70,7 @@ class Imitation:
         self._length = min(window, len(inputs), max(SHORTEST_WINDOW, filling))
         self._per_record = -(-len(inputs) // self._length)
         self._inputs, self._targets = self._cut(inputs), self._cut(targets)
-        self._valid = self._cut(np.ones((*inputs.shape[:2], 1)))
+        self._valid = self._cut(wanted.kept.astype(float))
         self._count, self._taken = self._inputs.shape[1], 0
         self._lanes = min(self._lanes, self._count)
         self._run = runner(pupil.program, USUAL_BATCHES * self._length, self._lanes, UNLIMITED).func
@@ -119,7 +122,7 @@ class Imitation:
         goes_on = self._has_next[chosen] & np.isfinite(ends).all(axis=1)
         self._starts[chosen[goes_on] + 1] = ends[goes_on]
 
-        wanted, scale = self._targets[:, chosen], 1 / (self.spread * valid.sum())
+        wanted, scale = self._targets[:, chosen], 1 / (self.spread * max(valid.sum(), 1))
         gaps = (evaluation.result(output, played.registers).reshape(wanted.shape) - wanted) * valid
         losses, gaps = scale * np.sum(gaps**2, axis=(0, 2)), as_rows([gaps * scale])[0]
         found = played.pulled_back(gaps, self._handed_back[chosen], by_piece=by_piece)
@@ -137,7 +140,7 @@ class Imitation:
         played = self._played(program, output, self._starts[chosen], self._inputs[steps, chosen])
         (valid,) = as_rows([self._valid[steps, chosen]])
         noise = valid * rng.standard_normal((len(valid), output.result_size))
-        scale = (SKETCH_LANES / (self.spread * valid.sum())) ** 0.5
+        scale = (SKETCH_LANES / (self.spread * max(valid.sum(), 1))) ** 0.5
         return played.pulled_back(scale * noise, 0.0, by_piece=True).weights.astype(float)
 
 

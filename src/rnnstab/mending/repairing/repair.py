@@ -12,12 +12,13 @@ from rnnstab.budget import Budget
 from rnnstab.data import knobs
 from rnnstab.errors import InputError
 from rnnstab.mending import behaviour, weights
-from rnnstab.mending.fidelity import Fidelity, Judge
+from rnnstab.mending.fidelity import Fidelity, Judge, in_db
 from rnnstab.mending.material import gather, outside
 from rnnstab.mending.repairing.curing import Curer
 from rnnstab.mending.repairing.result import Repaired
 from rnnstab.mending.repairing.searching import Level, levels, search, search_again
 from rnnstab.mending.repairing.tuning import Tuner
+from rnnstab.mending.repairing.watchdog import unstuck
 from rnnstab.mending.stored_starts import restarted
 from rnnstab.networks import Network
 from rnnstab.search import Verdict
@@ -104,14 +105,16 @@ class Repair:
                 f"{leaves} The range is {self.box}: scale the data as the model expects it, or "
                 "widen the range (--input-range)."
             )
-        self._levels = levels(net, self.box, knobs(net, self.box) | material.knobs, material)
-        self._judge = Judge(net, material, self.box)
+        self._knobs = knobs(net, self.box) | material.knobs
+        self._levels = levels(net, self.box, self._knobs, material)
+        self._judge = self._whole_judge = Judge(net, material, self.box)
+        self._wanted: behaviour.Reference | None = None
         self._periodic = 0  # witnesses so far
         self._met: list[Refutation] = []  # the first witness at each level
 
     @cached_property
     def _curer(self) -> Curer:
-        tuner = Tuner(self.net, self._material.fitted, self._rng)
+        tuner = Tuner(self.net, self._material.fitted, self._wanted, self._rng)
         return Curer(tuner, lambda net: self._judge(net).error_db, self._rng, self._budget)
 
     def run(self, stored: Stored = lambda net: net) -> Repaired:
@@ -121,6 +124,8 @@ class Repair:
             self._tell(f"Searching {level.box}")
             found, finished = self._search(best.network, level)
             self._met += [found] if found else []
+            if found and level.at_rest:
+                self._leave_out_stuck()
             cured = self._cure(level, found, stored) if found else best.network
             if cured is None or not finished:
                 last = None if self._budget.expired else self._curer.tuner.network
@@ -135,6 +140,16 @@ class Repair:
                 break
             best, found = _Best(cured, best.cleared + 1, fidelity), None
         return self._account(best, found, stopped)
+
+    def _leave_out_stuck(self) -> None:
+        """From the fit and from the choice of a result, but not from the error that is reported."""
+        material = self._material
+        self._wanted, judged = (
+            unstuck(self.net.as_run, records, self.box.nearest_zero, self._knobs)
+            for records in (material.fitted, material.judged)
+        )
+        if self._wanted and judged:
+            self._judge = Judge(self.net, material, self.box, judged)
 
     def _search(self, net: Network, level: Level) -> tuple[Refutation | None, bool]:
         """A witness, if one is found, and whether the search came to an end in time."""
@@ -186,13 +201,14 @@ class Repair:
             () if net is self.net else tuple(self._removed(self._met[: -1 if found else None]))
         )
         change, size = weights.distance(self.net, net)
+        fidelity = best.fidelity if self._judge is self._whole_judge else self._whole_judge(net)
         return Repaired(
             net,
             removed,
             (refuted(self.box, found),) if found else (),
             (cleared[-1].box if stopped else self.box) if cleared else None,
             stopped,
-            best.fidelity,
+            fidelity,
             change,
             change / size if change else 0.0,
             tuple(self._warnings(best)),
@@ -211,7 +227,13 @@ class Repair:
     def _warnings(self, best: _Best) -> Iterator[str]:
         if best.network is self.net:
             return
-        if best.fidelity.error_db > MAX_ERROR_DB:
+        if self._judge is not self._whole_judge:
+            yield (
+                "These inputs leave the original stuck, and the error counts that. Beside an "
+                f"original that is reset each time, it is {in_db(best.fidelity.error_db)}. If that "
+                "is its memory and no fault, keep the original."
+            )
+        elif best.fidelity.error_db > MAX_ERROR_DB:
             yield "The repaired network behaves differently from the original."
             outputs, visited = behaviour.respond(self.net, self._material.judged)
             rest, scale = self.box.nearest_zero, behaviour.variation(outputs)

@@ -10,6 +10,7 @@ from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
 from rnnstab.mending import weights
 from rnnstab.mending.axes import Axes
+from rnnstab.mending.behaviour import Reference
 from rnnstab.mending.imitation import SKETCH_LANES, Imitation, size_of
 from rnnstab.mending.repairing.curvature import Curvature, rows_kept
 from rnnstab.mending.repairing.orbits import NEAR, Watch
@@ -39,14 +40,16 @@ RIDGE = 1e-3  # lets inequalities that contradict each other share the loss
 class Tuner:
     """`net`, as it is being changed."""
 
-    def __init__(self, net: Network, inputs: Array, rng: np.random.Generator) -> None:
+    def __init__(
+        self, net: Network, inputs: Array, wanted: Reference | None, rng: np.random.Generator
+    ) -> None:
         self._net, self._template = net, Template(net.as_run)
         if not self._template.holds:
             raise InputError(
                 "This cell's equations combine its weights before they use them, so it cannot be "
                 "fitted. Store each array as the equations use it, or use stabilize."
             )
-        self._imitation = Imitation(net.as_run, net.as_run, inputs)
+        self._imitation = Imitation(net.as_run, net.as_run, inputs, wanted)
         if not np.isfinite(self._imitation.spread):
             raise InputError(
                 "The model's outputs overflow on these inputs, so there is nothing to keep. "
