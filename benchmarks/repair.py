@@ -31,9 +31,14 @@ MODELS = {
     "tape": "tape_akai_gru64.pth",
     "nam": "nam_core_example_lstm.nam",
 }
-OPTIONS = {MODELS["tape"]: {"readout": "output", "sample_rate": 44_100}}
+OPTIONS = {MODELS["tape"]: {"readout": "output"}}
 # That file names no range, and its authors feed it a gain from 0 to 1 and the sampling period.
 RANGES = {MODELS["centaur16"]: rs.Box(low=[-1, 0, 1 / 48_000], high=[1, 1, 1 / 48_000])}
+
+
+def rate(path):
+    """A checkpoint does not say that it is audio."""
+    return {"sample_rate": 44_100} if path.suffix == ".pth" else {}
 
 
 def load(path):
@@ -77,7 +82,7 @@ def error_db(old, new, box):
 
 def repaired(old, new, arguments):
     box, start = RANGES.get(old.name, load(old).input_range), time.process_time()
-    settings = {"input_range": box, "time_limit": arguments.time_limit}
+    settings = {"input_range": box, "time_limit": arguments.time_limit, **rate(old)}
     result = rs.repair_file(old, new, **settings, **OPTIONS.get(old.name, {}))
     seconds, net = time.process_time() - start, load(new)
     seeds, limit = (range(101, 104), 30) if arguments.full else ([101], 10)
@@ -92,7 +97,10 @@ def repaired(old, new, arguments):
 def stabilized(old, new, arguments):
     box = RANGES.get(old.name, load(old).input_range)
     box = rs.Box(low=[-1, 0.5], high=[1, 0.5]) if "ts9" in old.name else box
-    start, settings = time.process_time(), {"input_range": box, **OPTIONS.get(old.name, {})}
+    start, settings = (
+        time.process_time(),
+        {"input_range": box, **rate(old), **OPTIONS.get(old.name, {})},
+    )
     (result,) = rs.stabilize_file(
         old, new, time_limit=arguments.time_limit / 4, **settings
     ).values()

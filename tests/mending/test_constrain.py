@@ -1,5 +1,7 @@
 import copy
 import io
+import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -171,3 +173,12 @@ def test_a_refusal_leaves_the_module_as_it_was(module, settings, cause):
     with pytest.raises(rs.InputError, match=cause):
         constrain(module, **settings)
     torch.testing.assert_close(module.state_dict(), before, atol=0, rtol=0)
+
+
+def test_a_constrained_checkpoint_of_0_1_0_resumes_with_the_same_weights():
+    held = json.loads((Path(__file__).parent / "stored/constrained-gru-0.1.0.json").read_text())
+    module = nn.Sequential(constrain(nn.GRU(1, 2).double()))
+    module.load_state_dict(
+        {f"0.{k}": torch.tensor(v, dtype=torch.float64) for k, v in held["state_dict"].items()}
+    )
+    np.testing.assert_allclose(module[0].weight_hh_l0.detach(), held["weight_hh_l0"], rtol=1e-9)

@@ -18,6 +18,7 @@ from rnnstab.mending.replay import Replay
 from rnnstab.mending.template import Template
 from rnnstab.program import evaluation
 from rnnstab.program.adjoint import pull_back, pull_back_run
+from rnnstab.running import pull_back_compiled
 
 PARAMETRISED = ["elman", "leaky", "relu", "rate", "narma", "williams_zipser", "gru", "gru_before"]
 PARAMETRISED += ["lstm", "lstm_projected", "lstm_hard"]
@@ -98,6 +99,26 @@ def test_gradient_of_a_run_matches_differences(kind, moved):
     found = found._replace(weights=template.gathered(found.weights))
     slope = (loss(1e-6) - loss(-1e-6)) / 2e-6
     assert np.vdot(getattr(found, moved), move) == pytest.approx(slope, rel=1e-5)
+
+
+@pytest.mark.parametrize("kind", zoo.KINDS)
+def test_the_compiled_loop_and_groups_give_the_same_gradients(kind):
+    program, rng = zoo.network(kind, units=11).program, np.random.default_rng(0)
+    sizes = program.state_size, program.input_size, program.state_size
+    run = [rng.uniform(-1, 1, (5, 4, size)) for size in sizes]
+    found = pull_back_compiled(program, *run, 2)
+    for group, lanes in enumerate([slice(2), slice(2, 4)]):
+        expected = pull_back_run(program, *(array[:, lanes] for array in run))
+        own = found.start[lanes], found.inputs[:, lanes], found.weights[group]
+        for part, wanted in zip(own, expected, strict=True):
+            np.testing.assert_allclose(part, wanted, atol=1e-12)
+
+
+@pytest.mark.parametrize("kind", ["gru", "lstm", "lstm_projected"])
+def test_a_descent_starts_from_the_nearest_weights(kind):
+    form = parametrise(zoo.network(kind, scale=3.0), Interval(-np.ones(2), np.ones(2)), 0.95)
+    plain, rooted = (weights.flatten(f.build(f.nearest())) for f in (form, form.for_descent))
+    np.testing.assert_allclose(rooted, plain, atol=1e-12)
 
 
 def test_an_unknown_operation_is_an_error():

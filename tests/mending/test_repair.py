@@ -5,22 +5,16 @@ import json
 import numpy as np
 import pytest
 import torch
-import zoo
 from torch import nn
 
 import rnnstab as rs
 from rnnstab.box import Box
-from rnnstab.budget import UNLIMITED
 from rnnstab.cli import main
-from rnnstab.mending import weights
 from rnnstab.mending.fidelity import Judge
 from rnnstab.mending.guitar import guitar
 from rnnstab.mending.material import gather
 from rnnstab.mending.repairing import searching
-from rnnstab.mending.repairing.orbits import Orbit, Watch
-from rnnstab.mending.template import Template
-from rnnstab.program.differentials import jacobian
-from rnnstab.search.equilibria import monodromy, orbits_from, polish
+from rnnstab.mending.repairing.watchdog import unstuck
 
 DATA = np.random.default_rng(0).uniform(-1, 1, (300, 1))
 # The second unit latches, and is hardly heard.
@@ -75,6 +69,12 @@ def test_the_command_removes_a_whistle_and_torch_agrees_on_the_error(tmp_path, c
     assert "<svg" in plot.read_text()
 
 
+def test_a_sample_rate_makes_a_model_one_of_audio(tmp_path):
+    LATCH.with_scale(0.5).save(old := tmp_path / "old.npz")
+    result = rs.repair_file(old, tmp_path / "new.npz", sample_rate=44_100, time_limit=0.01)
+    assert result.fidelity.measured_on == "a synthetic guitar"
+
+
 def test_a_latch_goes_and_no_proof_is_claimed():
     result = rs.repair(LATCH, data=DATA, input_range=(-1, 1))
     assert result.complete
@@ -127,26 +127,16 @@ def test_an_interrupt_or_a_refusal_writes_nothing(tmp_path, monkeypatch):
     assert (list(tmp_path.iterdir()), source.read_bytes()) == ([source], before)
 
 
-@pytest.mark.parametrize("period", [1, 3])
-@pytest.mark.parametrize("kind", ["elman", "gru", "lstm"])
-def test_the_gradient_of_a_mode_matches_differences(kind, period, monkeypatch):
-    monkeypatch.setattr("rnnstab.mending.repairing.orbits.NEAR", -10.0)
-    monkeypatch.setattr("rnnstab.mending.repairing.orbits.SLOW", 0.0)
-    net, rng = zoo.network(kind), np.random.default_rng(0)
-    u, template, vector = rng.uniform(-1, 1, (period, 2)), Template(net), weights.flatten(net)
-    start, move = net.run(np.tile(u, (100, 1)))[-1], rng.standard_normal(len(vector))
-
-    def growth(step):
-        program = template.program(vector + step * move)
-        path = orbits_from(program, polish(program, start[None], u).points, u)[0, :-1]
-        return np.log(abs(np.linalg.eigvals(monodromy(jacobian(program, path, u)))).max()) / period
-
-    watch = Watch()
-    watch.orbits.append(Orbit(u, start))
-    (modes,) = watch.look(template.program(vector), net.input_range, UNLIMITED)
-    assert modes.growths[-1] == pytest.approx(growth(0), abs=1e-5)
-    slope = (growth(1e-5) - growth(-1e-5)) / 2e-5
-    assert template.gathered(modes.gradients[-1]) @ move == pytest.approx(slope, rel=1e-3)
+def test_a_latch_that_the_data_sets_off_is_not_imitated():
+    # One sample of 1 throws the second unit, which is loud, and it then stays thrown.
+    readout = rs.Readout(rs.Dense([[1.0, 1.0]]))
+    net = rs.Elman([[0.5, 0.0], [0.0, 3.0]], [[1.0], [4.0]], [0.0, -0.5], readout=readout)
+    u, thrown = 0.2 * DATA, 0.2 * DATA
+    thrown[[40, 260]], thrown[41:70], thrown[261:] = 1.0, 0.0, 0.0
+    wanted = unstuck(net, thrown[:, None], np.zeros(1), np.zeros(1, bool))
+    assert 0.7 < wanted.kept.mean() < 0.9
+    np.testing.assert_allclose(wanted.outputs[100:250, 0], played(net, u)[100:250], atol=1e-6)
+    assert unstuck(net, u[:, None], np.zeros(1), np.zeros(1, bool)) is None
 
 
 def test_the_error_is_told_by_knob_and_level_on_sound_that_was_not_fitted():

@@ -7,10 +7,13 @@ from rnnstab.box import Box
 from rnnstab.budget import Budget
 from rnnstab.program.evaluation import step
 from rnnstab.search.certify import Refuter
+from rnnstab.search.equilibria import solve_periodic
 from rnnstab.search.refute import periodic, witnesses
 from rnnstab.search.refute.amplified import amplified
+from rnnstab.search.refute.leashed import LIMIT, leashed
 from rnnstab.search.refute.population import Population
 from rnnstab.search.refute.search_space import SearchSpace
+from rnnstab.search.refute.stiff import run_on, settled
 
 
 def unit_box(net):
@@ -64,7 +67,7 @@ def test_threads_change_nothing(monkeypatch):
     for threshold in (0, np.inf):
         monkeypatch.setattr(periodic, "_THREADED_NUMBERS", threshold)
         space = SearchSpace(net, unit_box(net), 0)
-        lanes = [periodic._Lane(space.seeded(k), [8], constant=False) for k in range(2)]
+        lanes = [periodic.Lane(space.seeded(k), [8], constant=False) for k in range(2)]
         outcomes = list(periodic._climb(lanes, 6, 0.0, Budget()))
         assert outcomes == [None] * 6
         traces.append([lane._population._now.inputs for lane in lanes])
@@ -78,7 +81,7 @@ def test_the_search_goes_on_only_while_it_gains(units, gaining, rounds, monkeypa
     def one_round(lane, budget):
         lane.distance = next(distances, np.inf)
 
-    monkeypatch.setattr(periodic._Lane, "round", one_round)
+    monkeypatch.setattr(periodic.Lane, "round", one_round)
     space = SearchSpace(net, unit_box(net), 0)
     assert len(list(periodic.climb_periodic(space, 0, 12, Budget(30), persist=True))) == rounds
 
@@ -88,3 +91,30 @@ def test_no_dense_step_begins_without_the_time_for_it(monkeypatch):
     monkeypatch.setattr(witnesses, "jacobian", None)
     assert Refuter(net, unit_box(net), 0, lambda _: None).quickly(Budget(1)) is None
     assert witnesses.refute_with(net, np.zeros((1, 1500)), np.zeros((1, 1)), Budget(1)) is None
+
+
+def counting_lstm(feedback):
+    """Both cells keep all but 1e-5 of themselves. The first counts, and the second feeds back."""
+    W, b = np.zeros((8, 2)), np.array([0, 0, 11.5, 11.5, 0.5, 0.01, 5, 5])
+    W[5, 1] = feedback
+    return rs.LSTM(W, np.full((8, 1), 1e-3), b)
+
+
+def test_the_leash_holds_cells_and_leaves_other_networks_alone():
+    program, x = leashed(counting_lstm(1.0).program), np.array([0.0, 0.0, 100.0, 0.1])
+    held, free = step(program, x, np.zeros(1)), counting_lstm(1.0).step(x, np.zeros(1))
+    np.testing.assert_array_equal(held, np.minimum(free, LIMIT))
+    assert leashed(gru := network("gru").program) is gru
+
+
+def test_long_runs_tell_a_latch_from_a_slow_cell_and_implicit_steps_reach_its_orbits():
+    pairs, u = np.array([[[0, 0, 1, 1.0]], [[0, 0, -1, -1.0]]]), np.zeros((1, 4, 1))
+    calm, latch = (leashed(counting_lstm(feedback).program) for feedback in (-0.1, 1.0))
+    assert not run_on(calm, pairs, u, Budget(1)).lasts[0]
+    runs = run_on(latch, pairs, u, Budget(1))
+    assert runs.lasts[0]
+    ends = np.array([settled(latch, x, u[0, :1], Budget(1)) for x in runs.ends[:, 0]])
+    net = counting_lstm(1.0)
+    points = solve_periodic(net.program, ends, u[0, :1]).points
+    assert np.abs(points).max() > 1e4
+    assert witnesses.refute_with(net, points, u[0, :1], Budget(1)).witness.kind == "two_orbits"

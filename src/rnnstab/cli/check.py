@@ -48,9 +48,7 @@ def command(
         ),
     ] = None,
     data: options.Data = None,
-    sample_rate: Annotated[
-        float | None, typer.Option(metavar="HZ", help="Steps a second, to give times in seconds.")
-    ] = None,
+    sample_rate: options.SampleRate = None,
     duration: Annotated[
         str | None,
         typer.Option(

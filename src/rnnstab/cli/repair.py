@@ -28,6 +28,7 @@ def command(
             metavar="DB", help="The most error to accept for faults that are not at rest."
         ),
     ] = -20,
+    sample_rate: options.SampleRate = None,
     plot: ChangePlot = None,
     overwrite: Overwrite = False,
     time_limit: options.TimeLimit = 120,
@@ -51,6 +52,7 @@ def command(
             input_range=input_range
             and parsed_range(input_range, subjects(model, loading).input_size),
             max_error_db=max_error,
+            sample_rate=sample_rate,
             time_limit=time_limit,
             seed=seed,
             progress=tell,

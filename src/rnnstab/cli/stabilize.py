@@ -49,6 +49,7 @@ def command(
         int | None,
         typer.Option(metavar="N", min=0, help="Steps of the fit. [default: while it gains]"),
     ] = None,
+    sample_rate: options.SampleRate = None,
     plot: ChangePlot = None,
     overwrite: Overwrite = False,
     save_proof: Annotated[
@@ -84,6 +85,7 @@ def command(
             input_range=input_range and parsed_range(input_range, found.input_size),
             data=options.parse_data(data, reading),
             steps=steps,
+            sample_rate=sample_rate,
             time_limit=time_limit,
             seed=seed,
             progress=tell,

@@ -33,6 +33,7 @@ def stabilize_file(
     input_range: Any = None,
     data: Any = None,
     steps: int | None = None,
+    sample_rate: float | None = None,
     time_limit: float = 30,
     seed: int = 0,
     progress: Callable[[str], None] | None = None,
@@ -46,8 +47,9 @@ def stabilize_file(
     all. It has the source's format, except that any one network can be saved as `.npz`.
     A stored initial state that was at rest becomes the mended network's rest state.
     The settings are those of `stabilize`, and the other keywords those of `load`.
+    An audio `sample_rate` marks a model as audio where its file does not.
     """
-    found = subjects(source, options)
+    found = subjects(source, options).played_at(sample_rate)
     as_npz = check_destination(Path(source), Path(destination), overwrite_source)
     by_block = len(found.networks) > 1 or found.inside is not None
     if by_block and (data is not None or (as_npz and len(found.networks) > 1)):

@@ -81,7 +81,7 @@ class Imitation:
     @property
     def batches(self) -> int:
         """In one pass over the signal."""
-        return self._count // self._lanes
+        return int(self._count // self._lanes)
 
     def _cut(self, signal: Array) -> Array:
         """From (steps, records, channels) to (length, records × pieces, channels)."""
@@ -131,7 +131,8 @@ class Imitation:
             self._handed_back[chosen[follows] - 1] = np.nan_to_num(
                 found.start[follows], posinf=0, neginf=0
             )
-        return Slope(losses, found.weights.astype(float), *played.registers[:2], gaps)
+        x, u, *_ = played.registers
+        return Slope(losses, found.weights.astype(float), x, u, gaps)
 
     @quiet
     def sketch(self, program: Program, output: Program, rng: np.random.Generator) -> Array:
@@ -158,7 +159,10 @@ class _Played(NamedTuple):
         cotangent = pull_back(self.output, self.registers, on_outputs)[0].reshape(before.shape)
         cotangent[-1] += on_ends
         # A gradient needs few digits, and single precision halves its cost.
-        x, u, cotangent = (array.astype(np.float32) for array in (before, self.inputs, cotangent))
+        singles: list[Any] = [
+            array.astype(np.float32) for array in (before, self.inputs, cotangent)
+        ]
+        x, u, cotangent = singles
         groups = x.shape[1] if by_piece else None
         return pull_back_compiled(in_single_precision(self.program), x, u, cotangent, groups)
 

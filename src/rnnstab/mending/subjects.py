@@ -32,6 +32,12 @@ class Subjects(NamedTuple):
             return len(self.inside.wiring.inputs)
         return next(iter(self.networks.values())).input_size
 
+    def played_at(self, sample_rate: float | None) -> "Subjects":
+        if sample_rate is None:
+            return self
+        rated = {name: net.replace(sample_rate=sample_rate) for name, net in self.networks.items()}
+        return self._replace(networks=rated)
+
     def ranges(self, input_range: Any) -> dict[str, Any]:
         """What each network receives. A block that starts afresh in every step has no entry."""
         if self.inside is None:

@@ -69,7 +69,8 @@ def solve_periodic(
         states = np.array(list(accumulate(own[:-1], partial(step, program), initial=x)))
         spans = chunks(np.arange(len(own)), x.size * program.state_size)
         steps = (J for span in spans for J in jacobian(program, states[span], own[span]))
-        return reduce(lambda product, J: J @ product, steps) - np.eye(program.state_size)
+        whole: Floats = reduce(lambda product, J: J @ product, steps)
+        return whole - np.eye(program.state_size)
 
     if direction is None:
         roots = newton(residual, derivative, starts, tol=tol, max_steps=max_steps, budget=budget)

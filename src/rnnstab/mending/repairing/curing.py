@@ -34,6 +34,10 @@ class Curer:
         self._pace, self._looks, self._quiet_rounds = 1.0, 0, 0
         self._tolerated_db = AIM_DB
 
+    @property
+    def error_db(self) -> float:
+        return self._error_db(self.tuner.network)
+
     def remove(self, witness: Witness, level: Level) -> None:
         self.tuner.watch(witness, self._budget)
         # The search is quick to find a constant input, so that is no reason to scout for long.
@@ -72,12 +76,12 @@ class Curer:
 
     def _polish(self, level: Level) -> bool:
         """Lower an error that has slipped, for as long as that pays. True if there was one."""
-        before, error = np.inf, self._error_db(self.tuner.network)
+        before, error = np.inf, self.error_db
         if not error > self._tolerated_db:
             return False
         while error > AIM_DB and before - error > WORTHWHILE_DB and not self._budget.expired:
             for _ in range(POLISHING_LOOKS):
                 self._look(level)
-            before, error = error, self._error_db(self.tuner.network)
+            before, error = error, self.error_db
         self._tolerated_db = max(min(before, error) + SLIP_DB, AIM_DB)
         return True

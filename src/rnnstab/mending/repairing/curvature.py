@@ -43,7 +43,8 @@ class Curvature:
         self.update(rows)
 
     def _inward(self, gradients: Array) -> Array:
-        return self._axes.turned(gradients * self._axes.rates) * self._scales
+        inward: Array = self._axes.turned(gradients * self._axes.rates) * self._scales
+        return inward
 
     def _outward(self, moves: Array) -> Array:
         return self._axes.turned(moves * self._scales, back=True) * self._axes.rates

@@ -22,6 +22,7 @@ def repair_file(
     data: Any = None,
     input_range: Any = None,
     max_error_db: float = MAX_ERROR_DB,
+    sample_rate: float | None = None,
     time_limit: float = TIME_LIMIT,
     seed: int = 0,
     progress: Callable[[str], None] | None = None,
@@ -32,8 +33,9 @@ def repair_file(
 
     `destination` appears whole or not at all, in the source's format or as `.npz`. The settings
     are those of `repair`, and the other keywords those of `load`.
+    An audio `sample_rate` marks a model as audio where its file does not.
     """
-    found, source = subjects(source, options), Path(source)
+    found, source = subjects(source, options).played_at(sample_rate), Path(source)
     as_npz = check_destination(source, Path(destination), overwrite_source)
     if len(found.networks) > 1 or found.inside is not None:
         raise InputError(

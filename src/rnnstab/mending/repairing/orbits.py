@@ -100,7 +100,7 @@ class Watch:
             if any(_is_alike(inputs, orbit.inputs) for orbit in known):
                 continue
             tried.append(Orbit(inputs, states[0]))
-            starts = np.linspace(*states, 3) if boost == 0 else states[:1]
+            starts = np.linspace(states[0], states[1], 3) if boost == 0 else states[:1]
             if (orbit := _most_repelling(program, starts, inputs, budget)) is not None:
                 repels |= orbit.growth >= 0
                 if orbit.growth > NEAR and not any(orbit.repeats(old) for old in self.orbits):

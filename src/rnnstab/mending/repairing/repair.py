@@ -128,8 +128,8 @@ class Repair:
                 self._leave_out_stuck()
             cured = self._cure(level, found, stored) if found else best.network
             if cured is None or not finished:
-                last = None if self._budget.expired else self._curer.tuner.network
-                stopped = self._why_stopped(last and self._judge(last).error_db)
+                error = None if self._budget.expired else self._curer.error_db
+                stopped = self._why_stopped(error)
                 break
             fidelity = self._judge(cured) if found else best.fidelity
             if level.at_rest:

@@ -7,6 +7,7 @@ grow ever longer then follow one to its end, or to the orbit round which it swin
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rnnstab.budget import Budget
 from rnnstab.intervals import Array
@@ -29,13 +30,13 @@ class LongRuns(NamedTuple):
 
     ends: Array
     centres: Array
-    swings: Array
-    lasts: Array
+    swings: NDArray[np.bool_]
+    lasts: NDArray[np.bool_]
 
 
 def run_on(program: Program, pairs: Array, inputs: Array, budget: Budget) -> LongRuns:
     """`pairs` are (2, k, n), and `inputs` (k, window, m) are repeated."""
-    window, x, marks = np.tile(inputs.swapaxes(0, 1), (1, 2, 1)), np.vstack(pairs), [pairs]
+    window, x, marks = np.tile(inputs.swapaxes(0, 1), (1, 2, 1)), np.concatenate(pairs), [pairs]
     for _ in range(_STEPS // len(window)):
         for u in window:
             x = step(program, x, u)
