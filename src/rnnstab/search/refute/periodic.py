@@ -29,7 +29,7 @@ _CANDIDATES = 48
 _THREADED_NUMBERS = 8_000  # in a mean operation; with fewer, threads only wait for each other
 _CONSTANT_WORK, _PERIODIC_WORK = 0.15, 0.5  # shares of the budget; the rest is room for load
 _PROGRESS, _LEAST_PROGRESS = 0.1, 0.004  # the fall in the distance to a witness that counts
-_PATIENT_SHARE = 0.3  # of the rounds that the work pays for; where they are cheap, luck needs many
+_CHEAP_PATIENCE = 2.5  # times the usual, where the work pays for many more: a narrow fault takes luck
 _NEAR = 0.15  # a distance that earns twice the patience
 _STALLED = 5  # rounds without progress, after which a population starts afresh
 
@@ -137,7 +137,8 @@ def _climb(
         lanes = lanes[:1]
     threaded = len(lanes) > 1 and lanes[0].is_worth_a_thread
     most = max(rounds, work * (len(lanes) if threaded else 1) / lanes[0].round_seconds)
-    patience = math.ceil(rounds / 3) if is_tiny else max(rounds, _PATIENT_SHARE * most)
+    patience = min(max(rounds, most / 3), _CHEAP_PATIENCE * rounds)
+    patience = math.ceil(rounds / 3) if is_tiny else patience
     record, done = _Record(), 0
     while done < most and record.idle < patience * (2 if record.least < _NEAR else 1):
         outcomes = _side_by_side(lanes, budget) if threaded else (k.round(budget) for k in lanes)

@@ -214,6 +214,8 @@ class Population:
 
     def _climb(self, gradient: Array) -> None:
         space, now = self._space, self._now
+        if space.is_point:
+            return
         for period in self._periods:  # the mean over the steps of equal phase keeps it periodic
             own = gradient[rows := now.periods == period]
             turns = own.reshape(len(own), self.window // period, period, own.shape[-1])
