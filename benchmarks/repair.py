@@ -80,6 +80,10 @@ def error_db(old, new, box):
     return float(10 * np.log10(np.mean((after - before) ** 2) / before.var(axis=0).mean()))
 
 
+def outcome(verdict):
+    return f"period {verdict.proof.period}" if verdict.status == "unstable" else "none"
+
+
 def repaired(old, new, arguments):
     box, start = RANGES.get(old.name, load(old).input_range), time.process_time()
     settings = {"input_range": box, "time_limit": arguments.time_limit, **rate(old)}
@@ -87,9 +91,9 @@ def repaired(old, new, arguments):
     seconds, net = time.process_time() - start, load(new)
     seeds, limit = (range(101, 104), 30) if arguments.full else ([101], 10)
     rest = rs.Box(low=np.r_[0, box.low[1:]], high=np.r_[0, box.high[1:]])
-    at_rest = [rs.certify(n, input_range=rest, time_limit=2).status for n in (load(old), net)]
+    at_rest = [outcome(rs.certify(n, input_range=rest, time_limit=2)) for n in (load(old), net)]
     searches = (rs.certify(net, input_range=box, time_limit=limit, seed=k) for k in seeds)
-    found = ", ".join(verdict.status for verdict in searches) if result.complete else "not run"
+    found = ", ".join(map(outcome, searches)) if result.complete else "not run"
     errors = result.error_db, result.fidelity.worst_db, error_db(old, new, box)
     return result.clear_on, *errors, seconds, " → ".join(at_rest), found
 

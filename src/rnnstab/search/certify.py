@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from rnnstab import arguments
@@ -134,12 +135,19 @@ class Refuter:
         self, rounds: int, budget: Budget, *, persist: bool = False
     ) -> Refutation | None:
         """Climb for about `rounds` rounds; with `persist`, on while that pays and work is left."""
-        return self._first(self._others(rounds, budget, persist), budget)
+        parts = (
+            self._more_constants(rounds, budget, persist),
+            self._periods(rounds, budget, persist),
+        )
+        return self._first(chain(*parts), budget)
 
-    def periodically(self, rounds: int, budget: Budget) -> Refutation | None:
-        """The last stage of `thoroughly` alone."""
-        outcomes = climb_periodic(self._space, self._seed, rounds, budget, persist=False)
-        return self._first(outcomes, budget)
+    def at_constants(self, rounds: int, budget: Budget, *, persist: bool) -> Refutation | None:
+        """The first part of `thoroughly`, which no seed changes unless there is one input."""
+        return self._first(self._more_constants(rounds, budget, persist), budget)
+
+    def at_periods(self, rounds: int, budget: Budget, *, persist: bool) -> Refutation | None:
+        """The second part."""
+        return self._first(self._periods(rounds, budget, persist), budget)
 
     def _first(self, outcomes: Iterator[Refutation | None], budget: Budget) -> Refutation | None:
         net = self._space.net
@@ -162,7 +170,9 @@ class Refuter:
             yield refute_constant(self._space, budget)
             yield refute_neutral(self._space, budget, at_rest=False)
 
-    def _others(self, rounds: int, budget: Budget, persist: bool) -> Iterator[Refutation | None]:
+    def _more_constants(
+        self, rounds: int, budget: Budget, persist: bool
+    ) -> Iterator[Refutation | None]:
         space = self._space
         yield refute_cycle(space, budget)
         if space.is_point:
@@ -174,8 +184,12 @@ class Refuter:
         self._tell("Looking more closely at constant inputs")
         yield refute_at_jumps(space, budget)
         yield from climb_constants(space, rounds, budget, persist=persist)
+
+    def _periods(self, rounds: int, budget: Budget, persist: bool) -> Iterator[Refutation | None]:
+        if self._space.is_point:
+            return
         self._tell("Looking for a periodic input")
-        outcomes = climb_periodic(space, self._seed, rounds, budget, persist=persist)
+        outcomes = climb_periodic(self._space, self._seed, rounds, budget, persist=persist)
         for number, found in enumerate(outcomes, 1):
             yield found
             self._tell(f"Looking for a periodic input (round {number} done)")

@@ -60,7 +60,7 @@ class Curer:
             net = tuner.network.as_run
             if self._scouts is None or self._scouts.level is not level:
                 self._scouts = Scouts(net, level, int(self._rng.integers(2**32)))
-            found = tuner.follow_up(self._scouts.leads(net, budget), budget)
+            found = tuner.follow_up(self._scouts.leads(net, budget), level.box, budget)
             self._quiet_rounds = 0 if found else self._quiet_rounds + 1
         return tuner.advance(level.box, budget, self._pace)
 

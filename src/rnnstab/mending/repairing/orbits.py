@@ -23,7 +23,7 @@ from rnnstab.search.refute.population import Lead
 
 NEAR = -0.08  # growth a step, below which a mode is in no danger
 CRITICAL = 0.003  # growth a step that is as good as none
-FIRST_NEWTON_STEPS, FOUND = 25, 1e-4
+FOUND = 1e-3  # the residual of an orbit that will do; the slowest modes are left unsolved
 BETWEEN = 9  # places from one attractor to the other, from which the ridge is sought
 FIRST_STRIDE, LEAST_STRIDE, MOST_STRIDE = 0.03, 0.004, 0.15  # of the box, in an input's climb
 MOST_ORBITS, LONGEST_REST = 64, 16
@@ -84,13 +84,14 @@ class Watch:
             states = np.linspace(states[0], states[1], BETWEEN)
         if len(inputs) > 1 and not np.ptp(inputs, axis=0).any():  # a cycle, round an equilibrium
             inputs, states = inputs[:1], np.vstack([states, witness.orbits[0].mean(axis=0)])
-        orbit = _most_repelling(program, states, inputs, budget)
+        roots = solve_periodic(program, states, inputs, tol=TOLERANCE, budget=budget)
+        orbit = _most_repelling(program, roots.points[roots.residuals < FOUND], inputs)
         if orbit is None or orbit.growth < 0:  # the runs part somewhere between the two
             orbit = Orbit(inputs, states[_radii(program, states, inputs).argmax()], PINNED_LOOKS)
         self._admit(orbit)
 
     @quiet
-    def follow_up(self, program: Program, leads: list[Lead], budget: Budget) -> bool:
+    def follow_up(self, program: Program, leads: list[Lead], box: Box, budget: Budget) -> bool:
         """Watch the orbits of the first few leads that are new. True if one repels."""
         repels, tried = False, list[Orbit]()
         for inputs, states, boost in leads:
@@ -101,7 +102,12 @@ class Watch:
                 continue
             tried.append(Orbit(inputs, states[0]))
             starts = np.linspace(states[0], states[1], 3) if boost == 0 else states[:1]
-            if (orbit := _most_repelling(program, starts, inputs, budget)) is not None:
+            surface = Surface(program, box, len(inputs))
+            points = np.hstack([starts, np.tile(inputs.ravel(), (len(starts), 1))])
+            roots = surface.nearest(points, budget)
+            if orbit := _most_repelling(
+                program, *surface.split(roots.points[roots.residuals < FOUND])
+            ):
                 repels |= orbit.growth >= 0
                 if orbit.growth > NEAR and not any(orbit.repeats(old) for old in self.orbits):
                     self._admit(orbit)
@@ -152,7 +158,7 @@ class Watch:
             orbit.pinned -= orbit.pinned > 0 and orbit.growth < 0
         # A ridge that has vanished would come back, unless the place where it was contracts.
         for orbit in lost:
-            orbit.pinned = PINNED_LOOKS * (orbit.growth > -CRITICAL and not orbit.was_pinned)
+            orbit.pinned = PINNED_LOOKS * (orbit.growth > 0 and not orbit.was_pinned)
         for orbit in orbits:
             orbit.was_pinned = orbit.pinned > 0 or (orbit.was_pinned and orbit in lost)
         lost = [orbit for orbit in lost if not orbit.pinned]
@@ -160,14 +166,13 @@ class Watch:
         return [orbit for orbit in orbits if orbit not in lost]
 
 
-def _most_repelling(program: Program, starts: Array, inputs: Array, budget: Budget) -> Orbit | None:
-    roots = solve_periodic(
-        program, starts, inputs, tol=TOLERANCE, max_steps=FIRST_NEWTON_STEPS, budget=budget
-    )
-    if not len(points := roots.points[roots.residuals < FOUND]):
+def _most_repelling(program: Program, starts: Array, inputs: Array) -> Orbit | None:
+    """Each start has its own cycle of inputs, or they share one."""
+    if not len(starts):
         return None
-    radii = _radii(program, points, inputs)
-    return Orbit(inputs, points[radii.argmax()], growth=float(np.log(radii.max())) / len(inputs))
+    cycles = np.broadcast_to(inputs, (len(starts), *inputs.shape[-2:]))
+    row = (radii := _radii(program, starts, cycles)).argmax()
+    return Orbit(cycles[row], starts[row], growth=float(np.log(radii[row])) / len(cycles[row]))
 
 
 def _is_alike(first: Array, second: Array) -> bool:
@@ -185,7 +190,10 @@ def _period(orbit: Orbit) -> int:
 
 def _radii(program: Program, starts: Array, inputs: Array) -> Array:
     paths = orbits_from(program, starts, inputs)[:, :-1]
-    products = np.array([monodromy(jacobian(program, path, inputs)) for path in paths])
+    cycles = np.broadcast_to(inputs, (len(starts), *inputs.shape[-2:]))
+    products = np.array(
+        [monodromy(jacobian(program, *run)) for run in zip(paths, cycles, strict=True)]
+    )
     radii: Array = np.abs(np.linalg.eigvals(np.nan_to_num(products, posinf=0, neginf=0))).max(1)
     return radii
 

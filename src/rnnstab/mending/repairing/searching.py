@@ -1,6 +1,7 @@
 """Where repair looks for witnesses, worst first: at rest, then at ever greater input levels."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,14 +19,19 @@ LEVELS = (0.0, 0.25, 0.5, 1.0)  # shares of the inputs' range; the knobs always 
 ALIKE = 0.1  # a level this near to the data's is not worth a search of its own
 REST_SETTINGS = 9  # of the knobs, at each of which the model is left in silence
 PARTIAL, FULL = 4, 12  # rounds of the search for periodic inputs, below and at the last level
+CHECK_SECONDS = 30.0  # the work of a default `certify`, whose constant inputs must all be clear
 
 
 class Level(NamedTuple):
     """The inputs up to some level, and how many `rounds` of search make them clear."""
 
     box: Box
-    at_rest: bool
+    rest: Box  # the part of it in which only the knobs vary
     rounds: int
+
+    @property
+    def at_rest(self) -> bool:
+        return self.box is self.rest
 
 
 def levels(net: Network, box: Box, knobs: Mask, material: Material) -> list[Level]:
@@ -37,11 +43,11 @@ def levels(net: Network, box: Box, knobs: Mask, material: Material) -> list[Leve
         own = float((reach / np.abs(ends - space.rest).max(axis=0)[driven]).max())
         if own < 1 - ALIKE:
             shares = {own, 0.0, *(share for share in shares if abs(share - own) > ALIKE)}
-    found = []
-    for share in sorted(shares):
-        low, high = np.where(driven, space.inputs(np.array([[-share], [share]])), ends)
-        found.append(Level(Box(low, high), not share, FULL if share == max(shares) else PARTIAL))
-    return found
+    boxes = [
+        Box(*np.where(driven, space.inputs(np.array([[-share], [share]])), ends))
+        for share in sorted(shares)
+    ]
+    return [Level(own, boxes[0], FULL if own is boxes[-1] else PARTIAL) for own in boxes]
 
 
 def search(net: Network, level: Level, seed: int, budget: Budget) -> Refutation | None:
@@ -55,7 +61,10 @@ def search(net: Network, level: Level, seed: int, budget: Budget) -> Refutation 
 def search_again(net: Network, level: Level, seed: int, budget: Budget) -> Refutation | None:
     """The part of `search` that a new seed changes."""
     refuters = (Refuter(each, level.box, seed, lambda _: None) for each in _versions(net))
-    return next(filter(None, (each.periodically(level.rounds, budget) for each in refuters)), None)
+    return next(
+        filter(None, (each.at_periods(level.rounds, budget, persist=False) for each in refuters)),
+        None,
+    )
 
 
 def _versions(net: Network) -> Iterable[Network]:
@@ -63,13 +72,26 @@ def _versions(net: Network) -> Iterable[Network]:
 
 
 def _outcomes(net: Network, level: Level, seed: int, budget: Budget) -> Iterator[Refutation | None]:
+    budget = replace(budget, seconds=CHECK_SECONDS * level.rounds / FULL)
     for version in _versions(net):
         refuter = Refuter(version, level.box, seed, lambda _: None)
         yield refuter.quickly(budget)
-        if level.at_rest and not level.box.is_point:
-            space = SearchSpace(version, level.box, seed)
-            shares = np.linspace(0, 1, REST_SETTINGS)[:, None] * np.ones(net.input_size)
-            for u in space.low + space.rng.permuted(shares, axis=0) * (space.high - space.low):
-                yield refute_at(space, space.clipped(u), budget)
-        else:
-            yield refuter.thoroughly(level.rounds, budget)
+        yield from _in_silence(version, level, seed, budget)
+        yield refuter.at_constants(level.rounds, budget, persist=True)
+        if not level.at_rest:
+            yield refuter.at_periods(level.rounds, budget, persist=False)
+
+
+def _in_silence(
+    net: Network, level: Level, seed: int, budget: Budget
+) -> Iterator[Refutation | None]:
+    """A search of all the inputs seldom lands there, and a later cure can undo an earlier one."""
+    if level.rest.is_point:
+        return
+    space = SearchSpace(net, level.rest, seed)
+    shares = np.linspace(0, 1, REST_SETTINGS)[:, None] * np.ones(net.input_size)
+    for u in space.low + space.rng.permuted(shares, axis=0) * (space.high - space.low):
+        yield refute_at(space, space.clipped(u), budget)
+    if not level.at_rest:
+        yield (refuter := Refuter(net, level.rest, seed, lambda _: None)).quickly(budget)
+        yield refuter.at_constants(PARTIAL, budget, persist=False)

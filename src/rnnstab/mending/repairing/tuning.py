@@ -76,9 +76,9 @@ class Tuner:
     def watch(self, witness: Witness, budget: Budget) -> None:
         self._watch.add(self._template.program(self._vector), witness, budget)
 
-    def follow_up(self, leads: list[Lead], budget: Budget) -> bool:
+    def follow_up(self, leads: list[Lead], box: Box, budget: Budget) -> bool:
         """True if an orbit of theirs repels."""
-        return self._watch.follow_up(self._template.program(self._vector), leads, budget)
+        return self._watch.follow_up(self._template.program(self._vector), leads, box, budget)
 
     def shrink(self, factor: float) -> None:
         """Weaken all feedback."""

@@ -78,13 +78,15 @@ class CircleSearch:
         return next(((rate, metric) for rate, metric in found if metric is not None), None)
 
     @quiet
-    def optimised(self, target: float) -> tuple[float, Quadratic] | None:
-        """Improve the scaling until the target is met or is out of reach."""
-        response = self._response(target)
+    def optimised(
+        self, target: float, reach: float = _HOPELESS_GAIN
+    ) -> tuple[float, Quadratic] | None:
+        """Improve the scaling until the target is met, unless the peak gain is past `reach`."""
+        response = self._response(target, reach)
         if response is None:
             return None
         logs = np.zeros(len(self._system.D))
-        gain, reach, found = float(response.peaks(logs).max()), _HOPELESS_GAIN, None
+        gain, found = float(response.peaks(logs).max()), None
         for squarings, steps in _SCHEDULE:
             if not gain < reach or self.budget.expired:
                 break
@@ -136,13 +138,13 @@ class CircleSearch:
             low, high = (low, middle) if self.at(middle) else (middle, high)
         return high
 
-    def _response(self, rate: float) -> FrequencyResponse | None:
+    def _response(self, rate: float, reach: float = _HOPELESS_GAIN) -> FrequencyResponse | None:
         if not (self._usable and len(self._system.D) > 1) or self.budget.expired:
             return None
         try:
             poles = np.linalg.eigvals(self._system.A)
             if np.abs(poles).max() >= rate:
                 return None
-            return FrequencyResponse(self._system, rate, poles, self.budget, _HOPELESS_GAIN)
+            return FrequencyResponse(self._system, rate, poles, self.budget, reach)
         except np.linalg.LinAlgError:  # a pole within rounding of the circle
             return None

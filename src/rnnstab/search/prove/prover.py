@@ -25,6 +25,7 @@ from rnnstab.search.prove.tightening import tightened_metric
 
 _FIRST_ROUNDS = 6
 _SMALL = 48  # states, up to which a better rate than the first costs next to nothing
+_NEARLY = 1.3  # a peak gain below which a small layer is likelier to be proved than refuted
 
 
 class Attempt(NamedTuple):
@@ -160,6 +161,8 @@ class _LayerSearch:
         found = circle.first(target)
         if thorough and (found is None or self._check_candidates):
             found = circle.optimised(target) or found
+        elif found is None and self.region.program.state_size <= _SMALL:
+            found = circle.optimised(target, _NEARLY)
         if found is None:
             rate = circle.nearest(target, self.nearest) if thorough else math.inf
             self._keep(rate, Quadratic(np.empty(0), np.empty(0)), 0.0)

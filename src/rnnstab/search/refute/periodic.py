@@ -29,7 +29,9 @@ _CANDIDATES = 48
 _THREADED_NUMBERS = 8_000  # in a mean operation; with fewer, threads only wait for each other
 _CONSTANT_WORK, _PERIODIC_WORK = 0.15, 0.5  # shares of the budget; the rest is room for load
 _PROGRESS, _LEAST_PROGRESS = 0.1, 0.004  # the fall in the distance to a witness that counts
-_CHEAP_PATIENCE = 2.5  # times the usual, where the work pays for many more: a narrow fault takes luck
+_CHEAP_PATIENCE = (
+    2.5  # times the usual, where the work pays for many more: a narrow fault takes luck
+)
 _NEAR = 0.15  # a distance that earns twice the patience
 _STALLED = 5  # rounds without progress, after which a population starts afresh
 
