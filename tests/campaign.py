@@ -22,7 +22,7 @@ from rnnstab.search.prove.prover import Prover
 from rnnstab.search.refute.constants import refute_at
 from rnnstab.search.refute.search_space import SearchSpace
 
-SERIES_LENGTH = 10
+SERIES_LENGTH, MOST_UNITS = 10, 32  # one series in ten has more than 4 units a layer
 _WEIGHTS = ("W", "U", "b", "A", "B", "s", "feedback", "W_by_delay")
 
 
@@ -161,6 +161,8 @@ def series(seed, deep_every=40):
 
     family, kind = rng.choice(list(DISTORTIONS)), rng.choice(zoo.KINDS)
     units, inputs = (int(size) for size in rng.integers(1, (5, 3)))
+    if seed % 10 == 1:
+        units = int(rng.integers(5, MOST_UNITS + 1))
     low, high, box = 0.05, 12.0, None
     for step in range(SERIES_LENGTH):
         scale = math.sqrt(low * high)

@@ -11,9 +11,8 @@ from rnnstab.mending.repairing.tuning import AIM_DB, Tuner
 from rnnstab.networks import Network
 from rnnstab.proofs import Witness
 
-MOST_LOOKS = 32  # of the tuner, for the orbits to calm down
+MOST_LOOKS = 48  # of the tuner, for the orbits to calm down
 SCOUTING_LOOKS = 2  # from one round of the scouts to the next
-QUIET_SHARE = 1 / 3  # of a search's rounds, in which the scouts must find nothing first
 POLISHES, POLISHING_LOOKS = 3, 8  # for one witness, and between two looks at the held-out error
 WORTHWHILE_DB, SLIP_DB = 0.4, 2.0  # a gain to go on for, and a loss since the last polish
 SHRINK, SLOWER = 0.9, 0.7  # for the feedback and the pace, at each witness that would not go
@@ -38,10 +37,11 @@ class Curer:
     def error_db(self) -> float:
         return self._error_db(self.tuner.network)
 
-    def remove(self, witness: Witness, level: Level) -> None:
-        self.tuner.watch(witness, self._budget)
-        # The search is quick to find a constant input, so that is no reason to scout for long.
-        self._calm(level, int(QUIET_SHARE * level.rounds) if witness.period > 1 else 0)
+    def remove(self, witness: Witness | None, level: Level, *, scouting: bool) -> None:
+        """With `scouting`, go on until the scouts have been quiet for as long as a search lasts."""
+        if witness:
+            self.tuner.watch(witness, self._budget)
+        self._calm(level, level.rounds * scouting)
         for _ in range(POLISHES):
             if not self._polish(level):
                 break

@@ -49,7 +49,8 @@ class Orbit:
     rested: int = 0
     looks: int = 0
     offences: int = 0  # looks at which it repelled
-    safety: float = 0.0  # the least of its modes' decays, in margins
+    mode: Array | None = None  # the direction of its own trouble, which a slower mode may hide
+    safety: float = 0.0  # the decay of that mode, in margins
 
     @property
     def point(self) -> Array:
@@ -64,7 +65,10 @@ class Orbit:
 
 
 class Modes(NamedTuple):
-    """For each mode, the log of its growth a step, that log's gradient, and its orbit."""
+    """For each mode, the log of its growth a step, that log's gradient, and its orbit.
+
+    An orbit's own mode is the last of its modes.
+    """
 
     growths: Array
     gradients: Array
@@ -108,7 +112,7 @@ class Watch:
             if orbit := _most_repelling(
                 program, *surface.split(roots.points[roots.residuals < FOUND])
             ):
-                repels |= orbit.growth >= 0
+                repels, orbit.mode = repels or orbit.growth >= 0, states[1] - states[0]
                 if orbit.growth > NEAR and not any(orbit.repeats(old) for old in self.orbits):
                     self._admit(orbit)
         return repels
@@ -215,7 +219,12 @@ def _modes(surface: Surface, orbits: list[Orbit]) -> Modes | None:
         # A harmless slow mode must not hide one that rings, so each kind has its turn.
         creeps = (values.imag == 0) & (values.real > 0)
         tops = [int(np.where(kind, rates, -np.inf).argmax()) for kind in (creeps, ~creeps)]
-        for k in sorted({k for k in tops if rates[k] > NEAR}, key=rates.__getitem__):
+        own = int(rates.argmax())
+        if orbit.mode is not None and orbit.growth < 0:
+            own = int(np.where(rates > NEAR, np.abs(orbit.mode.conj() @ right), -1.0).argmax())
+        orbit.mode = right[:, own]
+        others = [k for k in set(tops) if rates[k] != rates[own]]
+        for k in (k for k in [*others, own] if rates[k] > NEAR):
             dual = left[:, k].conj()
             rows.append(row)
             growths.append(rates[k])

@@ -35,8 +35,8 @@ ACCOUNT_SHARE = 0.05  # of the time, kept for saying what was removed
 # Witnesses at rest, while the error is large or at all, after which each weakens all feedback.
 PATIENCE, MOST_PATIENCE = 5, 30
 # Each periodic witness shows that one clean search means little, and calls for more with new seeds.
-SEARCHES_PER_WITNESS, MOST_SEARCHES = 2, 8
-RESERVE = 2.5  # searches' time, that must be left to cure what a further search finds
+SEARCHES_PER_WITNESS, MOST_SEARCHES = 2, 6
+RESERVE = 3.0  # searches' time, that must be left to cure what a further search finds
 HOPELESS_DB = 6.0  # over the limit, from where finishing a level would not come back
 
 
@@ -122,16 +122,19 @@ class Repair:
         best, found, stopped = _Best(self.net, 0, self._judge(self.net)), None, None
         for level in self._levels:
             self._tell(f"Searching {level.box}")
-            found, finished = self._search(best.network, level)
+            found = search(best.network, level, self._seed(), self._budget)
+            finished = bool(found) or not self._budget.expired
             self._met += [found] if found else []
             if found and level.at_rest:
                 self._leave_out_stuck()
-            cured = self._cure(level, found, stored) if found else best.network
+            # A cure leaves faint trouble, which scouts find better than a search does.
+            works = found or (level is self._levels[-1] and best.network is not self.net)
+            cured = self._cure(level, found, stored) if works else best.network
             if cured is None or not finished:
                 error = None if self._budget.expired else self._curer.error_db
                 stopped = self._why_stopped(error)
                 break
-            fidelity = self._judge(cured) if found else best.fidelity
+            fidelity = self._judge(cured) if works else best.fidelity
             if level.at_rest:
                 is_over = fidelity.error_db > self._limit
                 self._limit = fidelity.error_db + FURTHER_DB if is_over else self._limit
@@ -152,37 +155,41 @@ class Repair:
             self._judge = Judge(self.net, material, self.box, judged)
 
     def _search(self, net: Network, level: Level) -> tuple[Refutation | None, bool]:
-        """A witness, if one is found, and whether the search came to an end in time."""
+        """A witness on a cure, if one is found, and whether the search came to an end in time."""
         budget, before = self._budget, self._budget.remaining
         found = search(net, level, self._seed(), budget)
         finished, seconds = bool(found) or not budget.expired, before - budget.remaining
-        wanted = min(SEARCHES_PER_WITNESS * self._periodic, MOST_SEARCHES)
-        for _ in range(wanted if level is self._levels[-1] else 0):
+        wanted = min(1 + SEARCHES_PER_WITNESS * self._periodic, MOST_SEARCHES)
+        for _ in range(wanted if level is self._levels[-1] and not level.at_rest else 0):
             if found or budget.remaining < RESERVE * seconds:
                 break
             found = search_again(net, level, self._seed(), budget)
-        self._periodic += bool(found and found.witness.period > 1)
         return found, finished
 
     def _seed(self) -> int:
         return int(self._rng.integers(2**32))
 
-    def _cure(self, level: Level, found: Refutation, stored: Stored) -> Network | None:
+    def _cure(self, level: Level, found: Refutation | None, stored: Stored) -> Network | None:
         """A network that is clear on this level, unless time runs out or the error is too large."""
         curer, tuner = self._curer, self._curer.tuner
         for count in itertools.count(1):
-            self._tell(f"Removing witness {count} for {level.box}")
+            self._tell(f"Removing witness {count} for {level.box}" if found else "Scouting")
+            # A search is quick to find a constant input, so that is no reason to scout for long.
+            is_periodic = found is not None and found.witness.period > 1
+            self._periodic += is_periodic
+            scouting = is_periodic or (
+                count == 1 and level is self._levels[-1] and not level.at_rest
+            )
             patience = PATIENCE if tuner.error_db > MAX_ERROR_DB else MOST_PATIENCE
             if level.at_rest and count > patience:
                 curer.weaken()
-            curer.remove(found.witness, level)
+            curer.remove(found and found.witness, level, scouting=scouting)
             if not level.at_rest and tuner.error_db > self._limit + HOPELESS_DB:
                 break
             cured = stored(restarted(self.net, tuner.network, self.box.nearest_zero))
-            left, finished = self._search(cured, level)
-            if not left:
+            found, finished = self._search(cured, level)
+            if not found:
                 return cured if finished else None
-            found = left
         return None
 
     def _why_stopped(self, error_db: float | None) -> str:

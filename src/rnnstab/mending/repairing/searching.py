@@ -18,7 +18,7 @@ from rnnstab.search.refute.witnesses import Refutation
 LEVELS = (0.0, 0.25, 0.5, 1.0)  # shares of the inputs' range; the knobs always have all of theirs
 ALIKE = 0.1  # a level this near to the data's is not worth a search of its own
 REST_SETTINGS = 9  # of the knobs, at each of which the model is left in silence
-PARTIAL, FULL = 4, 12  # rounds of the search for periodic inputs, below and at the last level
+PARTIAL, FULL = 3, 12  # rounds of the search for periodic inputs, below and at the last level
 CHECK_SECONDS = 30.0  # the work of a default `certify`, whose constant inputs must all be clear
 
 
@@ -60,9 +60,10 @@ def search(net: Network, level: Level, seed: int, budget: Budget) -> Refutation 
 
 def search_again(net: Network, level: Level, seed: int, budget: Budget) -> Refutation | None:
     """The part of `search` that a new seed changes."""
+    budget = replace(budget, seconds=CHECK_SECONDS)
     refuters = (Refuter(each, level.box, seed, lambda _: None) for each in _versions(net))
     return next(
-        filter(None, (each.at_periods(level.rounds, budget, persist=False) for each in refuters)),
+        filter(None, (each.at_periods(level.rounds, budget, persist=True) for each in refuters)),
         None,
     )
 

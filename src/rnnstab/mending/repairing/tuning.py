@@ -24,13 +24,13 @@ STEPS_PER_LOOK = 4  # for so long, a mode's growth is taken to be linear in the 
 PACE = 0.15  # the share of a batch's error that one step may mend
 SKETCHES, SKETCHING_LOOKS = 3, 2  # so many new ones, every so many looks
 OUTLIER = 100.0  # times the usual length of a row
-AVERAGED_STEPS = 12  # in the running error
+AVERAGED_STEPS, LEAST_LOSS = 12, 1e-6  # of the running error
 # How far a step may go for the modes' sake, as an RMS share. It grows while that is not enough.
 LEAST_REACH, MOST_REACH, FARTHER = 1e-3, 0.01, 1.5
 # A mode must still decay if each weight is off at random by this share. Trouble comes in families,
 # which a wide margin ends at once, so it widens for as long as the error is below the aim.
-LEAST_MARGIN, FIRST_MARGIN, MOST_MARGIN, WIDER = 0.002, 0.004, 0.03, 1.05
-AIM_DB, SLACK_DB = -38.0, 4.0
+LEAST_MARGIN, FIRST_MARGIN, MOST_MARGIN, WIDER = 0.003, 0.005, 0.03, 1.05
+AIM_DB, SLACK_DB = -36.0, 4.0
 STERNER, MOST_OFFENCES = 1.4, 4  # for an orbit's own margin, each time that it repels again
 LEAST_DECAY, MOST_DECAY = 1e-7, -0.7 * NEAR  # of growth a step, that is asked of a mode
 CLOSE = 4.0  # margins, within which an orbit is looked at every time
@@ -57,7 +57,7 @@ class Tuner:
             )
         self._vector, self._watch, self._rng = weights.flatten(net), Watch(), rng
         self._margin, self._reach, self._held_back = FIRST_MARGIN, LEAST_REACH, False
-        self.loss, self._looks = 0.0, 0
+        self.loss, self._looks = LEAST_LOSS, 0
         # An array of zeros stays so: the file may have no such weights.
         arrays = map(entries, weights.named(net).values())
         axes = Axes(weights.shapes(net), [size_of(a) * a.any() for a in arrays])
@@ -96,7 +96,9 @@ class Tuner:
     def _step(self) -> Array:
         programs = self._template.program(self._vector), self._net.output_program
         slope = self._imitation.slope(*programs, by_piece=True)
-        self.loss += (float(np.fmin(slope.losses.sum(), 1.0)) - self.loss) / AVERAGED_STEPS
+        # As a geometric mean, since the original's own faults make a few batches far worse.
+        loss = float(np.fmin(slope.losses.sum(), 1.0)) + LEAST_LOSS
+        self.loss *= (loss / self.loss) ** (1 / AVERAGED_STEPS)
         # Each piece's gradient is its miss times a row of the Gauss-Newton matrix.
         misses = np.sqrt(np.fmin(slope.losses * len(slope.losses), 1e6)) + 1e-30
         rows = self._template.gathered(slope.weights) * (len(misses) / misses[:, None])
@@ -146,7 +148,7 @@ class Tuner:
                 share = self._margin * STERNER ** min(orbit.offences, MOST_OFFENCES)
                 margin = share * float(np.linalg.norm(normal * self._vector))
                 margin = min(margin, MOST_DECAY) + LEAST_DECAY
-                orbit.safety = min(orbit.safety, -growth / margin)
+                orbit.safety = -growth / margin
                 if growth > -CLOSE * margin:
                     orbit.rests = 0
                 if 1e-12 < np.linalg.norm(normal * self._sizes) < 1e12:
