@@ -44,6 +44,7 @@ FUNCTIONS = {
     "certify: a random GRU": ("", "rs.certify(gru)"),
     "load_proof, verify": ("", "rs.verify(stable, rs.load_proof('proof.npz'))"),
     "prove_local": ("", "assert rs.prove_local(stable, 0.0)"),
+    "margin, 10 s": ("", "rs.margin(stable, time_limit=10)"),
     "check: stable": ("", "rs.check(stable, data=signal)"),
     "check: unstable": ("", "rs.check(latch)"),
     "check: a Stream": (STREAM, "rs.check(stream, data=signal[:2000])"),
@@ -61,6 +62,7 @@ FUNCTIONS = {
     "iterate": ("", "rs.iterate(lambda x: stable.step(x, 0.5), np.zeros(n))"),
     "chapter.conditions": ("", "rs.chapter.conditions(stable)"),
     "stabilize, stabilize_file": ("", "rs.stabilize(latch, rate=0.99)"),
+    "repair, 10 s": ("", "rs.repair(latch, data=signal.clip(-1, 1), time_limit=10)"),
     "largest_scale": ("", "rs.largest_scale(latch)"),
     "torch.constrain (GRU)": (
         "import torch, rnnstab.torch",
@@ -82,6 +84,7 @@ COMMANDS = [
     "attractors latch.npz",
     "sweep latch.npz --count 9",
     "stabilize latch.npz -o a.npz --rate 0.99 --overwrite",
+    "repair latch.npz -o a.npz --time-limit 10 --overwrite",
     "predict signal.csv",
 ]
 TWICE = """

@@ -3,7 +3,8 @@
 Each cure writes a file. Its error is then measured on a new signal, which shares no code with the
 built-in guitar: plucked strings by Karplus and Strong's method, at four levels and at three knob
 settings. Files with torch's layout are run by torch, and the others by rnnstab. `certify` then
-searches the repaired file with new seeds: at rest, and in the whole range.
+searches the repaired file with new seeds: at rest, where the knobs may still move, and in the whole
+range. The table gives the period of each witness.
 
 The default is one seed of 10 s, and `--full` three of 30 s. `--stabilize` measures that cure, with
 TS9's knob at 0.5. Time limits count CPU time, so that load does not change the results.
