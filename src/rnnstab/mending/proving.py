@@ -19,7 +19,7 @@ from rnnstab.proofs.stable.quadratic import Quadratic, open_loop
 from rnnstab.proofs.stable.regions import Region, layer_inputs, named_region, region_after
 from rnnstab.search import Verdict
 from rnnstab.search.certify import certified, certified_with_both
-from rnnstab.search.prove.prover import Attempt, Prover
+from rnnstab.search.prove.prover import Attempt, Prover, Scalings
 from rnnstab.solvers.riccati import BoundedReal, System
 
 ROUNDS = 6  # of nested boxes, for a proof from known scales
@@ -56,10 +56,17 @@ class Goal:
         return replace(self, inputs=layer_inputs(net, earlier, self.inputs))
 
     def search(
-        self, layer: Network, *, thorough: bool = True, relaxing: bool = True
+        self,
+        layer: Network,
+        *,
+        thorough: bool = True,
+        relaxing: bool = True,
+        scalings: Scalings | None = None,
     ) -> Proved | None:
         # The room below the rate lets a stack of such layers claim the rate itself.
-        prover = Prover(layer, self.box, self.rate * (1 - 2.0**-30), tighten=False)
+        prover = Prover(
+            layer, self.box, self.rate * (1 - 2.0**-30), tighten=False, scalings=scalings
+        )
         found = prover.attempt(
             Budget.lasting(self.time_limit), thorough=thorough, relaxing=relaxing
         )

@@ -17,10 +17,12 @@ from rnnstab.networks import Elman, Network, RateRNN
 from rnnstab.program.evaluation import enclose_step
 from rnnstab.proofs import Certificate
 from rnnstab.search import Verdict
+from rnnstab.search.prove.prover import Scalings
 
 SEARCH_RANGE = 1e6  # times the scale that a norm bound proves
 MOST_ENTRY_STEPS = 10_000  # for runs to reach the proof's region
 FINEST_TOL = 1e-6
+SMALL, STRETCH = 64, 0.04  # units; and how far past the last proof a larger one's scaling is fitted
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,21 +101,36 @@ def largest_scale(
     def at(scale: float, thorough: bool) -> Proved | None:
         # A proof on relaxed ranges would give no washout.
         scaled = reservoir.replace(W=reservoir.W * scale)
-        return goal.search(scaled, thorough=thorough, relaxing=False)
+        return goal.search(scaled, thorough=thorough, relaxing=False, scalings=scalings)
 
-    low = safe
+    low, scalings = safe, Scalings()
     while (best := at(low, False)) is None:
         if (low := low / 4) < safe / SEARCH_RANGE:
             raise InputError(
                 "No scale could be proved. Try a rate nearer 1 or a longer time limit."
             )
-    # The quick tests come within a few percent, so the slow search only has that far to go.
-    for thorough, growth in ((False, 2.0), (True, 1 + 3 * tol)):
+
+    def climb(
+        low: float, best: Proved, growth: float, thorough: bool
+    ) -> tuple[float, float, Proved]:
         high = math.inf
         while high > low * (1 + tol) and low < safe * SEARCH_RANGE:
             scale = min(low * growth, math.sqrt(low * high))
             found = at(scale, thorough)
             low, high, best = (scale, high, found) if found else (low, scale, best)
             growth = min(growth**1.5, 4.0)
+        return low, high, best
+
+    # The quick tests come within a few percent, so the slow search only has that far to go.
+    low, high, best = climb(low, best, 2.0, False)
+    if reservoir.state_size <= SMALL:
+        low, high, best = climb(low, best, 1 + 3 * tol, True)
+    # All that it adds for a large one is a scaling of the units, which serves quick tests as well.
+    while reservoir.state_size > SMALL and high < math.inf:
+        if found := at(scale := low * (1 + STRETCH), True):
+            low, best = scale, found
+        low, high, best = climb(low, best, 1 + 2 * tol, False)
+        if not found:
+            break
     assert isinstance(best.layer, Elman | RateRNN)
     return Scaled(low, high, best.layer, verdict_on(best.layer, box, [best]))

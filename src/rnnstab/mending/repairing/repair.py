@@ -109,7 +109,7 @@ class Repair:
         self._levels = levels(net, self.box, self._knobs, material)
         self._judge = self._whole_judge = Judge(net, material, self.box)
         self._wanted: behaviour.Reference | None = None
-        self._periodic = 0  # witnesses so far
+        self._witnesses = self._periodic = 0  # so far
         self._met: list[Refutation] = []  # the first witness at each level
 
     @cached_property
@@ -127,14 +127,14 @@ class Repair:
             self._met += [found] if found else []
             if found and level.at_rest:
                 self._leave_out_stuck()
-            # A cure leaves faint trouble, which scouts find better than a search does.
-            works = found or (level is self._levels[-1] and best.network is not self.net)
-            cured = self._cure(level, found, stored) if works else best.network
+            cured = self._cure(level, found, stored) if found else best.network
+            if not found and finished and level is self._levels[-1] and cured is not self.net:
+                cured = self._confirmed(best.network, level, stored)
             if cured is None or not finished:
                 error = None if self._budget.expired else self._curer.error_db
                 stopped = self._why_stopped(error)
                 break
-            fidelity = self._judge(cured) if works else best.fidelity
+            fidelity = best.fidelity if cured is best.network else self._judge(cured)
             if level.at_rest:
                 is_over = fidelity.error_db > self._limit
                 self._limit = fidelity.error_db + FURTHER_DB if is_over else self._limit
@@ -143,6 +143,12 @@ class Repair:
                 break
             best, found = _Best(cured, best.cleared + 1, fidelity), None
         return self._account(best, found, stopped)
+
+    def _confirmed(self, clear: Network, level: Level, stored: Stored) -> Network | None:
+        """Earlier cures leave faint trouble, which scouts find better than one search does."""
+        before, cured = self._witnesses, self._cure(level, None, stored)
+        is_lost = cured is None or self._judge(cured).error_db > self._limit
+        return clear if is_lost and self._witnesses == before else cured
 
     def _leave_out_stuck(self) -> None:
         """From the fit and from the choice of a result, but not from the error that is reported."""
@@ -160,11 +166,15 @@ class Repair:
         found = search(net, level, self._seed(), budget)
         finished, seconds = bool(found) or not budget.expired, before - budget.remaining
         wanted = min(1 + SEARCHES_PER_WITNESS * self._periodic, MOST_SEARCHES)
-        for _ in range(wanted if level is self._levels[-1] and not level.at_rest else 0):
+        for _ in range(wanted if self._is_whole(level) else 0):
             if found or budget.remaining < RESERVE * seconds:
                 break
             found = search_again(net, level, self._seed(), budget)
         return found, finished
+
+    def _is_whole(self, level: Level) -> bool:
+        """Whether it is all of a range in which inputs can move."""
+        return level is self._levels[-1] and not level.at_rest
 
     def _seed(self) -> int:
         return int(self._rng.integers(2**32))
@@ -177,9 +187,8 @@ class Repair:
             # A search is quick to find a constant input, so that is no reason to scout for long.
             is_periodic = found is not None and found.witness.period > 1
             self._periodic += is_periodic
-            scouting = is_periodic or (
-                count == 1 and level is self._levels[-1] and not level.at_rest
-            )
+            self._witnesses += found is not None
+            scouting = is_periodic or (count == 1 and self._is_whole(level))
             patience = PATIENCE if tuner.error_db > MAX_ERROR_DB else MOST_PATIENCE
             if level.at_rest and count > patience:
                 curer.weaken()

@@ -57,6 +57,16 @@ class CircleSearch:
         self._scales[len(A) :] *= scales
         self._equation = BoundedReal(self._system)
 
+    @property
+    def channel_scales(self) -> Array:
+        return self._scales[len(self._system.A) :].copy()
+
+    @quiet
+    def resume(self, scales: Array) -> None:
+        """Take the `channel_scales` of a search on a like loop."""
+        if self._usable and scales.shape == self.channel_scales.shape:
+            self._rescale(np.log(scales / self.channel_scales))
+
     def _rates_below(self, target: float) -> Iterator[float]:
         """Rates to try for a verdict: one with room to spare, then one with next to none."""
         room = max(target - self._pole, 1e-3 * target)

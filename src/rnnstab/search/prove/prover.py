@@ -7,7 +7,7 @@ import numpy as np
 
 from rnnstab.budget import Budget
 from rnnstab.errors import InvalidProof
-from rnnstab.intervals import Interval
+from rnnstab.intervals import Array, Interval
 from rnnstab.intervals.rounding import quiet
 from rnnstab.networks import Network
 from rnnstab.proofs import Box, Certificate, Claim, verify
@@ -22,6 +22,8 @@ from rnnstab.search.prove.marginal import marginal_metric
 from rnnstab.search.prove.max_norm import max_norm_metric
 from rnnstab.search.prove.sizes import affords_quadratic
 from rnnstab.search.prove.tightening import tightened_metric
+
+Scalings = dict[int, Array]  # of the channels, by layer
 
 _FIRST_ROUNDS = 6
 _SMALL = 48  # states, up to which a better rate than the first costs next to nothing
@@ -46,11 +48,23 @@ def prove(
 
 
 class Prover:
-    """A search that can be run quickly first and thoroughly later, keeping what it has found."""
+    """A search that can be run quickly first and thoroughly later, keeping what it has found.
 
-    def __init__(self, net: Network, box: Box, rate: float, *, tighten: bool) -> None:
+    Provers of like networks may share `scalings`, where thorough searches leave each layer's.
+    """
+
+    def __init__(
+        self,
+        net: Network,
+        box: Box,
+        rate: float,
+        *,
+        tighten: bool,
+        scalings: Scalings | None = None,
+    ) -> None:
         self._net, self._box, self._tighten = net, box, tighten
         self._target, self._searches = rate, list[_LayerSearch]()
+        self._scalings = {} if scalings is None else scalings
 
     def attempt(self, budget: Budget, *, thorough: bool, relaxing: bool = True) -> Attempt:
         """`relaxing` allows a proof on relaxed ranges, which bounds no gap by its start."""
@@ -60,11 +74,13 @@ class Prover:
             if index == len(self._searches):
                 earlier = [search.region.states for search in self._searches]
                 inputs = layer_inputs(self._net, earlier, self._box.interval)
-                self._searches.append(_LayerSearch(layer, inputs))
+                self._searches.append(_LayerSearch(layer, inputs, self._scalings.get(index)))
             search = self._searches[index]
             if search.proof is None:
                 settle = self._tighten or index + 1 < len(layers)
                 search.run(target, budget, thorough or self._tighten, self._tighten, settle)
+            if thorough and search.circle:
+                self._scalings[index] = search.circle.channel_scales
             if search.proof is None and thorough and self._target >= 1:
                 search.try_marginal(budget)
             if search.proof is None and thorough and relaxing:
@@ -93,12 +109,13 @@ class Prover:
 
 
 class _LayerSearch:
-    def __init__(self, layer: Network, inputs: Interval) -> None:
+    def __init__(self, layer: Network, inputs: Interval, scaling: Array | None) -> None:
+        self._scaling = scaling
         self._regions = nested_regions(layer, inputs)
         self.region, self._settled = next(self._regions), False
         self.proof: Contraction | None = None
         self.nearest, self.method = math.inf, MaxNorm(np.empty(0)).method
-        self._circle: CircleSearch | None = None
+        self.circle: CircleSearch | None = None
         self._check_candidates = False
 
     def distrust(self) -> None:
@@ -108,7 +125,7 @@ class _LayerSearch:
     def run(self, target: float, budget: Budget, thorough: bool, tighten: bool, deep: bool) -> None:
         # Nesting may crawl for ever, and must leave time for the other tests.
         nesting = budget.part(0.3)
-        if self._circle is None:
+        if self.circle is None:
             self._nest(1024 if tighten else 64 if deep else _FIRST_ROUNDS, nesting)
             self._try_gains(target, budget, tighten)
             while not (self.proof or self._settled):
@@ -154,10 +171,13 @@ class _LayerSearch:
         if not affords_quadratic(self.region.program, budget):
             return
         try:
-            circle = self._circle = self._circle or CircleSearch(open_loop(self.region), budget)
+            circle = self.circle = self.circle or CircleSearch(open_loop(self.region), budget)
         except InvalidProof:
             return
         circle.budget = budget
+        if self._scaling is not None:
+            circle.resume(self._scaling)
+            self._scaling = None
         found = circle.first(target)
         if thorough and (found is None or self._check_candidates):
             found = circle.optimised(target) or found
