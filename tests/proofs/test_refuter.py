@@ -74,7 +74,7 @@ def test_threads_change_nothing(monkeypatch):
     np.testing.assert_array_equal(*traces)
 
 
-@pytest.mark.parametrize(("units", "gaining", "rounds"), [(3, 0, 4), (20, 0, 30), (20, 20, 50)])
+@pytest.mark.parametrize(("units", "gaining", "rounds"), [(3, 0, 4), (20, 0, 42), (20, 20, 62)])
 def test_the_search_goes_on_only_while_it_gains(units, gaining, rounds, monkeypatch):
     net, distances = network("elman", units=units), iter(5 * 0.85 ** np.arange(gaining))
 

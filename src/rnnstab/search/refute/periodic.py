@@ -18,7 +18,7 @@ from rnnstab.search.refute.search_space import SearchSpace
 from rnnstab.search.refute.witnesses import Refutation
 
 # For each lane's populations in turn; the periods divide them. Short ones climb the faster.
-_WINDOWS, _LARGE_WINDOWS = ((48,), (12, 12, 40, 12, 42)), ((12,), (12, 24))
+_WINDOWS, _LARGE_WINDOWS = ((48,), (12, 12, 12, 40, 12, 42)), ((12,), (12, 24))
 _ROUND_STEPS = 48  # that a lane's round spends on each climb, in as many windows as fit
 _CONSTANT_WINDOW = 16
 _PROOF_FLOPS = 1e10  # verifying an orbit costs period² n³, so large networks get short periods
@@ -29,9 +29,7 @@ _CANDIDATES = 48
 _THREADED_NUMBERS = 8_000  # in a mean operation; with fewer, threads only wait for each other
 _CONSTANT_WORK, _PERIODIC_WORK = 0.15, 0.5  # shares of the budget; the rest is room for load
 _PROGRESS, _LEAST_PROGRESS = 0.1, 0.004  # the fall in the distance to a witness that counts
-_CHEAP_PATIENCE = (
-    2.5  # times the usual, where the work pays for many more: a narrow fault takes luck
-)
+_CHEAP_PATIENCE = 3.5  # times the usual, where rounds are cheap: a narrow fault takes luck
 _NEAR = 0.15  # a distance that earns twice the patience
 _STALLED = 5  # rounds without progress, after which a population starts afresh
 
