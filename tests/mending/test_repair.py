@@ -88,6 +88,12 @@ def test_a_latch_goes_and_no_proof_is_claimed():
     assert "stable" not in str(result)
 
 
+def test_a_network_with_no_inputs_is_repaired():
+    result = rs.repair(rs.Elman([[1.3]]))
+    assert result.complete
+    assert abs(result.network.W[0, 0]) < 1
+
+
 def test_a_cure_that_costs_too_much_leaves_the_original():
     net = rs.Elman([[1.2]], [[2.0]], [1.0])  # at rest it is saturated; near -0.5 it latches
     result = rs.repair(net, data=DATA, max_error_db=-90)

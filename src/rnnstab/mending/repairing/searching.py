@@ -62,10 +62,8 @@ def search_again(net: Network, level: Level, seed: int, budget: Budget) -> Refut
     """The part of `search` that a new seed changes."""
     budget = replace(budget, seconds=CHECK_SECONDS)
     refuters = (Refuter(each, level.box, seed, lambda _: None) for each in _versions(net))
-    return next(
-        filter(None, (each.at_periods(level.rounds, budget, persist=True) for each in refuters)),
-        None,
-    )
+    outcomes = (each.at_periods(level.rounds, budget, persist=True) for each in refuters)
+    return next(filter(None, outcomes), None)
 
 
 def _versions(net: Network) -> Iterable[Network]:

@@ -167,7 +167,8 @@ def _bounded(rows: Array) -> Array:
     """A piece on which runs part has a gradient that is huge, and says nothing."""
     rows = np.nan_to_num(rows, posinf=0.0, neginf=0.0)
     lengths = np.linalg.norm(rows, axis=1, keepdims=True)
-    bounded: Array = rows * np.minimum(OUTLIER * np.median(lengths) / (lengths + 1e-300), 1.0)
+    usual = np.median(lengths[lengths > 0]) if lengths.any() else 0.0
+    bounded: Array = rows * np.minimum(OUTLIER * usual / (lengths + 1e-300), 1.0)
     return bounded
 
 

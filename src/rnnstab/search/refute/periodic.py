@@ -23,7 +23,7 @@ _ROUND_STEPS = 48  # that a lane's round spends on each climb, in as many window
 _CONSTANT_WINDOW = 16
 _PROOF_FLOPS = 1e10  # verifying an orbit costs period² n³, so large networks get short periods
 _TINY = 12  # states, whose few modes the first rounds have all tried
-_SMALL = 48
+_SMALL = 48  # states, up to which the time goes on calls, and not on arithmetic
 _LARGE = 128  # states, past which a population is halved
 _CANDIDATES = 48
 _THREADED_NUMBERS = 8_000  # in a mean operation; with fewer, threads only wait for each other
@@ -121,7 +121,7 @@ class Lane:
             window = next(self._windows)
             longer = range(2, min(window, _longest_period(self.space)) + 1)
             periods = [1] if self._constant else [p for p in longer if window % p == 0]
-            # A small network's time goes on calls, so a short window is better spent on a crowd.
+            # If it is small, what a short window saves is best spent on a crowd.
             crowd = max(self._steps // window, 1) if self.space.net.state_size <= _SMALL else 1
             self._population = Population(self.space, crowd * self._count, window, periods)
             self._record = _Record()
