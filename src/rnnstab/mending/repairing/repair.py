@@ -36,7 +36,7 @@ ACCOUNT_SHARE = 0.05  # of the time, kept for saying what was removed
 PATIENCE, MOST_PATIENCE = 5, 30
 # Each periodic witness shows that one clean search means little, and calls for more with new seeds.
 SEARCHES_PER_WITNESS, MOST_SEARCHES = 2, 6
-RESERVE = 3.0  # searches' time, that must be left to cure what a further search finds
+RESERVE = 2.5  # searches' time, that must be left to cure what a further search finds
 HOPELESS_DB = 6.0  # over the limit, from where finishing a level would not come back
 
 

@@ -17,7 +17,7 @@ from rnnstab.search.refute.search_space import SearchSpace
 class Scouts:
     def __init__(self, net: Network, level: Level, seed: int) -> None:
         self._space = space = SearchSpace(net, level.box, seed)
-        periodic = [] if level.at_rest else periodic_lanes(space, seed)
+        periodic = [] if level.at_rest else periodic_lanes(space, seed, at_once=True)
         self._lanes = cycle([constant_lane(space), *periodic])
         self.level = level
 

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple, dataclass, field
-from itertools import cycle
+from itertools import chain, cycle
 from threading import Event
 
 from rnnstab.budget import Budget
@@ -57,10 +57,13 @@ def constant_lane(space: SearchSpace) -> "Lane":
     return Lane(space, [_CONSTANT_WINDOW], True)
 
 
-def periodic_lanes(space: SearchSpace, seed: int) -> list["Lane"]:
+def periodic_lanes(space: SearchSpace, seed: int, *, at_once: bool = False) -> list["Lane"]:
+    """Two that take the windows in turn, or `at_once` one for each window."""
     if _longest_period(space) < 2:
         return []
-    each = _WINDOWS if space.net.state_size <= _LARGE else _LARGE_WINDOWS
+    each: Sequence[Sequence[int]] = _WINDOWS if space.net.state_size <= _LARGE else _LARGE_WINDOWS
+    if at_once:
+        each = [[window] for window in dict.fromkeys(chain(*each))]
     return [Lane(space.seeded(seed, k, 1), windows, False) for k, windows in enumerate(each)]
 
 
