@@ -17,8 +17,8 @@ from rnnstab.running import pull_back_compiled, run_compiled
 from rnnstab.solvers.newton import Roots, Rows, chunks, damped
 
 NUDGE = 1e-6  # of a run, for the derivative of a Jacobian
-SLOW = 0.002  # an orbit is taken not to follow where its equations are nearer than this to singular
-NEWTON_STEPS, TOLERANCE = 8, 1e-6
+SLOW = 2e-4  # an orbit is taken not to follow where its equations are nearer than this to singular
+NEWTON_STEPS, TOLERANCE = 8, 1e-7
 
 
 class Linearised(NamedTuple):

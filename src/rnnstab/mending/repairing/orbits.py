@@ -23,7 +23,7 @@ from rnnstab.search.refute.population import Lead
 
 NEAR = -0.08  # growth a step, below which a mode is in no danger
 CRITICAL = 0.003  # growth a step that is as good as none
-FOUND = 1e-3  # the residual of an orbit that will do; the slowest modes are left unsolved
+FOUND = 2e-5  # the residual of an orbit; off it by more, a slow mode can seem to grow
 BETWEEN = 9  # places from one attractor to the other, from which the ridge is sought
 FIRST_STRIDE, LEAST_STRIDE, MOST_STRIDE = 0.03, 0.004, 0.15  # of the box, in an input's climb
 MOST_ORBITS, LONGEST_REST = 64, 16
