@@ -9,6 +9,7 @@ from torch import nn
 
 import rnnstab as rs
 from rnnstab.box import Box
+from rnnstab.budget import UNLIMITED
 from rnnstab.cli import main
 from rnnstab.mending.fidelity import Judge
 from rnnstab.mending.guitar import guitar
@@ -139,10 +140,10 @@ def test_a_latch_that_the_data_sets_off_is_not_imitated():
     net = rs.Elman([[0.5, 0.0], [0.0, 3.0]], [[1.0], [4.0]], [0.0, -0.5], readout=readout)
     u, thrown = 0.2 * DATA, 0.2 * DATA
     thrown[[40, 260]], thrown[41:70], thrown[261:] = 1.0, 0.0, 0.0
-    wanted = unstuck(net, thrown[:, None], np.zeros(1), np.zeros(1, bool))
+    wanted = unstuck(net, thrown[:, None], np.zeros(1), np.zeros(1, bool), UNLIMITED)
     assert 0.7 < wanted.kept.mean() < 0.9
     np.testing.assert_allclose(wanted.outputs[100:250, 0], played(net, u)[100:250], atol=1e-6)
-    assert unstuck(net, u[:, None], np.zeros(1), np.zeros(1, bool)) is None
+    assert unstuck(net, u[:, None], np.zeros(1), np.zeros(1, bool), UNLIMITED) is None
 
 
 def test_the_error_is_told_by_knob_and_level_on_sound_that_was_not_fitted():

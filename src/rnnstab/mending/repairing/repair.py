@@ -31,6 +31,7 @@ Stored = Callable[[Network], Network]
 TIME_LIMIT = 120.0
 MAX_ERROR_DB = -20.0  # the most that one could ship
 FURTHER_DB = 6.0  # what later cures may add, if that at rest has passed the limit already
+STUCK_SHARE = 0.2  # of the time, at most, for finding where the original gets stuck
 ACCOUNT_SHARE = 0.05  # of the time, kept for saying what was removed
 # Witnesses at rest, while the error is large or at all, after which each weakens all feedback.
 PATIENCE, MOST_PATIENCE = 5, 30
@@ -152,12 +153,10 @@ class Repair:
 
     def _leave_out_stuck(self) -> None:
         """From the fit and from the choice of a result, but not from the error that is reported."""
-        material = self._material
-        self._wanted, judged = (
-            unstuck(self.net.as_run, records, self.box.nearest_zero, self._knobs)
-            for records in (material.fitted, material.judged)
-        )
-        if self._wanted and judged:
+        material, budget = self._material, self._budget.part(STUCK_SHARE)
+        net, rest = self.net.as_run, self.box.nearest_zero
+        self._wanted = unstuck(net, material.fitted, rest, self._knobs, budget)
+        if self._wanted and (judged := unstuck(net, material.judged, rest, self._knobs, budget)):
             self._judge = Judge(self.net, material, self.box, judged)
 
     def _search(self, net: Network, level: Level) -> tuple[Refutation | None, bool]:
@@ -181,6 +180,8 @@ class Repair:
 
     def _cure(self, level: Level, found: Refutation | None, stored: Stored) -> Network | None:
         """A network that is clear on this level, unless time runs out or the error is too large."""
+        if self._budget.expired:
+            return None
         curer, tuner = self._curer, self._curer.tuner
         for count in itertools.count(1):
             self._tell(f"Removing witness {count} for {level.box}" if found else "Scouting")

@@ -5,6 +5,7 @@ Where the inputs set off a latch, imitating all that follows would ruin the rest
 
 import numpy as np
 
+from rnnstab.budget import Budget
 from rnnstab.intervals import Array
 from rnnstab.intervals.rounding import quiet
 from rnnstab.mending.behaviour import Reference, respond
@@ -20,14 +21,21 @@ MOST_STUCK = 0.5  # of the pieces; a model that is stuck more often is meant to 
 
 
 @quiet
-def unstuck(net: Network, records: Array, rest: Array, knobs: Mask) -> Reference | None:
-    """Without the pieces after which it does not come back to rest. None if there are none."""
+def unstuck(
+    net: Network, records: Array, rest: Array, knobs: Mask, budget: Budget
+) -> Reference | None:
+    """Without the pieces after which it does not come back to rest. None if there are none.
+
+    It is None too if time runs out.
+    """
     length = min(PIECE, max(len(records) // FEWEST_PIECES, SHORTEST_PIECE))
     spans = [slice(start, start + length) for start in range(0, len(records), length)]
     outputs, kept = respond(net, records)[0], np.ones((*records.shape[:2], 1), bool)
     lively = np.quantile([outputs[span].std(axis=0).max(axis=-1) for span in spans], 0.75)
     x = reset = np.tile(net.reset_state, (records.shape[1], 1))
     for span in spans:
+        if budget.expired:
+            return None
         inputs = records[span]
         x, outputs[span] = _played(net, x, playing(inputs), len(inputs))
         silence = repeating(np.tile(np.where(knobs, inputs[-1], rest), (1, 2, 1)))
