@@ -97,14 +97,14 @@ class Watch:
     @quiet
     def follow_up(self, program: Program, leads: list[Lead], box: Box, budget: Budget) -> bool:
         """Watch the orbits of the first few leads that are new. True if one repels."""
-        repels, tried = False, list[Orbit]()
+        repels, tried = False, list[Array]()
         for inputs, states, boost in leads:
             if len(tried) == FOLLOWED or boost > MOST_BOOST:
                 break
-            known = tried if boost == 0 else tried + self.orbits
-            if any(_is_alike(inputs, orbit.inputs) for orbit in known):
+            known = tried if boost == 0 else tried + [orbit.inputs for orbit in self.orbits]
+            if any(_is_alike(inputs, other) for other in known):
                 continue
-            tried.append(Orbit(inputs, states[0]))
+            tried.append(inputs)
             starts = np.linspace(states[0], states[1], 3) if boost == 0 else states[:1]
             surface = Surface(program, box, len(inputs))
             points = np.hstack([starts, np.tile(inputs.ravel(), (len(starts), 1))])

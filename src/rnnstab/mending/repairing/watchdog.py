@@ -11,8 +11,7 @@ from rnnstab.intervals.rounding import quiet
 from rnnstab.mending.behaviour import Reference, respond
 from rnnstab.mending.material import PIECE, Mask
 from rnnstab.networks import Network
-from rnnstab.program.evaluation import step
-from rnnstab.running.long_runs import Feed, chunks, playing, repeating
+from rnnstab.running.long_runs import Feed, play, playing, repeating
 
 FEWEST_PIECES, SHORTEST_PIECE = 8, 32
 SILENCE, LISTENED = 2048, 128  # steps at rest after each piece, and the last ones of those
@@ -49,8 +48,5 @@ def unstuck(
 
 def _played(net: Network, x: Array, feed: Feed, steps: int) -> tuple[Array, Array]:
     """The last states, and all the outputs."""
-    outputs = []
-    for inputs, states in chunks(net, x, feed, 0, steps, net.output_size):
-        outputs.append(step(net.output_program, states, inputs))
-        x = states[-1].copy()
-    return x, np.concatenate(outputs)
+    pieces = list(play(net, x, feed, 0, steps))
+    return pieces[-1].last, np.concatenate([piece.outputs for piece in pieces])
