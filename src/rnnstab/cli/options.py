@@ -43,7 +43,7 @@ Csv = Annotated[
     Path | None, typer.Option("--csv", metavar="FILE", help="Write a row for each point.")
 ]
 SampleRate = Annotated[
-    float | None, typer.Option(metavar="HZ", help="Steps a second, to give times in seconds.")
+    float | None, typer.Option(metavar="HZ", help="Steps a second: gives times, and marks audio.")
 ]
 TimeLimit = Annotated[
     float, typer.Option("--time-limit", metavar="SECONDS", help="The most time to spend.")
